@@ -16,6 +16,7 @@ from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.sandbox.output import CHUNK, BackgroundOutput, Output
 from agent_repl.sandbox.switchboard import Switchboard
+from agent_repl.sandbox.writes import Write
 
 INTERRUPTS_BEFORE_KILL = 2
 INTERRUPT_PATIENCE = 0.5
@@ -91,6 +92,14 @@ class Kernel:
         known, self._environment = self._environment, self._keys.environment()
         changed = {name: new for name, new in self._environment.items() if known.get(name) != new}
         return dict.fromkeys(known.keys() - self._environment.keys()) | changed
+
+    def take_writes(self) -> list[Write] | None:
+        """As `KernelProcess.take_writes`, with those of the kernels that have ended since."""
+        return None
+
+    def open_for_writing(self) -> set[str] | None:
+        process = self._process
+        return process.open_for_writing() if process else set()
 
     def stop(self) -> str:
         """Kill the kernel and all its children. Return how the kernel ended."""

@@ -15,6 +15,7 @@ from agent_repl.kernel.confine import INTERRUPT, READY
 from agent_repl.sandbox import backends, bubblewrap, preparation
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.workspace import choose_workspace
+from agent_repl.sandbox.writes import Write
 from agent_repl.settings import Settings, load_settings
 
 BOOT = "from agent_repl.kernel.boot import main; main()"
@@ -90,6 +91,14 @@ class KernelProcess:
     def interrupt(self) -> None:
         with suppress(OSError):
             self._lifeline.send(INTERRUPT)
+
+    def take_writes(self) -> list[Write] | None:
+        """What code may have changed since the last call, in order. None: that cannot be told."""
+        return None
+
+    def open_for_writing(self) -> set[str] | None:
+        """The files that code can write through what it holds now. None: that cannot be told."""
+        return None
 
     def kill(self) -> str:
         """End the kernel and all its descendants. Return how the kernel ended."""
