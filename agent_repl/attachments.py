@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_repl.errors import Failure
 from agent_repl.events import AssistantMessage, Image, UserMessage
-from agent_repl.pictures import picture_format, save_picture
+from agent_repl.memory.pictures import picture_format, save_picture
 from agent_repl.sandbox.beneath import open_file, parent_of
 
 if TYPE_CHECKING:
+    from agent_repl.agent.session import Session
     from agent_repl.keys.admission import Admitted
-    from agent_repl.session import Session
 
 MESSAGE_LIMIT = 20_000_000
 ATTACHMENT_LIMIT = 20 * 2**20

@@ -13,7 +13,7 @@ from agent_repl.memory.store import new_id
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 MOST_LINKS = 40
 ENTER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

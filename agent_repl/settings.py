@@ -87,7 +87,7 @@ def load_settings(**given: Any) -> Settings:
 def _names_provider(model: object) -> bool:
     if not isinstance(model, str):
         return False
-    from agent_repl.model.providers import PROVIDERS
+    from agent_repl.providers import PROVIDERS
 
     return model.partition(":")[0].lower() in PROVIDERS
 

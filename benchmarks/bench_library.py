@@ -10,8 +10,8 @@ from pathlib import Path
 from support.library import add_turn, skill_folder, start_conversation
 
 from agent_repl import Agent
-from agent_repl.folders import SkillFolders
 from agent_repl.memory.recall import search
+from agent_repl.skills.folders import SkillFolders
 from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.screen import Screen
 from benchmarks.measure import Row, median_milliseconds, milliseconds, scratch

@@ -10,8 +10,8 @@ from agent_repl import Agent
 from agent_repl.events import AssistantMessage, Call, CellResult, Record, UserMessage
 from agent_repl.model.chat import Chat
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.history import History
-from agent_repl.model.providers import CUSTOM
+from agent_repl.model.request_builder import RequestBuilder
+from agent_repl.providers import CUSTOM
 from benchmarks.measure import Row, median_milliseconds, milliseconds, scratch
 
 WIRE = Chat(Endpoint(CUSTOM, "mock", ""))
@@ -32,13 +32,13 @@ def conversation(steps: int) -> list[Record]:
     return records
 
 
-def request(history: History, live: list[Record]) -> bytes:
+def request(history: RequestBuilder, live: list[Record]) -> bytes:
     history.update(live)
     return WIRE.body(history.messages(), "conversation")
 
 
 def next_request(steps: int) -> float:
-    live, history = conversation(steps), History(WIRE, "System")
+    live, history = conversation(steps), RequestBuilder(WIRE, "System")
     request(history, live)
 
     def one_more() -> None:
@@ -50,7 +50,7 @@ def next_request(steps: int) -> float:
 
 def first_request(steps: int) -> float:
     live = conversation(steps)
-    return median_milliseconds(lambda: request(History(WIRE, "System"), live), runs=5)
+    return median_milliseconds(lambda: request(RequestBuilder(WIRE, "System"), live), runs=5)
 
 
 def compaction(steps: int) -> float:

@@ -16,7 +16,7 @@ from agent_repl.events import Event, Notice, Progress
 from agent_repl.user import Question
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 PATIENCE = 0.2
 

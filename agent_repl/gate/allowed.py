@@ -18,7 +18,7 @@ from agent_repl.settings import Settings
 from agent_repl.user import Question
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 WEB_PORTS = (80, 443)
 CONVERSATION = "this conversation"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import h11
 
 from agent_repl.gate import masking
-from agent_repl.gate.link import splice
-from agent_repl.gate.messages import Body, Headers, Peer, gather, header, with_length, without
+from agent_repl.gate.http_peer import Body, Headers, Peer, gather, header, with_length, without
+from agent_repl.gate.layered_socket import splice
 from agent_repl.gate.ranges import Range, asks_for_bytes
 from agent_repl.gate.reports import BadRequest, Dropped, Unreachable
-from agent_repl.gate.servers import Server
+from agent_repl.gate.server_connection import Server
 from agent_repl.gate.substitution import Substitution
 from agent_repl.hosts import Host
 

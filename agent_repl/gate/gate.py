@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from agent_repl.events import Record
 from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.reports import Reports
-from agent_repl.gate.spares import Spares
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
     from agent_repl.gate.authority import Authority
-    from agent_repl.gate.servers import Server
+    from agent_repl.gate.server_connection import Server
 
 MOST_CONNECTIONS = 1000
 DESCRIPTORS_FOR_THE_REST = 96
@@ -33,7 +33,7 @@ class Gate:
         self.mailbox = mailbox
         self.allowed = AllowedHosts(settings, keys, mailbox, records)
         self.reports = Reports(keys, mailbox)
-        self.spares: Spares[Server] = Spares()
+        self.pool: ConnectionPool[Server] = ConnectionPool()
         self._authority: Authority | None = None
         self._lock = threading.Lock()
         self._clients: set[socket.socket] = set()
@@ -71,11 +71,11 @@ class Gate:
                     client.shutdown(socket.SHUT_RDWR)
 
     def _serve(self, client: socket.socket) -> None:
-        from agent_repl.gate.visit import Visit
+        from agent_repl.gate.proxy_connection import ProxyConnection
 
         try:
             with suppress(OSError):
-                Visit(self, client).serve()
+                ProxyConnection(self, client).serve()
         finally:
             with self._lock:
                 self._clients.remove(client)

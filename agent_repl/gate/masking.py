@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from agent_repl.gate.allowed import rule
-from agent_repl.gate.link import CHUNK
-from agent_repl.gate.messages import Headers, header, without
+from agent_repl.gate.http_peer import Headers, header, without
+from agent_repl.gate.layered_socket import CHUNK
 from agent_repl.gate.reports import Unreachable
 from agent_repl.hosts import Host
 from agent_repl.keys import Keys

@@ -7,8 +7,8 @@ only what the client asked for. A mask would shift the offsets, so a part with a
 import re
 from collections.abc import Iterable, Iterator
 
+from agent_repl.gate.http_peer import FRAMING, Headers, header, without
 from agent_repl.gate.masking import is_compressed
-from agent_repl.gate.messages import FRAMING, Headers, header, without
 from agent_repl.gate.reports import Dropped, Refusal, Unreachable
 from agent_repl.keys import Keys
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from agent_repl.gate.allowed import rule, rule_for
-from agent_repl.gate.messages import Headers
+from agent_repl.gate.http_peer import Headers
 from agent_repl.hosts import Host
 from agent_repl.keys import Key
 from agent_repl.user import Question

@@ -14,8 +14,8 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from agent_repl.errors import UsageError
-from agent_repl.gate.link import Link
-from agent_repl.gate.messages import Headers, Peer
+from agent_repl.gate.http_peer import Headers, Peer
+from agent_repl.gate.layered_socket import LayeredSocket
 from agent_repl.gate.reports import Refusal, Unreachable
 from agent_repl.hosts import Host, parse_host
 
@@ -70,7 +70,7 @@ def usable_addresses(destination: Host, addresses: Sequence[Host], allowed: Allo
     return usable
 
 
-def connect(destination: Host, allowed: Allowed, client: Link) -> Link:
+def connect(destination: Host, allowed: Allowed, client: LayeredSocket) -> LayeredSocket:
     """The name is resolved once, so the address that is checked is the one that is used."""
     try:
         return _dial(usable_addresses(destination, _resolve(destination), allowed), client)
@@ -79,8 +79,8 @@ def connect(destination: Host, allowed: Allowed, client: Link) -> Link:
 
 
 def connect_by_proxy(
-    proxy: Proxy, destination: Host, allowed: Allowed, client: Link, *, tunnel: bool
-) -> Link:
+    proxy: Proxy, destination: Host, allowed: Allowed, client: LayeredSocket, *, tunnel: bool
+) -> LayeredSocket:
     _check_name_if_known_here(destination, allowed)
     link = None
     try:
@@ -100,7 +100,7 @@ def connect_by_proxy(
         ) from None
 
 
-def secure(link: Link, destination: Host) -> None:
+def secure(link: LayeredSocket, destination: Host) -> None:
     try:
         link.start_tls(_verifying(), destination.name)
     except ssl.SSLCertVerificationError as error:
@@ -132,7 +132,7 @@ def _check_name_if_known_here(destination: Host, allowed: Allowed) -> None:
     usable_addresses(destination, addresses, allowed_or_placeholder)
 
 
-def _dial(addresses: Sequence[Host], client: Link) -> Link:
+def _dial(addresses: Sequence[Host], client: LayeredSocket) -> LayeredSocket:
     first, *others = addresses
     line = None
     try:
@@ -146,7 +146,7 @@ def _dial(addresses: Sequence[Host], client: Link) -> Link:
         if not others:
             raise
         return _dial(others, client)
-    return Link(line, client)
+    return LayeredSocket(line, client)
 
 
 def _open_tunnel(peer: Peer, proxy: Proxy, destination: Host) -> None:

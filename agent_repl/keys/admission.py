@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from agent_repl.keys.entry import is_name
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.masking import replaced
 from agent_repl.keys.sentences import find_called_keys
 from agent_repl.keys.services import BY_NAME, Service
 from agent_repl.keys.store import Key
 from agent_repl.keys.tokens import Found, is_wordy, looks_random, pattern
-from agent_repl.keys.wraps import find_wrapped
+from agent_repl.keys.validation import is_name
+from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
 
 if TYPE_CHECKING:

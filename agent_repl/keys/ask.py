@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure
-from agent_repl.keys.entry import check_hosts, check_name
 from agent_repl.keys.services import PROVIDER_VARIABLES
+from agent_repl.keys.validation import check_hosts, check_name
 from agent_repl.user import Question, confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 def ask_key(session: "Session", name: str, host: str) -> str:

@@ -10,13 +10,13 @@ from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
 from agent_repl.keys.admission import Admission, Admitted
-from agent_repl.keys.entry import check_hosts, check_name, clean_secret
+from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.marks import LONGEST_NAME, STAND_IN_PREFIX, one_way_mask
 from agent_repl.keys.masking import ByteStream, Masker, TextStream
 from agent_repl.keys.services import BY_NAME, OFFERED_VARIABLES, PROVIDER_VARIABLES
 from agent_repl.keys.store import Key, KeyStore
 from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_placeholder, pattern
-from agent_repl.keys.values import KnownValues
+from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.user import User, confirm
 
 T = TypeVar("T")

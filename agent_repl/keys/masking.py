@@ -3,11 +3,11 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
+from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.labels import find_labelled, unfinished_label
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.shapes import find_shapes, unfinished_shape
 from agent_repl.keys.tokens import LONGEST_KEY, SHORTEST_KEY, Found, one_byte_each
-from agent_repl.keys.values import KnownValues
 
 CONTEXT = 300  # characters before a key that can bear on whether it is one
 _APART = "\n\0\n"

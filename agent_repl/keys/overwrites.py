@@ -13,7 +13,7 @@ from agent_repl.keys.tokens import pattern
 from agent_repl.sandbox.beneath import open_file, parent_of
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 LARGEST_FILE = 2**18
 MOST_NAMED = 64

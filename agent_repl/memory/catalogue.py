@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agent_repl.errors import Failure
-from agent_repl.folders import Script, SkillFolders
 from agent_repl.memory.skill_index import NEWEST_FIRST, SkillIndex, Version, version_from
+from agent_repl.skills.folders import Script, SkillFolders
 
 LONGEST_LINE = 160
 # The skills that their scope has not since deleted or bound to something else.

@@ -14,7 +14,7 @@ from agent_repl.memory.index import Index
 from agent_repl.memory.passages import UNSPACED, WORD_BREAK, open_index, with_word_breaks
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 MOST_RESULTS = 100
 MOST_TERMS = 32

@@ -18,7 +18,7 @@ from agent_repl.memory.skill_reports import Outcome
 from agent_repl.memory.store import new_id
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 class Bundle(NamedTuple):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
 from agent_repl.events import Call, Event, Note, Notice, Record, SkillChanged
-from agent_repl.helpers import Helper
 from agent_repl.interrupts import deferred, relay
 from agent_repl.memory import skill_briefing
 from agent_repl.memory.skill_records import (
@@ -19,13 +18,14 @@ from agent_repl.memory.skill_records import (
 )
 from agent_repl.memory.skill_reports import Report, checked, describe_outcomes, read_report
 from agent_repl.memory.store import new_id
+from agent_repl.sandbox.helpers import Helper
 from agent_repl.sandbox.kernel import Reply
 
 if TYPE_CHECKING:
-    from agent_repl.folders import SkillFolders
+    from agent_repl.agent.session import Session
     from agent_repl.memory.catalogue import Catalogue
     from agent_repl.memory.skill_index import SkillIndex
-    from agent_repl.session import Session
+    from agent_repl.skills.folders import SkillFolders
 
 NEW_KERNEL = "A new kernel has the skills and their data as they were before this cell."
 
@@ -52,7 +52,7 @@ class SkillBook:
 
     @cached_property
     def folders(self) -> "SkillFolders":
-        from agent_repl.folders import SkillFolders
+        from agent_repl.skills.folders import SkillFolders
 
         return SkillFolders(self.session.settings.home, self.session.workspace)
 

@@ -10,7 +10,7 @@ import msgspec
 from agent_repl.events import AssistantMessage, Event
 from agent_repl.model.draft import TOOL_NAME, Draft, DraftCall, code_in
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.refusals import Transient
+from agent_repl.model.provider_errors import Transient
 from agent_repl.model.wire import TOOL, Json, Wire, arguments_of, read_counts
 
 ENDINGS: dict[str, Literal["length", "filtered"]] = {

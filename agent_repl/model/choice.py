@@ -12,8 +12,8 @@ from agent_repl.errors import Failure, UsageError
 from agent_repl.json_file import JsonFile
 from agent_repl.model.background import Background
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.providers import CUSTOM, LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.model.servers import list_models
+from agent_repl.providers import CUSTOM, LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:

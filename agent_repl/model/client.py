@@ -14,7 +14,7 @@ import httpx2
 from agent_repl import __version__
 from agent_repl.errors import Failure
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.refusals import Transient, refusal
+from agent_repl.model.provider_errors import Transient, refusal
 from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
 from agent_repl.model.sockets import connect_off_thread, drain
 

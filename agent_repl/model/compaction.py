@@ -12,8 +12,8 @@ from agent_repl.events import (
     Record,
     UserMessage,
 )
-from agent_repl.model.history import last_compaction, outliving
-from agent_repl.model.sizes import clip, weight
+from agent_repl.model.request_builder import last_compaction, outliving
+from agent_repl.model.token_estimate import clip, weight
 
 # Shares of the window.
 FULL = 0.8

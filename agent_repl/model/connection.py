@@ -15,15 +15,15 @@ from agent_repl.model.chat import Chat
 from agent_repl.model.draft import Counts, Draft, encodable
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.prices import Listing, find_listing, today
-from agent_repl.model.providers import CUSTOM
-from agent_repl.model.refusals import Rejected, Transient
+from agent_repl.model.provider_errors import Rejected, Transient
 from agent_repl.model.responses import Responses
 from agent_repl.model.servers import new_client, served_window
-from agent_repl.model.sizes import USUAL_RATE
+from agent_repl.model.token_estimate import USUAL_RATE
+from agent_repl.providers import CUSTOM
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
-    from agent_repl.trace import Trace
+    from agent_repl.model.trace import Trace
 
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 120

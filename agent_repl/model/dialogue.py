@@ -19,14 +19,19 @@ from agent_repl.events import (
 from agent_repl.model.compaction import FULL, SUMMARISE, Planner
 from agent_repl.model.connection import Connection
 from agent_repl.model.draft import HOW_TO_CALL, Draft, new_call_id
-from agent_repl.model.history import History
-from agent_repl.model.refusals import ImagesRejected, MalformedCall, Overflow, ReasoningRejected
-from agent_repl.model.sizes import USUAL_RATE, clip
+from agent_repl.model.provider_errors import (
+    ImagesRejected,
+    MalformedCall,
+    Overflow,
+    ReasoningRejected,
+)
+from agent_repl.model.request_builder import RequestBuilder
+from agent_repl.model.token_estimate import USUAL_RATE, clip
 from agent_repl.model.written_calls import written_call
 
 if TYPE_CHECKING:
     from agent_repl.memory.transcript import Transcript
-    from agent_repl.trace import Trace
+    from agent_repl.model.trace import Trace
 
 T = TypeVar("T")
 
@@ -49,7 +54,7 @@ class Dialogue:
         check_budget: Callable[[], None],
     ) -> None:
         self.connection = connection
-        self.history = History(connection.wire, system)
+        self.history = RequestBuilder(connection.wire, system)
         self._transcript = transcript
         self._trace = trace
         self._check_budget = check_budget

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from agent_repl.model.providers import CUSTOM, Provider
+from agent_repl.providers import CUSTOM, Provider
 
 
 class Endpoint(Struct, frozen=True):

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure
-from agent_repl.keys.entry import clean_secret
 from agent_repl.keys.shapes import find_shapes
 from agent_repl.keys.tokens import one_byte_each
-from agent_repl.model.providers import LOCAL, LOCAL_MODEL, PROVIDERS, Provider
+from agent_repl.keys.validation import clean_secret
+from agent_repl.providers import LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.user import Question, User
 
 if TYPE_CHECKING:

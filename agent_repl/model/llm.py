@@ -8,7 +8,7 @@ from agent_repl.errors import Failure
 from agent_repl.events import Event, Progress, Retrying, SideRequest
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from agent_repl.model.connection import Connection
 from agent_repl.model.dialogue import Dialogue
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.first_run import ask_for_key, offer_ways
-from agent_repl.model.providers import LOCAL, PROVIDERS
 from agent_repl.model.spending import Spending, money
+from agent_repl.providers import LOCAL, PROVIDERS
 from agent_repl.settings import Settings
 from agent_repl.user import confirm
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from agent_repl.mailbox import Mailbox
     from agent_repl.memory.transcript import Transcript
     from agent_repl.model.local.engine import Engine
-    from agent_repl.trace import Trace
+    from agent_repl.model.trace import Trace
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agent_repl.events import AssistantMessage, Event
 from agent_repl.model.draft import TOOL_NAME, Draft
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.refusals import refusal
+from agent_repl.model.provider_errors import refusal
 from agent_repl.model.wire import TOOL, Json, Wire, arguments_of, read_counts
 
 

@@ -12,7 +12,7 @@ from agent_repl.user import Question
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 MOST_AT_ONCE = 50
 
@@ -24,7 +24,7 @@ def packages_folder(home: Path) -> Path:
 
 def install(session: "Session", *packages: str | list[str]) -> str:
     """Runs on a background thread, while the cell that called it waits."""
-    from agent_repl.sandbox.wheels import parse_requirement, versions_in
+    from agent_repl.wheels import parse_requirement, versions_in
 
     records, start = session.transcript.records, len(session.transcript.records)
     texts = [text for item in packages for text in (item if isinstance(item, list) else [item])]
@@ -57,7 +57,7 @@ def install(session: "Session", *packages: str | list[str]) -> str:
 def _missing(wanted: "list[Requirement]", folder: Path) -> list[str]:
     import sysconfig
 
-    from agent_repl.sandbox.wheels import unfinished_in, versions_in
+    from agent_repl.wheels import unfinished_in, versions_in
 
     present = versions_in(Path(sysconfig.get_path("purelib"))) | versions_in(folder)
     is_sound = not unfinished_in(folder)
@@ -86,7 +86,7 @@ def _get_consent(session: "Session", names: str) -> None:
 def _install(
     session: "Session", folder: Path, names: list[str], stop: Callable[[], bool]
 ) -> list[str]:
-    from agent_repl.sandbox.wheels import install_wheels
+    from agent_repl.wheels import install_wheels
 
     steps = install_wheels(folder, names, cache=session.settings.home / "cache" / "uv", stop=stop)
     try:

@@ -14,7 +14,7 @@ from agent_repl.sandbox.protected_watch import VENV, Seen, Watch
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 PROTECTED = (
     ".git/hooks",

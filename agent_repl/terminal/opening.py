@@ -13,7 +13,7 @@ from agent_repl.terminal.screen import Screen
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.settings import Settings
 
 SLOW_MODULES = ("drawing.turn_view", "drawing.tail", "reading.status", "reading.mentions")

@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import UsageError
-from agent_repl.helpers import Helper, built_in_helpers
-from agent_repl.tools.background import Background
+from agent_repl.sandbox.helpers import Helper, built_in_helpers
+from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.files import functions_in
 from agent_repl.tools.functions import as_helper
 from agent_repl.tools.servers import Server, identifier
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 KERNEL_NAMES = ("show", "skills")
 
 
 def load_tools(session: "Session", functions: Sequence[Callable[..., Any]]) -> dict[str, Helper]:
-    background = Background(session)
+    background = EventLoop(session)
     session.on_close(background.close)
     taken = {*built_in_helpers(session), *KERNEL_NAMES, *vars(builtins)}
     tools: dict[str, Helper] = {}

@@ -21,7 +21,7 @@ from agent_repl.settings import McpServer
 from agent_repl.tools.program import Program, expanded
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 T = TypeVar("T")
 LOG_TAIL = 1500

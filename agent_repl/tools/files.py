@@ -13,7 +13,7 @@ from agent_repl.errors import UsageError
 from agent_repl.tools.trust import is_writable, read_trusted, vouch_for
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 def functions_in(session: "Session", path: Path) -> dict[str, Callable[..., Any]]:

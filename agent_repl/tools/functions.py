@@ -11,15 +11,15 @@ import msgspec
 
 from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
-from agent_repl.helpers import Helper
-from agent_repl.tools.background import Background
+from agent_repl.sandbox.helpers import Helper
+from agent_repl.tools.event_loop import EventLoop
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 def as_helper(
-    session: "Session", background: Background, function: Callable[..., Any], alias: str = ""
+    session: "Session", background: EventLoop, function: Callable[..., Any], alias: str = ""
 ) -> tuple[str, Helper]:
     inner = function.func if isinstance(function, partial) else function
     name = alias or getattr(function, "__name__", getattr(inner, "__name__", type(inner).__name__))

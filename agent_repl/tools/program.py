@@ -11,7 +11,7 @@ from agent_repl.settings import McpServer
 from agent_repl.tools.trust import is_writable, read_trusted, vouch_for
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Irreversible
-from agent_repl.helpers import Helper
+from agent_repl.sandbox.helpers import Helper
 from agent_repl.settings import McpServer
-from agent_repl.tools.background import Background
+from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.program import Program
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
 
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.tools.connection import Connection
 
 PYTHON_TYPES = {
@@ -43,7 +43,7 @@ class Server:
     """`key` is its name in the config, and `name` the one in the namespace."""
 
     def __init__(
-        self, session: "Session", background: Background, key: str, config: McpServer, name: str
+        self, session: "Session", background: EventLoop, key: str, config: McpServer, name: str
     ) -> None:
         if bool(config.command) == bool(config.url):
             raise UsageError(f"mcpServers.{key} needs either a command or a url.")

@@ -19,7 +19,7 @@ from agent_repl.sandbox.protected import TRUSTED_TOOLS
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 LARGEST = 2**28
 LONGEST_SHOWN = 20_000

@@ -7,8 +7,8 @@ from support.cells import run, value
 from support.command import AGENT_REPL
 
 from agent_repl import Agent
+from agent_repl.agent.cells import CODE_LIMIT
 from agent_repl.attachments import MESSAGE_LIMIT, Attachment
-from agent_repl.cells import CODE_LIMIT
 from agent_repl.errors import Failure
 
 FLOOD = """

@@ -115,7 +115,7 @@ def test_a_connection_is_kept_alive_and_replaced_when_the_server_drops_it(start,
 
 
 def test_a_client_that_connects_anew_gets_the_last_connection(start, web, other, monkeypatch):
-    monkeypatch.setattr("agent_repl.gate.spares.IDLE_SECONDS", 30)
+    monkeypatch.setattr("agent_repl.gate.connection_pool.IDLE_SECONDS", 30)
     agent = start(web, other)
     for server in (web, other) * 4:
         value(agent, f"url = '{server.url}'\n{CLIENTS['urllib']}")

@@ -100,7 +100,7 @@ def test_commands_that_read_start_no_kernel_and_write_no_transcript(
 ):
     with Agent(kind="eval") as busy:
         value(busy, "def one(): return 'hello'")
-        monkeypatch.setattr("agent_repl.session.launch", None)
+        monkeypatch.setattr("agent_repl.agent.session.launch", None)
         before = {path: path.read_bytes() for path in (home / "memory").iterdir()}
         assert shell(*words.split())
         assert {path: path.read_bytes() for path in (home / "memory").iterdir()} == before

@@ -9,10 +9,10 @@ from support.library import conversation, files_holding, skill_folder
 from support.model_server import cell
 
 from agent_repl import Agent
-from agent_repl.conversations import deletion
+from agent_repl.agent.conversations import deletion
 from agent_repl.errors import Failure, UsageError
+from agent_repl.memory.pictures import pictures_folder, save_picture
 from agent_repl.memory.store import Store
-from agent_repl.pictures import pictures_folder, save_picture
 from agent_repl.terminal.history import remember
 
 SECRET = "zq7marmalade"

@@ -8,7 +8,7 @@ from support.library import add_turn, conversation, start_conversation
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Source, TurnUndone
-from agent_repl.pictures import pictures_folder, save_picture
+from agent_repl.memory.pictures import pictures_folder, save_picture
 
 PNG = b"\x89PNG\r\n\x1a\n not much of a picture"
 

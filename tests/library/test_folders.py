@@ -6,7 +6,7 @@ import pytest
 from support.library import skill_folder
 
 from agent_repl.errors import Failure, UsageError
-from agent_repl.folders import SkillFolders, folder_name
+from agent_repl.skills.folders import SkillFolders, folder_name
 
 DOUBLE = "def double_it(n):\n    return 2 * n\n"
 
@@ -113,7 +113,7 @@ def test_a_lookup_lists_no_root_and_imports_no_yaml(home, workspace, users_skill
     program = f"""
 import sys
 from pathlib import Path
-from agent_repl.folders import SkillFolders
+from agent_repl.skills.folders import SkillFolders
 listed = []
 sys.addaudithook(lambda e, a: e in ("os.listdir", "os.scandir") and listed.append(str(a[0])))
 folders = SkillFolders(Path({str(home)!r}), Path.cwd())

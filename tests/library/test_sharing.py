@@ -11,7 +11,7 @@ from support.model_server import Http
 
 from agent_repl import Agent
 from agent_repl.errors import Failure
-from agent_repl.folders.scripts import declared_packages
+from agent_repl.skills.folders.scripts import declared_packages
 
 PRICES = '''
 from __future__ import annotations

@@ -4,7 +4,7 @@ import pytest
 
 from agent_repl import Agent
 from agent_repl.model import connection
-from agent_repl.model.providers import PROVIDERS
+from agent_repl.providers import PROVIDERS
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from agent_repl.model.chat import Chat
 from agent_repl.model.client import DONE
 from agent_repl.model.draft import Draft
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.providers import CUSTOM
 from agent_repl.model.responses import Responses
+from agent_repl.providers import CUSTOM
 
 ENDPOINT = Endpoint(CUSTOM, "mock", "")
 AWKWARD = st.lists(st.sampled_from([*'\\"{}\n\tu😀é ', '"code": "', "\\u00e9", "d83d"])).map(

@@ -8,7 +8,7 @@ from support.turns import Turn
 
 from agent_repl import Agent
 from agent_repl.keys.services import PROVIDER_VARIABLES, SERVICES
-from agent_repl.model.providers import PROVIDERS
+from agent_repl.providers import PROVIDERS
 
 pytestmark = pytest.mark.usefixtures("unpriced")
 

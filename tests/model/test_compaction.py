@@ -23,9 +23,9 @@ from agent_repl.events import (
 )
 from agent_repl.model.chat import Chat
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.history import History
-from agent_repl.model.providers import CUSTOM
+from agent_repl.model.request_builder import RequestBuilder
 from agent_repl.model.responses import Responses
+from agent_repl.providers import CUSTOM
 
 pytestmark = pytest.mark.usefixtures("unpriced")
 
@@ -221,7 +221,7 @@ def test_any_records_with_a_cut_anywhere_make_a_valid_request(drawn, kind):
         live.append(item)
     live.append(UserMessage(text="Last"))
     wire = kind(Endpoint(CUSTOM, "mock", ""))
-    stepwise, at_once = History(wire, "System"), History(wire, "System")
+    stepwise, at_once = RequestBuilder(wire, "System"), RequestBuilder(wire, "System")
     for end in range(len(live) + 1):
         stepwise.update(live[:end])
     at_once.update(live)

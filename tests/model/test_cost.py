@@ -17,7 +17,7 @@ from support.turns import Turn
 from agent_repl.events import SideRequest
 from agent_repl.model import connection, prices
 from agent_repl.model.draft import Counts
-from agent_repl.model.providers import PROVIDERS
+from agent_repl.providers import PROVIDERS
 
 DOLLAR = (1_000_000, 0, 0)
 

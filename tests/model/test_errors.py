@@ -17,8 +17,8 @@ from agent_repl import run_agent
 from agent_repl.events import Retrying, SideRequest, TextDelta
 from agent_repl.interrupts import deferred
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.providers import CUSTOM
-from agent_repl.model.refusals import Overflow, refusal
+from agent_repl.model.provider_errors import Overflow, refusal
+from agent_repl.providers import CUSTOM
 
 ENDPOINT = Endpoint(CUSTOM, "mock", "")
 FUNCTION = {"name": "python_eval", "arguments": "{\"code\": \"open('ran', 'w')\"}"}

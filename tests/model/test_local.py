@@ -19,7 +19,7 @@ from agent_repl import Agent
 from agent_repl.errors import Failure
 from agent_repl.events import Progress
 from agent_repl.model.local.serve import Problem, choose_files, trained_window
-from agent_repl.model.providers import LOCAL_MODEL
+from agent_repl.providers import LOCAL_MODEL
 
 GGUF = os.environ.get("AGENT_REPL_TEST_GGUF")
 FILES = ["README.md", "mmproj-Q8_0.gguf", "M-Q8_0.gguf", "M-UD-Q4_K_M.gguf", "M-Q4_K_M.gguf"]

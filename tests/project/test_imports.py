@@ -61,7 +61,7 @@ def test_only_the_terminal_imports_the_loop():
         (path, name)
         for part, name, path in edges()
         if part not in ("terminal", "agent", "__init__")
-        and name.startswith(("agent_repl.agent.", "agent_repl.session."))
+        and name.startswith(("agent_repl.agent.", "agent_repl.agent.session."))
     ]
     assert wrong == []
 

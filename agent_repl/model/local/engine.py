@@ -13,7 +13,7 @@ import msgspec
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.providers import LOCAL
+from agent_repl.providers import LOCAL
 from agent_repl.settings import Settings
 
 PACKAGES = ("xllamacpp>=2026.10", "huggingface-hub>=2")
@@ -63,7 +63,7 @@ class Engine:
         done = self._packages / "installed.txt"
         if done.exists() and done.read_text() == " ".join(PACKAGES):
             return
-        from agent_repl.sandbox.wheels import install_wheels
+        from agent_repl.wheels import install_wheels
 
         yield Notice(text=f"Installing the local engine into {self._packages.parent}.")
         yield from install_wheels(self._packages, PACKAGES, cache=self._settings.home / "cache/uv")

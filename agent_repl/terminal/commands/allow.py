@@ -16,7 +16,7 @@ from agent_repl.user import confirm
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 SEARCHED_CHARACTERS = 10_000

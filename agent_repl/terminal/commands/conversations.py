@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agent_repl import destination
-from agent_repl.conversations import deletion, documents
-from agent_repl.conversations.listing import Summary, summaries, summarise
+from agent_repl.agent.conversations import deletion, documents
+from agent_repl.agent.conversations.listing import Summary, summaries, summarise
 from agent_repl.errors import Failure, UsageError
 from agent_repl.memory import recall
 from agent_repl.memory.format import live_records, read_transcript
@@ -23,7 +23,7 @@ from agent_repl.user import Question, confirm
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 LISTED = 20

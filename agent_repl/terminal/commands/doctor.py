@@ -16,7 +16,7 @@ from agent_repl.terminal.commands.arguments import CommandParser
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 LOW_DISK_MB = 100

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.keys import Key, Keys
-from agent_repl.keys.entry import check_hosts, check_name, clean_secret
 from agent_repl.keys.services import BY_NAME
 from agent_repl.keys.tokens import LONGEST_KEY
+from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.user import Question
 

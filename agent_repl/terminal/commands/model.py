@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from agent_repl.events import Usage
-from agent_repl.model.providers import LOCAL_MODEL, PROVIDERS
 from agent_repl.model.spending import money
+from agent_repl.providers import LOCAL_MODEL, PROVIDERS
 from agent_repl.terminal.commands.arguments import CommandParser
 
 if TYPE_CHECKING:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from agent_repl import destination
 from agent_repl.errors import Failure, UsageError
-from agent_repl.folders import AGENTS_SKILLS, Folder, describe, folder_name
-from agent_repl.folders.files import Snapshot
-from agent_repl.folders.trust import Trust
 from agent_repl.memory import skill_actions
 from agent_repl.memory.catalogue import Skill
+from agent_repl.skills.folders import AGENTS_SKILLS, Folder, describe, folder_name
+from agent_repl.skills.folders.files import Snapshot
+from agent_repl.skills.folders.trust import Trust
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 MOST_DATA_SHOWN = 20
@@ -43,7 +43,7 @@ def made_by_cell(session: "Session", name: str) -> Skill:
 
 
 def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    from agent_repl.folders.exporting import data_in, folder_contents
+    from agent_repl.skills.folders.exporting import data_in, folder_contents
 
     skill = made_by_cell(session, arguments.name)
     bundle = skill_actions.bundle(session, skill.name)
@@ -65,7 +65,7 @@ def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
 
 
 def import_(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    from agent_repl.folders.importing import import_folder, skill_folders_at
+    from agent_repl.skills.folders.importing import import_folder, skill_folders_at
 
     problems = []
     for path in [it for given in arguments.paths for it in skill_folders_at(session, Path(given))]:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from agent_repl.attachments import admit_code
 from agent_repl.errors import Failure
-from agent_repl.folders import Folder
 from agent_repl.memory import skill_actions
 from agent_repl.memory.catalogue import Skill
 from agent_repl.memory.recall import local_time
+from agent_repl.skills.folders import Folder
 from agent_repl.terminal.commands import skill_folders
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.commands.skill_folders import in_folder
@@ -20,7 +20,7 @@ from agent_repl.user import confirm
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 LISTED = 100

@@ -32,7 +32,7 @@ from agent_repl.user import Question
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.terminal.screen import Screen
 
 MOST_LINES = 30

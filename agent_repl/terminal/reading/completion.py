@@ -14,7 +14,7 @@ from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.text import printable
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
     from agent_repl.settings import Settings
 
 LAST_WORD = re.compile(r"(?:\\ |\S)*\Z")

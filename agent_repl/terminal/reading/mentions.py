@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent_repl.agent.session import Session
 from agent_repl.attachments import Attachment
 from agent_repl.errors import Failure
-from agent_repl.session import Session
 from agent_repl.terminal.screen import Screen
 from agent_repl.user import confirm
 

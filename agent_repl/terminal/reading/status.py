@@ -2,8 +2,8 @@
 
 from prompt_toolkit.utils import get_cwidth
 
+from agent_repl.agent.session import Session
 from agent_repl.model.spending import money
-from agent_repl.session import Session
 from agent_repl.terminal.drawing.canvas import terminal_size
 from agent_repl.terminal.drawing.style import INDENT
 from agent_repl.terminal.text import printable

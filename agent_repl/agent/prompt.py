@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 INSTRUCTIONS = """\
 You are an assistant in a terminal. Your one tool, python_eval, runs Python in a sandbox whose \

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent_repl.destination import opened_folder
 from agent_repl.errors import Failure
-from agent_repl.folders import MANIFESTS
+from agent_repl.skills.folders import MANIFESTS
 
 TEXT_LIMIT = 16 * 2**20
 FOLDER_LIMIT = 64 * 2**20

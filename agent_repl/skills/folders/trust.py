@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from agent_repl.errors import Failure
-from agent_repl.folders.files import Snapshot
 from agent_repl.json_file import JsonFile
+from agent_repl.skills.folders.files import Snapshot
 
 
 class Trust:

@@ -35,10 +35,10 @@ class _Tls:
         return self.outgoing.read()
 
 
-class Link:
+class LayeredSocket:
     """`client` is the link on whose behalf this one waits: it stops when that one hangs up."""
 
-    def __init__(self, line: socket.socket, client: "Link | None" = None) -> None:
+    def __init__(self, line: socket.socket, client: "LayeredSocket | None" = None) -> None:
         line.setblocking(False)
         self._socket = line
         self.client = client
@@ -138,14 +138,16 @@ class Link:
             raise Abandoned
 
 
-def wait_for(wanted: dict[Link, int], timeout: float | None = None) -> dict[int, int]:
+def wait_for(wanted: dict[LayeredSocket, int], timeout: float | None = None) -> dict[int, int]:
     poller = select.poll()
     for link, events in wanted.items():
         poller.register(link, events)
     return dict(poller.poll(None if timeout is None else timeout * 1000))
 
 
-def splice(client: Link, server: Link, filter_reply: Callable[[bytes], bytes] = bytes) -> None:
+def splice(
+    client: LayeredSocket, server: LayeredSocket, filter_reply: Callable[[bytes], bytes] = bytes
+) -> None:
     """Carry bytes both ways until the server ends. Neither direction waits for the other."""
     flows = {client: server, server: client}
     while True:

@@ -11,7 +11,7 @@ from agent_repl.errors import Failure
 from agent_repl.sandbox.switchboard import HostCall
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 class Helper(NamedTuple):

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure
-from agent_repl.folders import folder_name, templates
-from agent_repl.folders.manifest import front_matter
-from agent_repl.folders.scripts import REQUIREMENTS_BLOCK, is_main_block
 from agent_repl.keys import Keys
 from agent_repl.keys.marks import MASK_PREFIX, STAND_IN, STAND_IN_PREFIX
+from agent_repl.skills.folders import folder_name, templates
+from agent_repl.skills.folders.manifest import front_matter
+from agent_repl.skills.folders.scripts import REQUIREMENTS_BLOCK, is_main_block
 
 if TYPE_CHECKING:
     from agent_repl.memory.skill_actions import Bundle

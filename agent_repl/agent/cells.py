@@ -19,13 +19,13 @@ from agent_repl.events import (
     Source,
 )
 from agent_repl.interrupts import deferred
-from agent_repl.pictures import save_picture
+from agent_repl.memory.pictures import save_picture
 from agent_repl.sandbox.kernel import Reply
 from agent_repl.sandbox.output import LongOutputs, Output
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 CODE_LIMIT = 1_000_000
 TOO_LONG = f"Not run: a cell can have at most {CODE_LIMIT:,} characters."

@@ -11,7 +11,7 @@ IDLE_SECONDS = 1.0  # well under the time after which servers hang up
 MOST_SPARES = 16
 
 
-class Spares(Generic[T]):
+class ConnectionPool(Generic[T]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._offers: dict[threading.Event, tuple[Host, T]] = {}

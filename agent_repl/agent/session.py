@@ -6,22 +6,22 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agent_repl.cells import Cells, Watcher
+from agent_repl.agent.cells import Cells, Watcher
 from agent_repl.events import Event, Irreversible, Note, Notice, Record
-from agent_repl.helpers import Helper, answer_call, built_in_helpers
 from agent_repl.interrupts import deferred
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
+from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
-from agent_repl.pictures import pictures_folder
+from agent_repl.model.trace import Trace, trace_path
+from agent_repl.sandbox.helpers import Helper, answer_call, built_in_helpers
+from agent_repl.sandbox.import_guard import refuse_planted_modules
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
-from agent_repl.sandbox.planted import refuse_planted_modules
 from agent_repl.sandbox.switchboard import Switchboard
 from agent_repl.sandbox.workspace import choose_workspace, folder_identity
 from agent_repl.settings import Settings
-from agent_repl.trace import Trace, trace_path
 from agent_repl.user import User
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ class Session:
 
     @cached_property
     def system_prompt(self) -> str:
-        from agent_repl.prompt import system_prompt
+        from agent_repl.agent.prompt import system_prompt
 
         return system_prompt(self)
 

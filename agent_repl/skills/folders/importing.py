@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING
 
 from agent_repl import destination
 from agent_repl.errors import Failure
-from agent_repl.folders import MANIFESTS, Folder, describe, folder_name, imported_root, skills_at
-from agent_repl.folders.files import Snapshot
-from agent_repl.folders.manifest import parse_manifest
+from agent_repl.skills.folders import (
+    MANIFESTS,
+    Folder,
+    describe,
+    folder_name,
+    imported_root,
+    skills_at,
+)
+from agent_repl.skills.folders.files import Snapshot
+from agent_repl.skills.folders.manifest import parse_manifest
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 
 def skill_folders_at(session: "Session", given: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from agent_repl.events import (
     UserMessage,
 )
 from agent_repl.model.draft import encodable
-from agent_repl.model.sizes import MESSAGE_WEIGHT, Scale, result_text, weight
+from agent_repl.model.token_estimate import MESSAGE_WEIGHT, Scale, result_text, weight
 from agent_repl.model.wire import Json, Wire
 
 NO_RESULT = "Interrupted. Its result is not known."
@@ -46,7 +46,7 @@ def outliving(live: Sequence[Record], until: int, now: int) -> list[Record]:
     return [live[position] for position in (*notes.values(), request) if position < until]
 
 
-class History:
+class RequestBuilder:
     """`weight` is the size of the request, which `scale` turns into tokens.
 
     Records only ever add messages at the end, so each request extends the one before, until a

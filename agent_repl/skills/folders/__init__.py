@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from agent_repl.errors import Failure
 
 if TYPE_CHECKING:
-    from agent_repl.folders.files import Files
+    from agent_repl.skills.folders.files import Files
 
 Origin = Literal["workspace", "imported", "shipped", "user"]
 
@@ -37,7 +37,7 @@ class Script(NamedTuple):
 
     @property
     def packages(self) -> list[str]:
-        from agent_repl.folders.scripts import declared_packages
+        from agent_repl.skills.folders.scripts import declared_packages
 
         return declared_packages(self.source)
 
@@ -78,7 +78,7 @@ def readable_roots(home: Path) -> list[Path]:
 
 
 def _own_roots(home: Path) -> dict[Origin, Path]:
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[2]
     in_wheel = package / "shipped_skills"
     return {
         "imported": imported_root(home),
@@ -170,7 +170,7 @@ class SkillFolders:
         paths = [path for path in self.in_workspace() if has_manifest(path)]
         if not paths:
             return []
-        from agent_repl.folders.trust import Trust
+        from agent_repl.skills.folders.trust import Trust
 
         trust = Trust(self._home, self._workspace)
         return [path for path in paths if not trust.covers(path)]
@@ -199,11 +199,11 @@ class SkillFolders:
         return Path(os.path.realpath(path)).is_relative_to(self._workspace)
 
     def _open(self, origin: Origin, path: Path) -> "Files":
-        from agent_repl.folders.files import Files
+        from agent_repl.skills.folders.files import Files
 
         if not self._needs_trust(origin, path):
             return Files(path)
-        from agent_repl.folders.trust import Trust
+        from agent_repl.skills.folders.trust import Trust
 
         return Trust(self._home, self._workspace).open(path)
 
@@ -217,7 +217,7 @@ class SkillFolders:
 
 
 def describe(name: str, origin: Origin, files: "Files") -> Folder:
-    from agent_repl.folders.manifest import parse_manifest
+    from agent_repl.skills.folders.manifest import parse_manifest
 
     manifest = parse_manifest(files.manifest(), files.path)
     modules = [module for module in files.modules() if folder_name(module) == name]
@@ -227,7 +227,7 @@ def describe(name: str, origin: Origin, files: "Files") -> Folder:
 
 
 def _script(name: str, origin: Origin, files: "Files") -> Script | None:
-    from agent_repl.folders.scripts import offered_signature
+    from agent_repl.skills.folders.scripts import offered_signature
 
     if name not in files.modules():
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import h11
 
-from agent_repl.gate.link import Link
+from agent_repl.gate.layered_socket import LayeredSocket
 
 Headers = list[tuple[bytes, bytes]]
 Body = bytes | Iterator[bytes]
@@ -20,7 +20,7 @@ FRAMING = (b"content-length", b"transfer-encoding")
 class Peer:
     """`role` is the gate's own: `h11.SERVER` towards the kernel, `h11.CLIENT` towards a server."""
 
-    def __init__(self, link: Link, role: Any) -> None:
+    def __init__(self, link: LayeredSocket, role: Any) -> None:
         self.link = link
         self.http = h11.Connection(role, LONGEST_HEAD)
         self.skips_interim_replies = False
@@ -93,7 +93,7 @@ class Peer:
             self.http.start_next_cycle()
         return self.http.our_state is h11.IDLE and self.http.their_state is h11.IDLE
 
-    def release(self) -> Link:
+    def release(self) -> LayeredSocket:
         """Stop speaking HTTP. What was read beyond the last message can be read again."""
         self.link.put_back(self.http.trailing_data[0])
         return self.link

@@ -11,11 +11,11 @@ import h11
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.gate.exchange import Exchange, gave_up
-from agent_repl.gate.link import Link, splice, wait_for
+from agent_repl.gate.http_peer import Peer, header, with_length
+from agent_repl.gate.layered_socket import LayeredSocket, splice, wait_for
 from agent_repl.gate.masking import guarded_hosts
-from agent_repl.gate.messages import Peer, header, with_length
 from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal
-from agent_repl.gate.servers import Server, ServerSide
+from agent_repl.gate.server_connection import Server, ServerSide
 from agent_repl.hosts import Host, parse_host
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ SILENCE_BEFORE_SERVER_SPEAKS = 1.0
 MOST_READ_BEFORE_REFUSING = 2**26
 
 
-class Visit:
+class ProxyConnection:
     def __init__(self, gate: "Gate", client: socket.socket) -> None:
         self._gate = gate
-        self._client = Peer(Link(client), h11.SERVER)
+        self._client = Peer(LayeredSocket(client), h11.SERVER)
         self._tunnel: Host | None = None
         self._tunnel_is_secure = False
         self._is_python = False

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 T = TypeVar("T")
 CLOSING_TIME = 10.0
 
 
-class Background:
+class EventLoop:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._lock = threading.Lock()

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from agent_repl.destination import remove
 from agent_repl.errors import Failure
 from agent_repl.events import CellResult, TurnStarted, UserMessage
-from agent_repl.folders import imported_root
 from agent_repl.interrupts import deferred
 from agent_repl.memory.format import decode_record, live_records, read_transcript
+from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.skill_index import entries_of
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, lock
-from agent_repl.pictures import pictures_folder
-from agent_repl.trace import trace_path
+from agent_repl.model.trace import trace_path
+from agent_repl.skills.folders import imported_root
 
 if TYPE_CHECKING:
-    from agent_repl.session import Session
+    from agent_repl.agent.session import Session
 
 # By name, because the home also holds the user's own files: config.toml and the private workspace.
 REMEMBERED = (

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import h11
 
 from agent_repl.gate import upstream
-from agent_repl.gate.link import Link
-from agent_repl.gate.messages import Headers, Peer
+from agent_repl.gate.http_peer import Headers, Peer
+from agent_repl.gate.layered_socket import LayeredSocket
 from agent_repl.hosts import Host
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ class Server(NamedTuple):
 class ServerSide:
     """Holds at most one connection, and replaces it when it will not do."""
 
-    def __init__(self, gate: "Gate", client: Link) -> None:
+    def __init__(self, gate: "Gate", client: LayeredSocket) -> None:
         self._gate = gate
         self._client = client
         self.current: Server | None = None
 
     def prepare(self, destination: Host) -> None:
         """Connect before the client has said what for, so that it hears of a failure at once."""
-        if spare := self._gate.spares.take(destination):
+        if spare := self._gate.pool.take(destination):
             spare.peer.link.client = self._client
             self.current = spare
         # Which of the user's proxies applies is known only once the client has spoken.
@@ -67,7 +67,7 @@ class ServerSide:
         """The client has finished: another may have the connection."""
         server = self.current
         is_worth_keeping = server and server.secure and server.used
-        if server and is_worth_keeping and self._gate.spares.offer(server.destination, server):
+        if server and is_worth_keeping and self._gate.pool.offer(server.destination, server):
             self.current = None
 
     def close(self) -> None:

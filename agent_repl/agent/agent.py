@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from agent_repl.cells import CODE_LIMIT, TOO_LONG
+from agent_repl.agent.cells import CODE_LIMIT, TOO_LONG
+from agent_repl.agent.session import Opener, Session
 from agent_repl.errors import Failure, LimitReached, UsageError
 from agent_repl.events import (
     AssistantMessage,
@@ -21,7 +22,6 @@ from agent_repl.interrupts import deferred, interrupted_when_dropped, relay
 from agent_repl.memory.format import ConversationKind
 from agent_repl.memory.store import Store, new_id
 from agent_repl.memory.transcript import Transcript
-from agent_repl.session import Opener, Session
 from agent_repl.settings import load_settings
 from agent_repl.user import Nobody, User
 

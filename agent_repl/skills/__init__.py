@@ -1,0 +1,1 @@
+"""Skills: what cells defined, and Agent Skills folders."""
