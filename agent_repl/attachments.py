@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from agent_repl.errors import Failure
 from agent_repl.events import AssistantMessage, Image, UserMessage
 from agent_repl.memory.pictures import picture_format, save_picture
-from agent_repl.sandbox.beneath import open_file, parent_of
+from agent_repl.safe_files import open_file, open_parent
 
 if TYPE_CHECKING:
     from agent_repl.agent.session import Session
@@ -71,7 +71,7 @@ def project_instructions(workspace: Path) -> str:
         return ""
     try:
         inside = str(path.relative_to(workspace))
-        with parent_of(str(workspace), inside) as (folder, name), open_file(folder, name) as file:
+        with open_parent(str(workspace), inside) as (folder, name), open_file(folder, name) as file:
             data = os.read(file, INSTRUCTIONS_LIMIT + 1)
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror}.") from None

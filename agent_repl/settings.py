@@ -24,6 +24,9 @@ def _current_folder() -> Path:
         raise Failure("The current folder no longer exists. Change to another.") from None
 
 
+TRUSTED_TOOLS = "trusted-tools.json"  # in the home
+
+
 class McpServer(Struct):
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     disabled: bool = False

@@ -81,11 +81,11 @@ def _protected_files(workspace: Path) -> Iterator[Row]:
     time.sleep(0.05)
     with Agent() as agent:
         value(agent, "1")
-        watch = agent.session.protected_files
+        watch = agent.session.watcher.protected_files
 
         def around_cells() -> None:
             for _cell in range(1000):
-                deque(watch.before_cell(), maxlen=0)
+                deque(watch.before_cell([workspace], []), maxlen=0)
                 watch.after_cell()
 
         yield Row("Protected files, around a cell", median_milliseconds(around_cells), "µs", 50)

@@ -146,7 +146,8 @@ class Agent:
     def _begin(self) -> Events:
         with deferred():  # or the checkpoint's thread could be left running, with its lock
             started = self.session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
-            self.session.checkpoints.begin_turn(started.turn)
+            self.session.watcher.begin_turn(started.turn, self.session.transcript.header.id)
+        self.session.mark_exposed_tools()
         yield started
         yield from self.session.mail()
 
@@ -196,8 +197,7 @@ class Agent:
             events += session.transcript.close_open_cells()
             events += session.skills.end_turn()
         finally:  # the workspace is checked even if the home's disk is full
-            for watcher in reversed(session.watchers):
-                events += (Notice(text=text, level="warning") for text in watcher.end_turn())
+            events += (Notice(text=text, level="warning") for text in session.watcher.end_turn())
         events += session.mail()
         session.transcript.append(ended)
         session.transcript.save()

@@ -2,8 +2,8 @@
 
 import binascii
 import time
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Literal, Protocol
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
@@ -31,18 +31,6 @@ CODE_LIMIT = 1_000_000
 TOO_LONG = f"Not run: a cell can have at most {CODE_LIMIT:,} characters."
 MOST_PICTURES = 16
 MOST_SOURCES = 50
-
-
-class Watcher(Protocol):
-    """Looks at the workspace around each cell."""
-
-    def before_cell(self) -> Iterator[Event]: ...
-
-    def after_cell(self) -> list[str]:
-        """Return notes for the model and the user."""
-
-    def end_turn(self) -> list[str]:
-        """Return warnings for the user."""
 
 
 class Cells:
@@ -77,8 +65,7 @@ class Cells:
         if path := session.kernel.start().grants.replaced():
             session.restart_kernel()
             yield Notice(text=f"{path} was replaced, so code now runs in a new kernel.")
-        for watcher in session.watchers:
-            yield from watcher.before_cell()
+        yield from session.watcher.before_cell(call.code, session.settings.allow_write)
         yield session.transcript.append(CellStarted(id=call.id, code=call.code, by=by))
         self._pictures, self._sources = [], {}
         output = Output(session.keys, show_whole=show_whole)
@@ -94,8 +81,7 @@ class Cells:
             yield from events
             result.notes += session.kernel.background.take_notes(self.long_outputs)
             result.notes += session.gate_notes()
-            for watcher in reversed(session.watchers):
-                result.notes += watcher.after_cell()
+            result.notes += session.watcher.after_cell()
         finally:
             session.transcript.append(result)
             session.trace.write("cell", {"code": call.code, "result": result})

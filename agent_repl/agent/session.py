@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agent_repl.agent.cells import Cells, Watcher
+from agent_repl.agent.cells import Cells
 from agent_repl.events import Event, Irreversible, Note, Notice, Record
 from agent_repl.interrupts import deferred
 from agent_repl.keys import Keys
@@ -21,15 +21,14 @@ from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.switchboard import Switchboard
 from agent_repl.sandbox.workspace import choose_workspace, folder_identity
-from agent_repl.settings import Settings
+from agent_repl.settings import TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
 if TYPE_CHECKING:
-    from agent_repl.checkpoints import Checkpoints
     from agent_repl.gate import Gate
     from agent_repl.memory.skills import SkillBook
     from agent_repl.model import Model
-    from agent_repl.sandbox.protected import ProtectedFiles
+    from agent_repl.workspace.watcher import WorkspaceWatcher
 
 T = TypeVar("T")
 Opener = Callable[[Store, str], Transcript]
@@ -45,6 +44,7 @@ class Session:
         self.folder = folder_identity(settings)
         self.workspace, why_private = choose_workspace(settings)
         self.workspace_writable = True
+        self.marked_tools: set[str] = set()
         self.store = Store(settings.home)
         self.mailbox = Mailbox(user)
         self.keys = Keys(
@@ -130,25 +130,32 @@ class Session:
         return self._gate.take_notes() if self._gate else []
 
     @cached_property
-    def checkpoints(self) -> "Checkpoints":
-        from agent_repl.checkpoints import Checkpoints
+    def watcher(self) -> "WorkspaceWatcher":
+        from agent_repl.workspace.checkpoints import Checkpoints
+        from agent_repl.workspace.vault import WorkspaceVault
+        from agent_repl.workspace.watcher import WorkspaceWatcher
 
-        checkpoints = Checkpoints(self)
-        self.on_close(checkpoints.close)
-        return checkpoints
+        def set_writable(writable: bool) -> None:
+            self.workspace_writable = writable
+            self.restart_kernel()
 
-    @cached_property
-    def protected_files(self) -> "ProtectedFiles":
-        from agent_repl.sandbox.protected import ProtectedFiles
+        settings, kernel = self.settings, self.kernel
+        vault = partial(WorkspaceVault, settings.home, self.folder, self.workspace)
+        megabytes = settings.checkpoint_mb if settings.checkpoints else None
+        checkpoints = Checkpoints(vault, megabytes, kernel, self.mailbox, set_writable)
+        watcher = WorkspaceWatcher(self.workspace, checkpoints, kernel, self.keys, self.mailbox)
+        self.on_close(watcher.close)
+        return watcher
 
-        return ProtectedFiles(self)
+    @property
+    def writable_folders(self) -> list[Path]:
+        return [self.workspace, *self.settings.allow_write]
 
-    @cached_property
-    def watchers(self) -> list[Watcher]:
-        """In order before a cell, in reverse after it: the checkpoint looks first and last."""
-        from agent_repl.keys.overwrites import OverwriteWatcher
+    def mark_exposed_tools(self) -> None:
+        if (self.settings.home / TRUSTED_TOOLS).exists():
+            from agent_repl.tools.trust import mark_exposed
 
-        return [self.checkpoints, self.protected_files, OverwriteWatcher(self)]
+            mark_exposed(self)
 
     @cached_property
     def user_tools(self) -> dict[str, Helper]:

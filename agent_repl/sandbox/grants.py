@@ -9,8 +9,7 @@ from pathlib import Path
 from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
 from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.protected import PROTECTED
-from agent_repl.sandbox.protected_watch import VENV
+from agent_repl.sandbox.protected_paths import PROTECTED, VENV
 from agent_repl.sandbox.workspace import PACKAGE, handed_over, in_image, libraries
 from agent_repl.settings import Settings
 from agent_repl.skills.folders import readable_roots, skills_at

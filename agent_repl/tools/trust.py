@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from agent_repl.errors import Failure
 from agent_repl.json_file import JsonFile
-from agent_repl.sandbox.beneath import FOLDER, chunks, open_file, opened
-from agent_repl.sandbox.protected import TRUSTED_TOOLS
+from agent_repl.safe_files import FOLDER_FLAGS, open_file, opened, read_whole
+from agent_repl.settings import TRUSTED_TOOLS
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def read_trusted(session: "Session", path: Path) -> bytes:
 
 def mark_exposed(session: "Session") -> None:
     """Must come before code runs, also in an agent that uses no tools."""
-    record, marked = _record(session), session.protected_files.marked_tools
+    record, marked = _record(session), session.marked_tools
     new = [name for name in record.read().keys() - marked if is_writable(session, Path(name))]
     if not new:
         return
@@ -122,15 +122,12 @@ def _digest(content: bytes) -> str:
 
 
 def is_writable(session: "Session", path: Path) -> bool:
-    return any(map(path.is_relative_to, [session.workspace, *session.settings.allow_write]))
+    return any(map(path.is_relative_to, session.writable_folders))
 
 
 def _read(path: Path) -> bytes:
     try:
-        with opened(str(path.parent), FOLDER) as folder, open_file(folder, path.name) as file:
-            size = os.fstat(file).st_size
-            if size > LARGEST:
-                raise Failure(f"{path} is over the limit of {LARGEST >> 20} MB.")
-            return b"".join(chunks(file, size))
+        with opened(str(path.parent), FOLDER_FLAGS) as folder, open_file(folder, path.name) as file:
+            return read_whole(file, LARGEST, path)
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror}.") from None

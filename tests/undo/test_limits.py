@@ -8,8 +8,9 @@ from support.cells import ScriptedUser, run, value
 from support.folders import write
 
 from agent_repl import Agent
-from agent_repl.checkpoints import delete_checkpoints, pruning, vault
-from agent_repl.checkpoints.copies import Copies
+from agent_repl.workspace import pruning, vault
+from agent_repl.workspace.copies import Copies
+from agent_repl.workspace.pruning import delete_checkpoints
 
 TOUCH = "open('made', 'w').close()"
 

@@ -12,7 +12,7 @@ from support.folders import contents, write
 from agent_repl import Agent
 from agent_repl.errors import Failure
 from agent_repl.events import Notice
-from agent_repl.sandbox.git_config import is_harmless
+from agent_repl.workspace.git_config import is_harmless
 
 SITE = ".venv/lib/python3/site-packages"
 CONFIG = "[core]\n\tbare = false\n"

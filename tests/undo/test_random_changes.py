@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.folders import contents
 
-from agent_repl.checkpoints.plan import Plan
-from agent_repl.checkpoints.recorder import Recorder
-from agent_repl.checkpoints.restore import restore
-from agent_repl.checkpoints.vault import WorkspaceVault
+from agent_repl.workspace.plan import Plan
+from agent_repl.workspace.recorder import Recorder
+from agent_repl.workspace.restore import restore
+from agent_repl.workspace.vault import WorkspaceVault
 
 ACTIONS = {
     "write": lambda path, other: path.write_text(other.name),

@@ -12,10 +12,10 @@ from support.model_server import cell
 from support.terminal import Terminal
 
 from agent_repl import Agent
-from agent_repl.checkpoints.recorder import Recorder
 from agent_repl.errors import Failure
 from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.screen import Screen
+from agent_repl.workspace.recorder import Recorder
 
 
 def wait_until(condition):
@@ -103,7 +103,7 @@ def test_what_the_user_saves_while_the_model_replies(server, workspace, undo, wo
 
     def saving(name, reply):
         def respond(_request):
-            recorder = agent.session.checkpoints._recorder
+            recorder = agent.session.watcher.checkpoints._recorder
             wait_until(lambda: recorder.ready.is_set() and recorder._cells_seen == recorder._cells)
             write(workspace, {name: "mine"})
             wait_until(lambda: recorder.snapshot.versions[name].size == len("mine"))
@@ -124,7 +124,7 @@ def test_what_the_user_saves_between_two_looks(server, workspace, undo, monkeypa
 
     def saving(name, reply):
         def respond(_request):
-            agent.session.checkpoints._recorder.ready.wait()
+            agent.session.watcher.checkpoints._recorder.ready.wait()
             time.sleep(0.05)  # more than the blur of file times
             write(workspace, {name: "mine"})
             time.sleep(0.05)

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl.destination import remove
 from agent_repl.errors import Failure
 from agent_repl.events import CellResult, TurnStarted, UserMessage
 from agent_repl.interrupts import deferred
@@ -16,6 +15,7 @@ from agent_repl.memory.skill_index import entries_of
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, lock
 from agent_repl.model.trace import trace_path
+from agent_repl.safe_files import remove_all
 from agent_repl.skills.folders import imported_root
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def skills_at_stake(session: "Session", transcript: Path) -> list[str]:
 
 def delete(session: "Session", transcript: Path, *, keep_skills: bool) -> list[str]:
     """Return the ids of the conversations that, through forking, hold some of the same turns."""
-    from agent_repl.checkpoints import delete_checkpoints
     from agent_repl.memory.skill_actions import carry_over
+    from agent_repl.workspace.pruning import delete_checkpoints
 
     home, conversation = session.settings.home, id_of(transcript)
     with _closed(transcript), deferred():
@@ -70,7 +70,7 @@ def delete(session: "Session", transcript: Path, *, keep_skills: bool) -> list[s
         _remove_pictures(home, transcript, relatives)
         delete_checkpoints(home, conversation)
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.
-        remove([trace_path(home, conversation), transcript])
+        remove_all([trace_path(home, conversation), transcript])
     return sorted(map(id_of, relatives))
 
 
@@ -78,7 +78,7 @@ def clear_indexes(session: "Session") -> None:
     """Must follow `delete`. It is apart because they take a while to rebuild."""
     with deferred():
         session.skills.catalogue.refresh(thorough=True)  # other agents hold this index open
-        remove(session.settings.home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
+        remove_all(session.settings.home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
 
 
 def require_closed(store: Store, own: Path | None) -> None:
@@ -91,7 +91,7 @@ def require_closed(store: Store, own: Path | None) -> None:
 def wipe(home: Path, *, keep_keys: bool) -> None:
     names = REMEMBERED if keep_keys else (*REMEMBERED, "keys.json")
     with deferred():
-        remove([imported_root(home), *(home / name for name in names)])
+        remove_all([imported_root(home), *(home / name for name in names)])
 
 
 @contextmanager
@@ -123,7 +123,7 @@ def _remove_pictures(home: Path, transcript: Path, relatives: list[Path]) -> Non
     own = pictures_folder(home, id_of(transcript))
     needed = {picture for path in relatives for picture in _pictures(home, path)}
     unneeded = {*own.glob("*"), *_pictures(home, transcript)} - needed
-    remove(unneeded)
+    remove_all(unneeded)
     for folder in {own, *(picture.parent for picture in unneeded)}:
         with suppress(OSError):
             folder.rmdir()

@@ -4,8 +4,8 @@ import os
 import stat
 from pathlib import Path
 
-from agent_repl.destination import opened_folder
 from agent_repl.errors import Failure
+from agent_repl.safe_files import FILE_FLAGS, open_real_folder, opened, read_whole
 from agent_repl.skills.folders import MANIFESTS
 
 TEXT_LIMIT = 16 * 2**20
@@ -13,7 +13,6 @@ FOLDER_LIMIT = 64 * 2**20
 MOST_FILES = 5000
 DEEPEST = 32
 NOT_CONTENTS = frozenset(["__pycache__", ".git", ".DS_Store", "node_modules", ".venv"])
-NO_LINKS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Files:
@@ -55,7 +54,8 @@ class Files:
     def _bytes(self, name: str) -> bytes:
         path = self.path / name
         try:
-            return _read(os.open(path, os.O_RDONLY | os.O_NONBLOCK), TEXT_LIMIT, path)
+            with opened(str(path), os.O_RDONLY | os.O_NONBLOCK) as file:
+                return read_whole(file, TEXT_LIMIT, path)
         except OSError as error:
             raise Failure(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -75,16 +75,10 @@ class Snapshot(Files):
         if os.path.realpath(path) != str(path):
             raise Failure(f"{path} is reached through a link, which is not followed.")
         try:
-            with opened_folder(path.parent) as parent:
-                self._take_folder(os.open(path.name, NO_LINKS, dir_fd=parent), "")
+            with open_real_folder(path.parent) as up, opened(path.name, FILE_FLAGS, up) as folder:
+                self._take(folder, "")
         except OSError as error:
             raise Failure(f"Cannot read {path}: {error.strerror}.") from None
-
-    def _take_folder(self, folder: int, prefix: str) -> None:
-        try:
-            self._take(folder, prefix)
-        finally:
-            os.close(folder)
 
     def _take(self, folder: int, prefix: str) -> None:
         names = sorted(set(os.listdir(folder)) - NOT_CONTENTS)
@@ -92,24 +86,20 @@ class Snapshot(Files):
         if self._entries > MOST_FILES or prefix.count("/") > DEEPEST:
             raise Failure(f"{self.path} has over {MOST_FILES:,} files or {DEEPEST} levels.")
         for name in names:
-            file = self._open(folder, name, prefix + name)
-            mode = os.fstat(file).st_mode
-            if stat.S_ISDIR(mode):
-                self._take_folder(file, f"{prefix}{name}/")
-                continue
-            data = self.contents[prefix + name] = _read(
-                file, FOLDER_LIMIT, self.path / prefix / name
-            )
+            mode = os.lstat(name, dir_fd=folder).st_mode
+            if stat.S_ISLNK(mode):
+                raise Failure(f"{self.path}: {prefix}{name} is a link, which is not followed.")
+            with opened(name, FILE_FLAGS, folder) as file:
+                if stat.S_ISDIR(mode):
+                    self._take(file, f"{prefix}{name}/")
+                    continue
+                data = read_whole(file, FOLDER_LIMIT, self.path / prefix / name)
+            self.contents[prefix + name] = data
             if mode & stat.S_IXUSR:
                 self.executable.add(prefix + name)
             self._room -= len(data)
             if self._room < 0:
                 raise Failure(f"{self.path} is over the limit of {FOLDER_LIMIT >> 20} MB.")
-
-    def _open(self, folder: int, name: str, shown: str) -> int:
-        if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
-            raise Failure(f"{self.path}: {shown} is a link, which is not followed.")
-        return os.open(name, NO_LINKS, dir_fd=folder)
 
     def _has(self, name: str) -> bool:
         return name in self.contents
@@ -121,15 +111,3 @@ class Snapshot(Files):
 
     def _bytes(self, name: str) -> bytes:
         return self.contents[name]
-
-
-def _read(descriptor: int, limit: int, path: Path) -> bytes:
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise Failure(f"{path} is not an ordinary file.")
-        if status.st_size > limit:
-            raise Failure(f"{path} is over the limit of {limit >> 20} MB.")
-        return os.read(descriptor, status.st_size)
-    finally:
-        os.close(descriptor)

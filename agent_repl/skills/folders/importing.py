@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl import destination
+from agent_repl import safe_files
 from agent_repl.errors import Failure
 from agent_repl.skills.folders import (
     MANIFESTS,
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 def skill_folders_at(session: "Session", given: Path) -> list[Path]:
     """`given` is a skill's folder, its SKILL.md, or a collection of skills."""
-    real = destination.resolve_own_links(
-        session, given.parent if given.name in MANIFESTS else given
+    real = safe_files.resolve_trusted_links(
+        given.parent if given.name in MANIFESTS else given, session.writable_folders
     )
     if not os.path.isdir(real):
         raise Failure(f"{given} is not a folder.")
@@ -35,12 +35,14 @@ def skill_folders_at(session: "Session", given: Path) -> list[Path]:
 
 
 def import_folder(session: "Session", path: Path, *, force: bool) -> Folder:
-    files = Snapshot(destination.resolve_own_links(session, path))
+    files = Snapshot(safe_files.resolve_trusted_links(path, session.writable_folders))
     name = folder_name(parse_manifest(files.manifest(), path).name)
     if not name:
         raise Failure(f"{path / 'SKILL.md'}: the name needs a letter or a digit.")
     folder = describe(name, "imported", files)
     target = imported_root(session.settings.home) / name
-    real, replace = destination.approve(session, target, force=force)
-    destination.write_folder(real, files.contents, files.executable, replace=replace)
+    real, replace = safe_files.choose_target(
+        target, session.writable_folders, session.mailbox, force=force
+    )
+    safe_files.write_folder(real, files.contents, files.executable, replace=replace)
     return folder._replace(path=real)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from agent_repl import destination
+from agent_repl import safe_files
 from agent_repl.agent.conversations import deletion, documents
 from agent_repl.agent.conversations.listing import Summary, summaries, summarise
 from agent_repl.errors import Failure, UsageError
@@ -229,8 +229,10 @@ def _export(
     if arguments.file == "-":
         screen.say(text.rstrip("\n"))
         return
-    real, replace = destination.approve(session, file, force=arguments.force)
-    destination.write_file(real, text.encode(), replace=replace)
+    real, replace = safe_files.choose_target(
+        file, session.writable_folders, session.mailbox, force=arguments.force
+    )
+    safe_files.write_file(real, text.encode(), replace=replace)
     screen.say(f"Saved {real}")
 
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl import destination
+from agent_repl import safe_files
 from agent_repl.errors import Failure, UsageError
 from agent_repl.memory import skill_actions
 from agent_repl.memory.catalogue import Skill
@@ -49,11 +49,15 @@ def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     bundle = skill_actions.bundle(session, skill.name)
     contents = folder_contents(bundle, session.keys)
     given, name = Path(arguments.folder), folder_name(skill.name)
-    target = destination.resolve_own_links(session, given if given.name == name else given / name)
-    if not destination.holds_only(target, contents):
+    target = safe_files.resolve_trusted_links(
+        given if given.name == name else given / name, session.writable_folders
+    )
+    if not safe_files.holds_only(target, contents):
         raise Failure(f"{target} holds files that are not this skill's. Export to another folder.")
-    real, replace = destination.approve(session, target, force=arguments.force)
-    destination.write_folder(real, contents, set(), replace=replace)
+    real, replace = safe_files.choose_target(
+        target, session.writable_folders, session.mailbox, force=arguments.force
+    )
+    safe_files.write_folder(real, contents, set(), replace=replace)
     screen.say(f"Exported {skill.name} to {real}")
     if data := data_in(bundle):
         screen.say("It carries this data, as it is now. Check it before you share the folder:")
@@ -114,7 +118,7 @@ def forget(session: "Session", screen: "Screen", folder: Folder, *, ask: bool) -
     elif ask and not confirm(screen, f"Delete {folder.path}?"):
         raise Failure(f"{folder.name} is kept. --yes deletes it without asking.")
     else:
-        destination.remove([folder.path])
+        safe_files.remove_all([folder.path])
         screen.say(f"Deleted the imported copy of {folder.name}.")
 
 

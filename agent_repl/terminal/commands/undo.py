@@ -8,11 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl.checkpoints.history import History
-from agent_repl.checkpoints.plan import Change, Plan, is_cache, repository_of
-from agent_repl.checkpoints.restore import restore
-from agent_repl.checkpoints.scan import TooLarge
-from agent_repl.checkpoints.snapshot import Camera
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import (
     CellStarted,
@@ -26,9 +21,14 @@ from agent_repl.interrupts import deferred
 from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, Transcript
-from agent_repl.sandbox.beneath import shown
+from agent_repl.safe_files import printable
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.user import Question
+from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.plan import Change, Plan, is_cache, repository_of
+from agent_repl.workspace.restore import restore
+from agent_repl.workspace.scan import TooLarge
+from agent_repl.workspace.snapshot import Camera
 
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
@@ -86,12 +86,12 @@ def _take_back(session: "Session", screen: "Screen", options: argparse.Namespace
     assert isinstance(started, TurnStarted)
     with ExitStack() as stack:
         ran_code = any(isinstance(record, CellStarted) for record in records)
-        history = _history(session, started.turn, stack) if ran_code else History(began=0)
+        history = _history(session, started.turn, stack) if ran_code else TurnChanges(began=0)
         everything: bool = options.all
         while True:
             plan = None
             if history and history.steps:
-                plan = Plan(session.checkpoints.vault, history, everything=everything)
+                plan = Plan(session.watcher.checkpoints.vault, history, everything=everything)
             _preview(session, screen, records, history, plan)
             answer = "yes" if options.yes else _ask(screen, plan)
             if answer != "all":
@@ -102,21 +102,21 @@ def _take_back(session: "Session", screen: "Screen", options: argparse.Namespace
             return False
         missed = plan.narrow() if plan and not options.yes else {}
         with deferred():
-            missed |= restore(session.checkpoints.vault, plan) if plan else {}
+            missed |= restore(session.watcher.checkpoints.vault, plan) if plan else {}
             session.transcript.append(TurnUndone(turn=started.turn))
             session.transcript.save()
-    session.protected_files.forget()
+    session.watcher.protected_files.forget()
     session.skills.undone(records)
     for path, reason in missed.items():
-        screen.warn(f"Could not take back {shown(path)}: {reason}.")
+        screen.warn(f"Could not take back {printable(path)}: {reason}.")
     screen.say("Undone.")
     return True
 
 
-def _history(session: "Session", turn: str, stack: ExitStack) -> History | None:
+def _history(session: "Session", turn: str, stack: ExitStack) -> TurnChanges | None:
     """Its copies are safe from pruning until the stack closes."""
-    session.checkpoints.end_turn()  # on a full disk, the turn may never have been ended
-    vault = session.checkpoints.vault
+    session.watcher.checkpoints.end_turn()  # on a full disk, the turn may never have been ended
+    vault = session.watcher.checkpoints.vault
     try:
         if not vault.running.exists():
             return None
@@ -140,7 +140,7 @@ def _preview(
     session: "Session",
     screen: "Screen",
     records: list[Record],
-    history: History | None,
+    history: TurnChanges | None,
     plan: Plan | None,
 ) -> None:
     screen.say(f"Last turn: {_summary(_opening(records))}")
@@ -163,7 +163,7 @@ def _preview(
         lasting.append("any change to files: this turn has no checkpoint in this workspace")
     else:
         folders = [os.fsdecode(path) for path in (*history.outside, *history.skipped)]
-        if unwatched := [shown(path) for path in folders if not is_cache(path)]:
+        if unwatched := [printable(path) for path in folders if not is_cache(path)]:
             more = f" and {len(unwatched) - 5:,} more" if len(unwatched) > 5 else ""
             lasting.append(f"any change in {', '.join(unwatched[:5])}{more}")
     _section(screen, "Cannot be taken back:", lasting)
@@ -186,12 +186,12 @@ def _describe(changes: dict[str, Change]) -> list[str]:
             verb = "remove" if before is None else "restore" if after else "bring back"
             version = before or after
             slash = "/" if version and version.is_folder else ""
-        lines.append(f"{verb} {shown(path)}{slash}" + (f" ({count:,} inside)" if count else ""))
+        lines.append(f"{verb} {printable(path)}{slash}" + (f" ({count:,} inside)" if count else ""))
     return lines
 
 
 def _with_reasons(paths: dict[str, str]) -> list[str]:
-    return [f"{shown(path)}: {reason}" for path, reason in sorted(paths.items())]
+    return [f"{printable(path)}: {reason}" for path, reason in sorted(paths.items())]
 
 
 def _section(screen: "Screen", title: str, lines: Sequence[str]) -> None:

@@ -5,15 +5,12 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from agent_repl.events import Event
+from agent_repl.keys import Keys
 from agent_repl.keys.marks import count_marks
 from agent_repl.keys.tokens import pattern
-from agent_repl.sandbox.beneath import open_file, parent_of
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.safe_files import open_file, open_parent
 
 LARGEST_FILE = 2**18
 MOST_NAMED = 64
@@ -34,22 +31,21 @@ class OverwriteWatcher:
     spells out a mark has the workspace searched.
     """
 
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    def __init__(self, workspace: Path, keys: Keys) -> None:
+        self._workspace = workspace
+        self._keys = keys
         self._files: dict[Path, _Seen] = {}
         self._holders: dict[Path, _Seen] = {}
 
-    def before_cell(self) -> Iterator[Event]:
-        code, keys = self._session.cells.code, self._session.keys
+    def before_cell(self, code: str) -> None:
         paths = set(self._holders)
         if count_marks(code):
-            paths.update(_named(code, self._session.workspace))
-            paths.update(islice(_walk(self._session.workspace), MOST_WALKED))
-        elif keys.environment() or "llm(" in code or paths:  # other ways to come by a mark
-            paths.update(_named(code, self._session.workspace))
+            paths.update(_named(code, self._workspace))
+            paths.update(islice(_walk(self._workspace), MOST_WALKED))
+        elif self._keys.environment() or "llm(" in code or paths:  # other ways to come by a mark
+            paths.update(_named(code, self._workspace))
         looked = ((path, self._look(path)) for path in paths)
         self._holders = {path: seen for path, seen in looked if seen and seen.secrets}
-        return iter(())
 
     def after_cell(self) -> list[str]:
         notes = []
@@ -59,13 +55,10 @@ class OverwriteWatcher:
                 what = "a real key" if len(lost) == 1 else f"{len(lost)} real keys"
                 notes.append(
                     f"Warning: this cell wrote a mask or stand-in over {what} in "
-                    f"{path.relative_to(self._session.workspace)}. The user can take the turn back "
+                    f"{path.relative_to(self._workspace)}. The user can take the turn back "
                     "with /undo. Edit such a file in code, without retyping the masked lines."
                 )
         return notes
-
-    def end_turn(self) -> list[str]:
-        return []
 
     def _look(self, path: Path) -> _Seen | None:
         """Code controls these paths, so only a regular file inside the workspace is read."""
@@ -76,13 +69,16 @@ class OverwriteWatcher:
                 return seen
             if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
                 return None
-            workspace = self._session.workspace
+            workspace = self._workspace
             inside = str(path.relative_to(workspace))
-            with parent_of(str(workspace), inside) as (parent, name), open_file(parent, name) as fd:
+            with (
+                open_parent(str(workspace), inside) as (parent, name),
+                open_file(parent, name) as fd,
+            ):
                 text = os.read(fd, LARGEST_FILE).decode(errors="replace")
         except (OSError, ValueError):
             return None
-        secrets = frozenset(key.secret for key in self._session.keys.masker().find(text))
+        secrets = frozenset(key.secret for key in self._keys.masker().find(text))
         self._files[path] = seen = _Seen(version, secrets, count_marks(text))
         return seen
 

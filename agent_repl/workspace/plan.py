@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from agent_repl.checkpoints.history import History
-from agent_repl.checkpoints.scan import SKIPPED, TooLarge, scan
-from agent_repl.checkpoints.snapshot import Camera, Version, same
-from agent_repl.checkpoints.vault import WorkspaceVault
-from agent_repl.sandbox.beneath import folder_at, tick
+from agent_repl.safe_files import open_folder
+from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.scan import SKIPPED, TooLarge, scan
+from agent_repl.workspace.snapshot import Camera, Version, same
+from agent_repl.workspace.stamps import time_resolution
+from agent_repl.workspace.vault import WorkspaceVault
 
 BYTECODE = "__pycache__"
 
@@ -46,7 +47,7 @@ class Plan:
     `doubtful` are those that only a plan for `everything` would take back.
     """
 
-    def __init__(self, vault: WorkspaceVault, history: History, *, everything: bool) -> None:
+    def __init__(self, vault: WorkspaceVault, history: TurnChanges, *, everything: bool) -> None:
         self.changes: dict[str, Change] = {}
         self.left: dict[str, str] = {}
         self.doubtful: dict[str, str] = {}
@@ -130,7 +131,7 @@ class Plan:
             return True
         if version is None or not stat.S_ISREG(version.mode):
             return False
-        is_old = version.mtime + tick(version.mtime) < self._history.began
+        is_old = version.mtime + time_resolution(version.mtime) < self._history.began
         return is_old and version.content not in self._earlier
 
     def _check_folders(self) -> None:
@@ -149,7 +150,7 @@ class Plan:
 
     def _list(self, path: str) -> list[str]:
         try:
-            with folder_at(self._vault.root, path) as folder:
+            with open_folder(self._vault.root, path) as folder:
                 return os.listdir(folder)
         except OSError:
             return []

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from agent_repl.checkpoints.history import History
-from agent_repl.checkpoints.scan import TooLarge
-from agent_repl.checkpoints.snapshot import Camera, Snapshot
-from agent_repl.checkpoints.vault import HEARTBEAT, WorkspaceVault
 from agent_repl.interrupts import deferred
-from agent_repl.sandbox.beneath import tick
+from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.scan import TooLarge
+from agent_repl.workspace.snapshot import Camera, Snapshot
+from agent_repl.workspace.stamps import time_resolution
+from agent_repl.workspace.vault import HEARTBEAT, WorkspaceVault
 
 LOOK_EVERY = 0.1
 REST_PER_LOOK = 10  # times as long as the look took
@@ -32,7 +32,7 @@ class Recorder:
         self._name = name
         self._budget = budget
         self.snapshot = Snapshot()
-        self._history = History(began=time.time_ns())
+        self._history = TurnChanges(began=time.time_ns())
         self._marker: int | None = None
         self._lock = threading.Lock()
         self._cells = 0
@@ -161,13 +161,13 @@ class Recorder:
     def _record(self, snapshot: Snapshot) -> None:
         now = time.time_ns()
         cell_ran = self._cells != self._cells_seen
-        last_pause = (self._idle_since, now + tick(now))
+        last_pause = (self._idle_since, now + time_resolution(now))
         # A turn that failed in mid-cell has no time at which the cell ended.
         pauses = self._pauses if self._cell_running else [*self._pauses, last_pause]
 
         def by_cell(path: str) -> bool:
             ctime = self._vault.changed_at(path) or 0
-            blur = tick(ctime)
+            blur = time_resolution(ctime)
             return cell_ran and not any(since + blur < ctime < to - blur for since, to in pauses)
 
         last, self.snapshot, self._cells_seen = self.snapshot, snapshot, self._cells

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from agent_repl.checkpoints.snapshot import UNTRUSTED, Snapshot, Version, same
+from agent_repl.workspace.snapshot import UNTRUSTED, Snapshot, Version, same
 
 
 class Step(Struct, array_like=True):
@@ -16,7 +16,7 @@ class Step(Struct, array_like=True):
     by_cell: bool
 
 
-class History(Struct):
+class TurnChanges(Struct):
     """`skipped` and `outside` are where code could write with no checkpoint."""
 
     began: int

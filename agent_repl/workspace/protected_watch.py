@@ -8,21 +8,19 @@ from contextlib import suppress
 from fnmatch import filter as matching
 from typing import NamedTuple
 
-from agent_repl.sandbox.beneath import (
-    FOLDER,
-    Stamp,
-    chunks,
-    folder_at,
-    is_fresh,
+from agent_repl.safe_files import (
+    FOLDER_FLAGS,
+    make_folder,
     open_file,
+    open_folder,
+    open_parent,
     opened,
-    parent_of,
-    put,
-    put_folder,
-    stamp_of,
+    read_chunks,
+    replace_file,
 )
+from agent_repl.sandbox.protected_paths import VENV
+from agent_repl.workspace.stamps import Stamp, is_fresh, stamp_of
 
-VENV = ".venv"
 SET_ASIDE = ".refused"
 INERT = (SET_ASIDE, ".sample", "__pycache__")
 LARGEST_KEPT = 2**18
@@ -84,7 +82,7 @@ class Watch:
         found: dict[str, Seen] = {}
         self._room = MOST_KEPT
         stamps: dict[str, Stamp] = {}
-        with suppress(OSError), folder_at(self.root, "", unlock=True) as top:
+        with suppress(OSError), open_folder(self.root, "", unlock=True) as top:
             stamps[self.root] = stamp_of(os.fstat(top))
             self._visit(top, "", self._patterns, found)
             if targets := self._link_targets(found):
@@ -100,7 +98,7 @@ class Watch:
 
     def set_aside(self, path: str) -> str:
         """Rename it to what no tool runs, and return the new path."""
-        with parent_of(self.root, path, unlock=True) as (folder, name):
+        with open_parent(self.root, path, unlock=True) as (folder, name):
             new = name[:100] + SET_ASIDE
             with suppress(FileNotFoundError):
                 os.lstat(new, dir_fd=folder)
@@ -110,11 +108,11 @@ class Watch:
 
     def put_back(self, path: str, seen: Seen) -> None:
         mode, _size, mtime, *_rest = seen.stamp
-        with parent_of(self.root, path, unlock=True) as (folder, name):
+        with open_parent(self.root, path, unlock=True) as (folder, name):
             if seen.is_folder:
-                put_folder(folder, name, mode, seen.owner)
+                make_folder(folder, name, mode, seen.owner)
             elif seen.content is not None:
-                put(folder, name, mode, [seen.content], seen.owner, mtime)
+                replace_file(folder, name, mode, [seen.content], seen.owner, mtime)
 
     def _visit(
         self, folder: int, prefix: str, patterns: list[list[str]], found: dict[str, Seen]
@@ -132,7 +130,7 @@ class Watch:
             with suppress(OSError):
                 seen = found[prefix + name] = self._look(folder, name)
                 if seen.is_folder and prefix.count("/") < DEEPEST:
-                    with opened(name, FOLDER, folder) as child:
+                    with opened(name, FOLDER_FLAGS, folder) as child:
                         self._visit(child, f"{prefix}{name}/", inner, found)
 
     def _look(self, folder: int, name: str) -> Seen:
@@ -144,7 +142,7 @@ class Watch:
             elif stat.S_ISREG(status.st_mode) and status.st_size <= min(LARGEST_KEPT, self._room):
                 self._room -= status.st_size
                 with open_file(folder, name) as file:
-                    content = b"".join(chunks(file, status.st_size))
+                    content = b"".join(read_chunks(file, status.st_size))
         return Seen(stamp_of(status), (status.st_uid, status.st_gid), content)
 
     def _link_targets(self, found: dict[str, Seen]) -> list[list[str]]:

@@ -6,11 +6,11 @@ import shutil
 import stat
 from collections import deque
 
-from agent_repl.checkpoints.plan import EDITED, Change, Plan, is_litter
-from agent_repl.checkpoints.snapshot import Camera, same
-from agent_repl.checkpoints.vault import WorkspaceVault
 from agent_repl.errors import Failure
-from agent_repl.sandbox.beneath import folder_at, parent_of, put, put_folder
+from agent_repl.safe_files import make_folder, open_folder, open_parent, replace_file
+from agent_repl.workspace.plan import EDITED, Change, Plan, is_litter
+from agent_repl.workspace.snapshot import Camera, same
+from agent_repl.workspace.vault import WorkspaceVault
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 MENDABLE = (*FULL, errno.EROFS)
@@ -54,27 +54,27 @@ def _take_back(vault: WorkspaceVault, change: Change, *, exists: bool) -> None:
     read = vault.copies.read
     removes = exists and (before is None or change.changes_kind)
     if removes and after and after.is_folder:
-        with folder_at(vault.root, path, unlock=True) as folder:
+        with open_folder(vault.root, path, unlock=True) as folder:
             for name in os.listdir(folder):
                 if after.is_skipped or is_litter(f"{path}/{name}"):
                     _remove(folder, name)
-    with parent_of(vault.root, path, unlock=True) as (folder, name):
+    with open_parent(vault.root, path, unlock=True) as (folder, name):
         if removes:
             (os.rmdir if after and after.is_folder else os.unlink)(name, dir_fd=folder)
         if before and before.is_folder:
-            put_folder(folder, name, before.mode, before.owner)
+            make_folder(folder, name, before.mode, before.owner)
         elif before:
             # A changed file gets a new mtime, so that build tools see that it changed again.
             mtime = None if after else before.mtime
             try:
-                put(folder, name, before.mode, read(before.content), before.owner, mtime)
+                replace_file(folder, name, before.mode, read(before.content), before.owner, mtime)
             except OSError as error:
                 if not (error.errno in FULL and _shrinks(change)):
                     raise
                 # The turn's version may be what filled the disk, so it has to go first.
                 deque(read(before.content), maxlen=0)  # raises if the copy is damaged
                 os.unlink(name, dir_fd=folder)
-                put(folder, name, before.mode, read(before.content), before.owner, mtime)
+                replace_file(folder, name, before.mode, read(before.content), before.owner, mtime)
 
 
 def _remove(folder: int, name: str) -> None:

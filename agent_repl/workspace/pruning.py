@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agent_repl.checkpoints.vault import Vault
+from agent_repl.workspace.vault import Vault
 
 TURNS_KEPT = 100
 LONGEST_KEPT = 30 * 24 * 3600
@@ -39,7 +39,7 @@ def prune(vault: Vault, budget: float) -> None:
                     shutil.rmtree(other.directory)
 
 
-def delete_conversation(home: Path, conversation: str) -> None:
+def delete_checkpoints(home: Path, conversation: str) -> None:
     """Copies that only it needed go too: now, or at the next pruning if an agent is in mid-turn."""
     for vault in _vaults(home / "checkpoints"):
         own = list(vault.directory.glob(f"*/*-{conversation}"))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl.sandbox.beneath import CHUNK
+from agent_repl.safe_files import CHUNK
 
 if TYPE_CHECKING:
     from hmac import HMAC

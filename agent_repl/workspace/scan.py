@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent_repl.sandbox.beneath import FOLDER, Stamp, opened, stamp_of
+from agent_repl.safe_files import FOLDER_FLAGS, opened
+from agent_repl.workspace.stamps import Stamp, stamp_of
 
 MOST_ENTRIES = 250_000
 DEEPEST = 100
@@ -64,7 +65,7 @@ def scan(
     def enter(parent: int, name: str, path: str) -> bool:
         if (covered and name in SKIPPED_NAMES) or path.count("/") >= DEEPEST:
             return False
-        with suppress(OSError), opened(name, FOLDER, parent) as folder:
+        with suppress(OSError), opened(name, FOLDER_FLAGS, parent) as folder:
             names = os.listdir(folder)
             if covered and not SKIP_MARKERS.isdisjoint(names) and not covered(path):
                 return False
@@ -72,7 +73,7 @@ def scan(
             return True
         return False
 
-    with opened(root, FOLDER) as top:
+    with opened(root, FOLDER_FLAGS) as top:
         list_folder(top, "", os.listdir(top))
     return stamps
 
@@ -92,12 +93,12 @@ class Fingerprint:
             times.append(mtime + ctime)
 
     def matches(self, root: str, check: Callable[[], None]) -> bool:
-        with suppress(OSError), opened(root, FOLDER) as top:
+        with suppress(OSError), opened(root, FOLDER_FLAGS) as top:
             if set(os.listdir(top)) != set(self._folders["."][0]):
                 return False
             for path, (names, times) in self._folders.items():
                 check()
-                folder = os.open(path, FOLDER, dir_fd=top)
+                folder = os.open(path, FOLDER_FLAGS, dir_fd=top)
                 try:
                     found = [os.lstat(name, dir_fd=folder) for name in names]
                 finally:

@@ -4,30 +4,19 @@ A back end that can do so mounts them read-only. What it cannot stop is caught h
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agent_repl.events import Event, Notice
-from agent_repl.sandbox.beneath import SECOND, shown
-from agent_repl.sandbox.protected_watch import VENV, Seen, Watch
+from agent_repl.keys import Keys
+from agent_repl.mailbox import Mailbox
+from agent_repl.safe_files import printable
+from agent_repl.sandbox.kernel import Kernel
+from agent_repl.sandbox.protected_paths import PROTECTED, VENV
 from agent_repl.user import confirm
+from agent_repl.workspace.protected_watch import Seen, Watch
+from agent_repl.workspace.stamps import SECOND
 
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
-
-PROTECTED = (
-    ".git/hooks",
-    ".git/config",
-    ".git/config.worktree",
-    ".git/commondir",
-    ".githooks",
-    ".husky",
-    ".envrc",
-    ".vscode/tasks.json",
-    ".mcp.json",
-    VENV,
-)
 WATCHED = (
     *(path for path in PROTECTED if path != VENV),
     ".git/modules/*/config",
@@ -41,60 +30,59 @@ IN_A_WRITABLE_VENV = (
     ".venv/lib/*/site-packages/*customize.py",
 )
 IN_A_REPOSITORY = [path for path in WATCHED if path.startswith(".git/")]
-TRUSTED_TOOLS = "trusted-tools.json"
 MOST_DIFF_LINES = 60
 CLOCK_TICK = 0.01
 
 
 class ProtectedFiles:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    """The check of protected files, in the workspace and in the other folders that code writes."""
+
+    def __init__(self, kernel: Kernel, keys: Keys, mailbox: Mailbox) -> None:
+        self._kernel = kernel
+        self._keys = keys
+        self._mailbox = mailbox
         self._watches: list[Watch] = []
         self._first_cell: int | None = None  # when this turn's began
         self._interrupted = False
         self._to_sweep: list[Watch] = []
         self._first_venvs: dict[str, int] = {}
-        self.marked_tools: set[str] = set()
 
-    def before_cell(self) -> Iterator[Event]:
+    def before_cell(self, roots: Sequence[Path], repositories: list[str]) -> Iterator[Event]:
+        """The first root is the workspace, and `repositories` are its subfolders with a `.git`."""
         if self._first_cell is not None:
             return
         self._interrupted = False
         began = time.time_ns()
-        if (self._session.settings.home / TRUSTED_TOOLS).exists():
-            from agent_repl.tools.trust import mark_exposed
-
-            mark_exposed(self._session)
         known = {watch.root: watch for watch in self._watches}
-        roots = dict.fromkeys([self._session.workspace, *self._session.settings.allow_write])
         self._watches = [
-            known.get(root) or Watch(root, WATCHED, _is_urgent) for root in map(str, roots)
+            known.get(root) or Watch(root, WATCHED, _is_urgent)
+            for root in map(str, dict.fromkeys(roots))
         ]
         changed = []
         for watch in self._watches:
             before = watch.survey()
             if watch.root in known and before != watch.seen:
-                from agent_repl.sandbox.protected_review import Review
+                from agent_repl.workspace.protected_review import Review
 
                 changed += [path for path in Review(watch, before).paths if VENV not in path]
         self._to_sweep = [watch for watch in self._watches if self._needs_sweep(watch)]
         for watch in self._watches:
-            watch.follow(self._patterns(watch))
+            watch.follow(self._patterns(watch, repositories))
         if self._to_sweep:  # file times lag the clock, and the cell's must be after `began`
             time.sleep(max(CLOCK_TICK - (time.time_ns() - began) / SECOND, 0))
         self._first_cell = began
         if changed:
             yield Notice(
                 level="warning",
-                text=f"{', '.join(map(shown, changed[:5]))} changed since the last turn. If that "
-                "was not you, a cell's background job did it: check before your tools run it.",
+                text=f"{', '.join(map(printable, changed[:5]))} changed since the last turn. If "
+                "that was not you, a cell's background job did it: check before your tools run it.",
             )
 
     def after_cell(self) -> list[str]:
         changed = [watch for watch in self._watches if not watch.looks_unchanged()]
         notes = [note for watch in changed for note in self._review(watch)]
         if self._interrupted:
-            self._session.mailbox.post(Notice(text=" ".join(notes), level="warning"))
+            self._mailbox.post(Notice(text=" ".join(notes), level="warning"))
             raise KeyboardInterrupt
         return notes
 
@@ -104,7 +92,7 @@ class ProtectedFiles:
             return []
         notes = [note for watch in self._watches for note in self._review(watch)]
         for watch in self._to_sweep:
-            from agent_repl.sandbox.protected_venv import sweep
+            from agent_repl.workspace.protected_venv import sweep
 
             notes += sweep(watch, began, self._keeps)
         return notes
@@ -113,32 +101,32 @@ class ProtectedFiles:
         """Accept the files as they now are, since the user has had them changed."""
         self._watches = []
 
-    def _patterns(self, watch: Watch) -> Iterator[str]:
+    def _patterns(self, watch: Watch, repositories: list[str]) -> Iterator[str]:
         yield from WATCHED
         if watch in self._to_sweep:
             yield from IN_A_WRITABLE_VENV
         if watch is self._watches[0]:
-            for folder in self._session.checkpoints.nested_repositories:
+            for folder in repositories:
                 yield from (f"{folder}/{path}" for path in IN_A_REPOSITORY)
 
     def _review(self, watch: Watch) -> list[str]:
         before = watch.survey()
         if before == watch.seen:
             return []
-        from agent_repl.sandbox.protected_review import Review
+        from agent_repl.workspace.protected_review import Review
 
         if watch in self._to_sweep and _venv(before) != _venv(watch.seen):
             self._to_sweep.remove(watch)  # the user is about to judge the new one whole
         notes = Review(watch, before).put_to(self._keeps)
-        return [self._session.keys.mask(note) for note in notes]
+        return [self._keys.mask(note) for note in notes]
 
     def _keeps(self, names: str, diff: list[str]) -> bool:
         if len(diff) > MOST_DIFF_LINES:
             diff[MOST_DIFF_LINES:] = [f"and {len(diff) - MOST_DIFF_LINES:,} more lines, not shown"]
         text = f"Code changed {names}, which your other tools run outside the sandbox. Keep that?"
-        detail = self._session.keys.mask("\n".join(diff))
+        detail = self._keys.mask("\n".join(diff))
         try:
-            return not self._interrupted and confirm(self._session.mailbox, text, detail, "diff")
+            return not self._interrupted and confirm(self._mailbox, text, detail, "diff")
         except KeyboardInterrupt:  # the change is taken back first
             self._interrupted = True
             return False
@@ -147,7 +135,7 @@ class ProtectedFiles:
         identity = _venv(watch.seen)
         if identity is None:
             return False
-        kernel = self._session.kernel.ready()
+        kernel = self._kernel.ready()
         if not kernel.grants.can_write(Path(watch.root)):
             return False
         # A mount holds only the folder that was there when the kernel started.

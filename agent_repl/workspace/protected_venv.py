@@ -8,10 +8,12 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from agent_repl.checkpoints.scan import SKIPPED, TooLarge, scan
-from agent_repl.sandbox.beneath import Stamp, chunks, open_file, parent_of
-from agent_repl.sandbox.protected_review import Keeps, listed
-from agent_repl.sandbox.protected_watch import SET_ASIDE, VENV, Watch
+from agent_repl.safe_files import open_file, open_parent, read_chunks
+from agent_repl.sandbox.protected_paths import VENV
+from agent_repl.workspace.protected_review import Keeps, listed
+from agent_repl.workspace.protected_watch import SET_ASIDE, Watch
+from agent_repl.workspace.scan import SKIPPED, TooLarge, scan
+from agent_repl.workspace.stamps import Stamp
 
 PACKAGE = r"lib/[^/]+/site-packages/[^/]+"
 LARGEST_HASHED = 2**31
@@ -32,7 +34,7 @@ def sweep(watch: Watch, since: int, keeps: Keeps) -> list[str]:
         if ctime < since or (not mode & SKIPPED and stat.S_ISDIR(mode) and mtime == ctime):
             continue
         if "/__pycache__/" in name:  # any use of the environment writes these, and will again
-            with suppress(OSError), parent_of(root, name, unlock=True) as (folder, file):
+            with suppress(OSError), open_parent(root, name, unlock=True) as (folder, file):
                 os.unlink(file, dir_fd=folder)
             continue
         seen = watch.seen.get(f"{VENV}/{name}")
@@ -95,5 +97,5 @@ def _has_hash(root: str, name: str, digest: str | None) -> bool:
 
 
 def _content(root: str, name: str) -> Iterator[bytes]:
-    with parent_of(root, name) as (folder, last), open_file(folder, last) as file:
-        yield from chunks(file, min(os.fstat(file).st_size, LARGEST_HASHED))
+    with open_parent(root, name) as (folder, last), open_file(folder, last) as file:
+        yield from read_chunks(file, min(os.fstat(file).st_size, LARGEST_HASHED))

@@ -20,11 +20,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from agent_repl.checkpoints.copies import Copies
-from agent_repl.checkpoints.history import History
-from agent_repl.checkpoints.snapshot import Camera, Snapshot
 from agent_repl.json_file import JsonFile
-from agent_repl.sandbox.beneath import SECOND, Stamp, opened, stamp_of, tick
+from agent_repl.safe_files import opened
+from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.copies import Copies
+from agent_repl.workspace.snapshot import Camera, Snapshot
+from agent_repl.workspace.stamps import SECOND, Stamp, stamp_of, time_resolution
 
 PRUNE_AFTER = 20
 HEARTBEAT = 0.02
@@ -54,13 +55,13 @@ class Vault:
             fcntl.flock(lock, how)
             yield
 
-    def read_history(self, name: str) -> History | None:
+    def read_history(self, name: str) -> TurnChanges | None:
         try:
-            return msgspec.msgpack.decode((self.turns / name).read_bytes(), type=History)
+            return msgspec.msgpack.decode((self.turns / name).read_bytes(), type=TurnChanges)
         except (FileNotFoundError, ValueError):
             return None
 
-    def write_history(self, name: str, history: History) -> None:
+    def write_history(self, name: str, history: TurnChanges) -> None:
         self._replace(self.turns / name, msgspec.msgpack.encode(history))
 
     def read_snapshot(self, path: Path) -> Snapshot | None:
@@ -117,7 +118,7 @@ class WorkspaceVault(Vault):
         """A fork finds its parent's turns too."""
         return next((name for name in os.listdir(self.turns) if name.startswith(f"{turn}-")), None)
 
-    def mark_running(self, name: str, start: Snapshot, history: History) -> int:
+    def mark_running(self, name: str, start: Snapshot, history: TurnChanges) -> int:
         """The turn counts as abandoned once the returned descriptor is closed."""
         marker = os.open(self.running / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -153,14 +154,14 @@ class WorkspaceVault(Vault):
                     self.write_history(name, history)
                 (self.running / name).unlink(missing_ok=True)
 
-    def whole_history(self, name: str, camera: Camera) -> History | None:
+    def whole_history(self, name: str, camera: Camera) -> TurnChanges | None:
         """Writes nothing, as the disk may be full. Raises BlockingIOError for a running turn."""
         with suppress(FileNotFoundError), (self.running / name).open("rb") as marker:
             fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
             last_seen = os.fstat(marker.fileno()).st_mtime_ns
             start, history = self.read_snapshot(self.running / name), self.read_history(name)
             if start and history:
-                history.ended = ended = last_seen + tick(last_seen) + DEATH_MARGIN
+                history.ended = ended = last_seen + time_resolution(last_seen) + DEATH_MARGIN
                 known = history.replay(start)
                 now = camera.take(known, budget=None)
                 # A deleted file counts as the turn's: bringing it back overwrites nothing.

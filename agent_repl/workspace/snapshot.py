@@ -11,17 +11,10 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
-from agent_repl.checkpoints.copies import Copies
-from agent_repl.checkpoints.scan import SKIPPED, Fingerprint, TooLarge, scan
-from agent_repl.sandbox.beneath import (
-    Stamp,
-    chunks,
-    folder_at,
-    is_fresh,
-    open_file,
-    parent_of,
-    stamp_of,
-)
+from agent_repl.safe_files import open_file, open_folder, open_parent, read_chunks
+from agent_repl.workspace.copies import Copies
+from agent_repl.workspace.scan import SKIPPED, Fingerprint, TooLarge, scan
+from agent_repl.workspace.stamps import Stamp, is_fresh, stamp_of
 
 UNREAD = "unread:"  # starts the content of a file that is known only by its stamp
 UNTRUSTED: Stamp = (0, 0, 0, 0, 0)
@@ -145,7 +138,7 @@ class Camera:
         """What is at `path` now, in the form that can be compared with `like`."""
         with ExitStack() as stack:
             try:
-                folder, name = stack.enter_context(parent_of(self._root, path))
+                folder, name = stack.enter_context(open_parent(self._root, path))
                 stamp = stamp_of(os.lstat(name, dir_fd=folder))
             except OSError:
                 return None
@@ -161,7 +154,7 @@ class Camera:
         for parent, siblings in groupby(sorted(paths, key=os.path.dirname), os.path.dirname):
             with ExitStack() as stack:
                 try:
-                    folder = stack.enter_context(folder_at(self._root, parent))
+                    folder = stack.enter_context(open_folder(self._root, parent))
                 except OSError:
                     continue
                 for path in siblings:
@@ -186,7 +179,7 @@ class Camera:
                 return _unread(stamp)
 
             def content() -> Iterator[bytes]:
-                for chunk in [target] if stat.S_ISLNK(mode) else chunks(file, size):
+                for chunk in [target] if stat.S_ISLNK(mode) else read_chunks(file, size):
                     self._check()
                     yield chunk
 

@@ -2,62 +2,76 @@
 
 import math
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from agent_repl.checkpoints.recorder import Recorder
-from agent_repl.checkpoints.scan import TooLarge
-from agent_repl.checkpoints.snapshot import OverBudget
-from agent_repl.checkpoints.vault import WorkspaceVault
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
-from agent_repl.user import Question
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.sandbox.kernel import Kernel
+from agent_repl.user import Question, User
+from agent_repl.workspace.recorder import Recorder
+from agent_repl.workspace.scan import TooLarge
+from agent_repl.workspace.snapshot import OverBudget
+from agent_repl.workspace.vault import WorkspaceVault
 
 PATIENCE = 0.2
 
 
 class Checkpoints:
-    """Lets no cell write in a workspace that has no checkpoint, unless the user has agreed."""
+    """The checkpoints of one conversation's turns, of at most `megabytes` each. None takes none.
 
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._budget: float = session.settings.checkpoint_mb * 2**20
+    No cell may write in a workspace that has no checkpoint, unless the user has agreed:
+    `set_writable` is called to start a kernel that cannot, or can again.
+    """
+
+    def __init__(
+        self,
+        open_vault: Callable[[], WorkspaceVault],
+        megabytes: float | None,
+        kernel: Kernel,
+        user: User,
+        set_writable: Callable[[bool], None],
+    ) -> None:
+        self._open_vault = open_vault
+        self._kernel = kernel
+        self._user = user
+        self._set_writable = set_writable
+        self._writable = True
+        self._budget = self._budget_for_old_copies = (megabytes or 0) * 2**20
+        self._outside: list[bytes] = []
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self._recorder: Recorder | None = None
         self._last_to_write: Recorder | None = None
         self._problem: Exception | None = None
-        self._decision: str | None = None
+        self._decision = "write" if megabytes is None else None
         self._notes: list[str] = []
 
     @property
     def vault(self) -> WorkspaceVault:
         if self._vault is None:
-            session = self._session
-            self._vault = WorkspaceVault(session.settings.home, session.folder, session.workspace)
+            self._vault = self._open_vault()
         return self._vault
 
     @property
     def nested_repositories(self) -> list[str]:
         return self._recorder.snapshot.nested_repositories if self._recorder else []
 
-    def begin_turn(self, turn: str) -> None:
+    def begin_turn(self, turn: str, conversation: str) -> None:
         self.end_turn()  # on a full disk, the last turn may never have been ended
-        if self._session.settings.checkpoints and self._decision != "write":
-            self._turn = turn
+        if self._decision != "write":
+            self._turn = f"{turn}-{conversation}"
             self._start()
 
-    def before_cell(self) -> Iterator[Event]:
+    def before_cell(self, outside: Sequence[Path]) -> Iterator[Event]:
+        """`outside` are the other folders that code can write."""
+        self._outside = [os.fsencode(path) for path in outside]
         if self._turn:
             yield from self._prepare()
             self._turn = None
         elif self._recorder:
-            self._recorder.begin_cell(self._outside())
+            self._recorder.begin_cell(self._outside)
 
     def after_cell(self) -> list[str]:
         if self._recorder:
@@ -80,12 +94,12 @@ class Checkpoints:
         self.end_turn()
         if self._last_to_write:
             with suppress(OSError):  # undo then leaves such a file, and says so
-                self._last_to_write.record_flushes(self._session.kernel.stop)
+                self._last_to_write.record_flushes(self._kernel.stop)
 
     def _start(self) -> None:
-        name = f"{self._turn}-{self._session.transcript.header.id}"
+        assert self._turn
         try:
-            self._recorder, self._problem = Recorder(self.vault, name, self._budget), None
+            self._recorder, self._problem = Recorder(self.vault, self._turn, self._budget), None
         except Failure as error:
             self._problem = error
 
@@ -99,9 +113,9 @@ class Checkpoints:
                 yield from self._prepare()
                 return
         writable = not problem or self._decision == "write"
-        if writable != self._session.workspace_writable:
-            self._session.workspace_writable = writable
-            self._session.restart_kernel()
+        if writable != self._writable:
+            self._writable = writable
+            self._set_writable(writable)
             if writable:
                 yield Notice(text="The workspace has a checkpoint again, so code can write in it.")
         if problem and not writable:
@@ -120,7 +134,7 @@ class Checkpoints:
         try:
             if recorder.problem:
                 raise recorder.problem
-            recorder.begin_cell(self._outside())
+            recorder.begin_cell(self._outside)
         except (OSError, TooLarge) as error:
             self._recorder = None
             recorder.finish()
@@ -132,22 +146,13 @@ class Checkpoints:
         if isinstance(problem, OverBudget):
             choices["copy"] = "copy it anyway"
         text = f"The workspace has no checkpoint: {_reason(problem)}. May code write in it?"
-        return self._session.mailbox.ask(Question(text, choices)) or "read-only"
-
-    def _outside(self) -> list[bytes]:
-        return [os.fsencode(path) for path in self._session.settings.allow_write]
+        return self._user.ask(Question(text, choices)) or "read-only"
 
     def _prune_if_due(self, bytes_read: int) -> None:
         if self.vault.count_turn(bytes_read):
-            from agent_repl.checkpoints.pruning import prune
+            from agent_repl.workspace.pruning import prune
 
-            prune(self.vault, self._session.settings.checkpoint_mb * 2**20)
-
-
-def delete_checkpoints(home: Path, conversation: str) -> None:
-    from agent_repl.checkpoints.pruning import delete_conversation
-
-    delete_conversation(home, conversation)
+            prune(self.vault, self._budget_for_old_copies)
 
 
 def _reason(error: Exception) -> str:

@@ -1,0 +1,1 @@
+"""What code changes in the workspace: checkpoints for undo, and the watch on protected files."""
