@@ -14,7 +14,7 @@ from agent_repl.model.background import Background
 from agent_repl.model.chat import Chat
 from agent_repl.model.draft import Counts, Draft, encodable
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.prices import Listing, find_listing, today
+from agent_repl.model.prices import Listing, find_listing
 from agent_repl.model.provider_errors import Rejected, Transient
 from agent_repl.model.responses import Responses
 from agent_repl.model.servers import new_client, served_window
@@ -47,7 +47,6 @@ class Connection:
         self._spent = spent
         self._client = Background(partial(new_client, endpoint))
         self._listing = Background(self._find_listing)
-        self._listed_on = today()
         self._window: Background[int | None] | None = None
         self._look_again = True
 
@@ -116,8 +115,6 @@ class Connection:
             if failed:
                 self._trace.write("error", str(error))
             raise
-        if self._listed_on != today():
-            self._listing, self._listed_on = Background(self._find_listing), today()
         if self._look_again and self._window and not self._window.peek():
             # Some servers tell only once a model is loaded.
             self._window, self._look_again = Background(self._find_window), False
@@ -149,6 +146,7 @@ class Connection:
         return Usage(counts.input, counts.cached, counts.output, cost)
 
     def _find_listing(self) -> Listing:
+        self._client.result()  # both import pydantic, which two threads must not do at once
         endpoint = self.endpoint
         find = partial(find_listing, self._settings.home, endpoint.model)
         if endpoint.provider is not CUSTOM:

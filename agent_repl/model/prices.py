@@ -1,68 +1,73 @@
 """Prices and window sizes from genai-prices.
 
-Its data is slow to load and large, so a child process reads one model's facts, and they are kept
-in the cache for the rest of the day. Prices change with the date and with the time of day.
+The package is slow to import, so a model's entry is copied to the cache when it is first used.
 """
 
 import importlib.util
 import os
-import subprocess
-import sys
-import time
 from contextlib import suppress
+from datetime import UTC, date, datetime, time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec import Struct
 
 from agent_repl.errors import Failure
 from agent_repl.json_file import JsonFile
 from agent_repl.model.draft import Counts
 
-DAY = 86_400
-SLOT = 1_800
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice
 
 # Dollars for a million tokens, each with the number of input tokens above which it applies.
 Tiers = list[tuple[int, float]]
+KINDS = ("input", "output", "cache_read", "cache_write")
 
 
 class Rates(Struct):
+    """A model's prices. They may hold only from a date on, or only between two times of day."""
+
     input: Tiers
     output: Tiers
-    cached: Tiers
-    cache_written: Tiers
+    cache_read: Tiers
+    cache_write: Tiers
+    start_date: date = date.min
+    start_time: time | None = None
+    end_time: time | None = None
+
+    def hold_at(self, now: datetime) -> bool:
+        if (start := self.start_time) and (end := self.end_time):
+            clock = now.timetz()
+            return start <= clock < end if start <= end else not end <= clock < start
+        return now.date() >= self.start_date
 
     def cost(self, counts: Counts) -> float:
         fresh = max(counts.input - counts.cached - counts.cache_written, 0)
         parts = (
             (fresh, self.input),
             (counts.output, self.output),
-            (counts.cached, self.cached),
-            (counts.cache_written, self.cache_written),
+            (counts.cached, self.cache_read),
+            (counts.cache_written, self.cache_write),
         )
         return sum(tokens * _rate(tiers, counts.input) for tokens, tiers in parts) / 1e6
 
 
 class Listing(Struct):
-    """`rates` maps a second of the day, in UTC, to the rates that begin then."""
+    """One model's entry. Of the `rates` that hold at a moment, the last applies."""
 
     window: int | None = None
-    rates: dict[int, Rates] = {}
+    rates: list[Rates] = []
 
-    def cost(self, counts: Counts) -> float | None:
-        begun = [start for start in self.rates if start <= time.time() % DAY]
-        return self.rates[max(begun)].cost(counts) if begun else None
-
-
-def today() -> int:
-    return int(time.time() // DAY)
+    def cost(self, counts: Counts, now: datetime | None = None) -> float | None:
+        holding = [rates for rates in self.rates if rates.hold_at(now or datetime.now(UTC))]
+        return (holding or self.rates[:1])[-1].cost(counts) if self.rates else None
 
 
 def find_listing(home: Path, model: str, provider: str) -> Listing:
     """`provider` is genai-prices' name for it, or its address, or empty for the model's maker."""
     cache = JsonFile(home / "cache" / "prices.json", dict[str, Listing])
     spec = importlib.util.find_spec("genai_prices")
-    edition = f"{today()} {os.stat(spec.origin).st_mtime_ns if spec and spec.origin else 0} "
+    edition = f"{os.stat(spec.origin).st_mtime_ns if spec and spec.origin else 0} "
     name = f"{edition}{provider} {model}"
     try:
         if listing := cache.read().get(name):
@@ -70,15 +75,7 @@ def find_listing(home: Path, model: str, provider: str) -> Listing:
     except Failure:
         with suppress(OSError):
             cache.path.unlink()
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, model, provider],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        start_new_session=True,  # out of Ctrl-C's reach
-    )
-    if child.returncode:
-        return Listing()
-    listing = msgspec.json.decode(child.stdout, type=Listing)
+    listing = _read_listing(model, provider)
     with suppress(Failure), cache.edit() as listings:
         for stale in [other for other in listings if not other.startswith(edition)]:
             del listings[stale]
@@ -91,33 +88,30 @@ def _rate(tiers: Tiers, input_tokens: int) -> float:
 
 
 def _read_listing(model: str, provider: str) -> Listing:
-    from datetime import UTC, datetime
-
     from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import ModelPrice, TieredPrices
-
-    def tiers(prices: ModelPrice, kind: str) -> Tiers:
-        price = getattr(prices, f"{kind}_mtok")
-        if isinstance(price, TieredPrices):
-            return [(0, float(price.base)), *((t.start, float(t.price)) for t in price.tiers)]
-        if price is None and kind.startswith("cache"):
-            return tiers(prices, "input")
-        return [(0, float(price or 0))]
+    from genai_prices.types import ConditionalPrice
 
     name, url = (None, provider) if "://" in provider else (provider or None, None)
     try:
         found = get_snapshot().find_provider_model(model, None, name, url)[1]
     except LookupError:
         return Listing()
-    listing, last = Listing(found.context_window), None
-    for start in range(0, DAY, SLOT):
-        prices = found.get_prices(datetime.fromtimestamp(today() * DAY + start, UTC))
-        if prices is not last:
-            kinds = ("input", "output", "cache_read", "cache_write")
-            listing.rates[start] = Rates(*(tiers(prices, kind) for kind in kinds))
-        last = prices
+    listing, prices = Listing(found.context_window), found.prices
+    for entry in prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]:
+        fields: dict[str, Any] = {kind: _tiers(entry.prices, kind) for kind in KINDS}
+        try:
+            listing.rates.append(
+                Rates(**fields, **vars(entry.constraint) if entry.constraint else {})
+            )
+        except TypeError:  # a kind of condition that a later release has added
+            return Listing(found.context_window)
     return listing
 
 
-if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(_read_listing(*sys.argv[1:])))
+def _tiers(prices: "ModelPrice", kind: str) -> Tiers:
+    price = getattr(prices, f"{kind}_mtok")
+    if hasattr(price, "tiers"):
+        return [(0, float(price.base)), *((tier.start, float(tier.price)) for tier in price.tiers)]
+    if price is None and kind.startswith("cache"):
+        return _tiers(prices, "input")
+    return [(0, float(price or 0))]

@@ -5,9 +5,11 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, datetime
+from itertools import product
 
 import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 from support.cells import run, value
 from support.command import agent_repl
 from support.model_server import Raw, Reply, error
@@ -25,7 +27,7 @@ DOLLAR = (1_000_000, 0, 0)
 @pytest.fixture
 def dollar_a_million(monkeypatch):
     rates = prices.Rates(*[[(0, 1.0)]] * 4)
-    listing = prices.Listing(10_000_000, {0: rates})
+    listing = prices.Listing(10_000_000, [rates])
     monkeypatch.setattr(connection, "find_listing", lambda *_: listing)
 
 
@@ -33,28 +35,37 @@ def status(agent):
     return agent.session.model.status(agent.session.transcript)
 
 
-@pytest.mark.parametrize("hour", [0, 2, 23])
 @pytest.mark.parametrize("name", [name for name, item in PROVIDERS.items() if item.hosted])
-def test_every_default_model_costs_what_the_package_says(monkeypatch, name, hour):
-    provider, moment = PROVIDERS[name], prices.today() * prices.DAY + hour * 3600
-    listing = prices._read_listing(provider.model, provider.price_id)
-    monkeypatch.setattr(prices.time, "time", lambda: moment)
-    assert listing.window >= 100_000
-    for tokens in (10_000, 400_000):
-        usage = genai_prices.Usage(
-            input_tokens=tokens, output_tokens=700, cache_read_tokens=3000, cache_write_tokens=500
-        )
-        expected = genai_prices.calc_price(
-            usage,
-            provider.model,
-            provider_id=provider.price_id,
-            genai_request_timestamp=datetime.fromtimestamp(moment, UTC),
-        )
-        cost = listing.cost(Counts(tokens, 700, 3000, 500))
-        assert cost == pytest.approx(float(expected.total_price))
+def test_every_default_model_is_listed(home, name):
+    listing = prices.find_listing(home, PROVIDERS[name].model, PROVIDERS[name].price_id)
+    assert listing.window >= 100_000 and listing.cost(Counts(*DOLLAR)) > 0
 
 
-def test_prices_are_read_once_outside_the_agent_and_a_damaged_cache_costs_nothing(server, home):
+def test_a_cached_price_is_the_packages_at_any_date_and_hour(home):
+    models = {(item.price_id, item.model) for item in PROVIDERS.values() if item.hosted}
+    models |= {
+        (provider.id, model.id)
+        for provider in get_snapshot().providers
+        for model in provider.models
+        if provider.id in ("deepseek", "openai") and isinstance(model.prices, list)
+        if model.is_match(model.id)
+    }
+    for provider, model in models:
+        prices.find_listing(home, model, provider)
+        listing = prices.find_listing(home, model, provider)
+        for year, hour, tokens in product((2024, 2026, 2030), (0, 2, 7, 17), (10_000, 400_000)):
+            now = datetime(year, 6, 1, hour, tzinfo=UTC)
+            usage = genai_prices.Usage(
+                input_tokens=tokens, output_tokens=70, cache_read_tokens=300, cache_write_tokens=50
+            )
+            expected = genai_prices.calc_price(
+                usage, model, provider_id=provider, genai_request_timestamp=now
+            )
+            cost = listing.cost(Counts(tokens, 70, 300, 50), now)
+            assert cost == pytest.approx(float(expected.total_price)), (model, now)
+
+
+def test_prices_are_read_once_and_a_damaged_cache_costs_nothing(server, home):
     program = f"""
 import sys
 from agent_repl import Agent
@@ -67,14 +78,9 @@ with Agent(model="xai", provider_urls={{"xai": {server.url!r}}}) as agent:
     cache = home / "cache" / "prices.json"
     cache.parent.mkdir(parents=True)
     cache.write_text("{damaged")
-    written = []
-    for _ in range(2):
-        environment = os.environ | {"XAI_API_KEY": "xai-test-key"}
-        assert subprocess.check_output([sys.executable, "-c", program], env=environment) == (
-            b"True False\n"
-        )
-        written.append(cache.stat().st_mtime_ns)
-    assert written[0] == written[1]
+    environment = os.environ | {"XAI_API_KEY": "xai-test-key"}
+    for printed in (b"True True\n", b"True False\n"):
+        assert subprocess.check_output([sys.executable, "-c", program], env=environment) == printed
 
 
 def test_tokens_and_money_add_up_by_turn_and_across_a_restart(server, start, dollar_a_million):
