@@ -13,10 +13,11 @@ import httpx2
 
 from agent_repl import __version__
 from agent_repl.errors import Failure
+from agent_repl.model.background import Background
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.provider_errors import Transient, refusal
 from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
-from agent_repl.model.sockets import connect_off_thread, drain
+from agent_repl.model.sockets import Sockets, drain
 
 TIMEOUT = httpx2.Timeout(900, connect=10)
 EVENT_LIMIT = 2**24
@@ -36,6 +37,7 @@ class _WithoutOpenAIHeaders(OpenAI):
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        self._sockets = Sockets()
         # Loading the trusted certificates is slow, and plain HTTP has no use for them.
         secure = endpoint.url.startswith("https:")
         try:
@@ -43,8 +45,8 @@ class Client:
                 verify=secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 trust_env=secure or not endpoint.on_this_machine,
                 limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=60),
+                event_hooks={"request": [self._sockets.watch]},
             )
-            connect_off_thread(http)
             self._sdk = (OpenAI if endpoint.provider.name == "openai" else _WithoutOpenAIHeaders)(
                 api_key=endpoint.key or "none",
                 base_url=endpoint.url,
@@ -61,14 +63,13 @@ class Client:
     def stream(self, path: str, body: bytes, headers: dict[str, str]) -> Generator[Any, None, None]:
         """Yield a reply's events as plain JSON, with `DONE` for its closing mark."""
         endpoint = self._endpoint
+        post = partial(self._sdk.post, path, cast_to=httpx2.Response, content=body, stream=True)
         try:
-            response = self._sdk.post(
-                path,
-                cast_to=httpx2.Response,
-                content=body,
-                options={"headers": headers},
-                stream=True,
-            )
+            # On another thread, because the system's resolver does not give way to Ctrl-C.
+            response = Background(lambda: post(options={"headers": headers})).result()
+        except (KeyboardInterrupt, SystemExit):
+            self.abort()
+            raise
         except APIStatusError as error:
             raise refusal(endpoint, error.status_code, error.body, error.response.headers) from None
         except APIConnectionError as error:
@@ -94,6 +95,10 @@ class Client:
             if isinstance(found := response.json(), dict):
                 return found
         return {}
+
+    def abort(self) -> None:
+        """Break off the requests that are under way. Any thread may call it."""
+        self._sockets.hang_up()
 
     def close(self) -> None:
         self._sdk.close()

@@ -1,47 +1,59 @@
-"""Ends two waits that the HTTP library cannot: for a name's address, and for a stream's end."""
+"""Ends the HTTP library's waits from another thread, by shutting down its sockets."""
 
 import socket
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
+from weakref import WeakSet
 
-import httpcore2
 import httpx2
-
-from agent_repl.model.background import Background
 
 DRAINING_TIME = 0.25
 
 
-class _ConnectsOffThread(httpcore2.SyncBackend):
-    """The system's resolver does not give way to Ctrl-C."""
+class Sockets:
+    """The open sockets of one HTTP client, which has `watch` as a hook on its requests."""
 
-    def connect_tcp(self, *args: Any, **kwargs: Any) -> httpcore2.NetworkStream:
-        return Background(partial(super().connect_tcp, *args, **kwargs)).result()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: WeakSet[socket.socket] = WeakSet()
+        self._hang_ups = 0
 
+    def watch(self, request: httpx2.Request) -> None:
+        hang_ups_before = self._hang_ups
 
-def connect_off_thread(client: httpx2.Client) -> None:
-    with suppress(AttributeError):  # there is no public way in, and requests work without it
-        transports: list[Any] = [client._transport, *client._mounts.values()]
-        for transport in filter(None, transports):
-            transport._pool._network_backend = _ConnectsOffThread()
+        def trace(event: str, details: dict[str, Any]) -> None:
+            if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+                with self._lock:
+                    self._open.add(connection := details["return_value"].get_extra_info("socket"))
+                    if self._hang_ups != hang_ups_before:  # given up while it was connecting
+                        _shut_down(connection)
+
+        request.extensions["trace"] = trace
+
+    def hang_up(self) -> None:
+        """Break off every request that has begun. Later ones connect anew."""
+        with self._lock:
+            self._hang_ups += 1
+            for connection in self._open:
+                _shut_down(connection)
 
 
 def drain(response: httpx2.Response, rest: Iterator[object]) -> None:
     """Read to the end, so that the connection can be reused. Hang up if the server holds it."""
     connection = response.extensions["network_stream"].get_extra_info("socket")
-
-    def hang_up() -> None:
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(DRAINING_TIME, hang_up)
+    timer = threading.Timer(DRAINING_TIME, _shut_down, [connection])
     timer.start()
     try:
         with suppress(httpx2.HTTPError):
             deque(rest, maxlen=0)
     finally:
         timer.cancel()
+
+
+def _shut_down(connection: socket.socket) -> None:
+    # A TLS socket's own method first drops its encryption, while another thread may be sending.
+    with suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)

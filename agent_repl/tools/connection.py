@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
+import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared._httpx_utils import create_mcp_http_client
 from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
 
 from agent_repl.errors import Failure
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 LOG_TAIL = 1500
 MOST_PAGES = 100
+HTTP_TIMEOUT = httpx2.Timeout(30, read=300)  # a server may hold a reply's stream open
 
 # With no handler of its own, the SDK would print tracebacks over the screen.
 for _logger in ("mcp", "client"):
@@ -115,8 +116,8 @@ class Connection:
             return stdio_client(parameters, errlog=log)
         if self._config.type == "sse":
             return sse_client(self._url, self._headers)
-        http = await stack.enter_async_context(create_mcp_http_client(self._headers))
-        return streamable_http_client(self._url, http_client=http)
+        http = httpx2.AsyncClient(headers=self._headers, timeout=HTTP_TIMEOUT)
+        return streamable_http_client(self._url, http_client=await stack.enter_async_context(http))
 
     def _failure(self, what: str, error: BaseException) -> Failure:
         while isinstance(error, BaseExceptionGroup):
