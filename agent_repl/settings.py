@@ -55,6 +55,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     approve: bool = False
     checkpoints: bool = True
     checkpoint_mb: Count = 1024
+    values_mb: Count = 20480
     timeout: Amount = 120.0
     memory_mb: Count = 4096
     max_steps: Count = 100

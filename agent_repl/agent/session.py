@@ -27,6 +27,7 @@ from agent_repl.user import User
 if TYPE_CHECKING:
     from agent_repl.gate import Gate
     from agent_repl.memory.skills import SkillBook
+    from agent_repl.memory.values import ValueStore
     from agent_repl.model import Model
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
@@ -57,6 +58,8 @@ class Session:
         self._opener = opener
         self._gate: Gate | None = None
         self._gate_lock = threading.Lock()
+        self._values: ValueStore | None = None
+        self._values_lock = threading.Lock()
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
         self.on_close(refuse_planted_modules(self.workspace))
         if why_private:
@@ -92,7 +95,11 @@ class Session:
         kernel = Kernel(
             lambda: launch(self.settings, self.workspace, writable=self.workspace_writable),
             self._greeting,
-            Switchboard(partial(answer_call, self), lambda line: self.gate.serve(line)),
+            Switchboard(
+                partial(answer_call, self),
+                lambda line: self.gate.serve(line),
+                lambda line: self.values.serve(line),
+            ),
             self.mailbox,
             self.keys,
         )
@@ -124,6 +131,15 @@ class Session:
                 self._gate = Gate(self.settings, self.keys, self.mailbox, self.transcript.records)
                 self.on_close(self._gate.close)
             return self._gate
+
+    @property
+    def values(self) -> "ValueStore":
+        with self._values_lock:  # the first use may come from a background thread
+            if self._values is None:
+                from agent_repl.memory.values import ValueStore
+
+                self._values = ValueStore(self.settings.home, self.settings.values_mb)
+            return self._values
 
     def gate_notes(self) -> list[str]:
         """What the gate refused since the last look. A client may have hidden it from the model."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 CALL: Final = b"c"
 GATE: Final = b"g"
+VALUES: Final = b"v"
 MESSAGE_LIMIT: Final = 32 * 2**20
 
 _switchboard: socket.socket
@@ -37,7 +38,7 @@ def encode(message: object) -> bytes:
 
 
 def dial(purpose: bytes) -> socket.socket:
-    """A new connection to the host: for one `CALL`, or to the `GATE`."""
+    """A new connection to the host: for one `CALL`, to the `GATE`, or to the stored `VALUES`."""
     near, far = socket.socketpair()
     with far:
         socket.send_fds(_switchboard, [purpose], [far.fileno()])

@@ -1,4 +1,4 @@
-"""Answers the connections that a kernel opens: calls of host functions, and the gate."""
+"""Answers the connections that a kernel opens: to host functions, the gate and stored values."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agent_repl.errors import Failure
-from agent_repl.kernel.channel import GATE, MESSAGE_LIMIT
+from agent_repl.kernel.channel import GATE, MESSAGE_LIMIT, VALUES
 
 CONCURRENT_CALLS = 32
 
@@ -22,13 +22,20 @@ class HostCall(msgspec.Struct):
 
 
 class Switchboard:
-    """`answer` runs on a thread of its own for each call, and returns the reply."""
+    """The host's end of a kernel's line, which hands each new connection to what serves it.
+
+    `answer` runs on a thread of its own for each call, and returns the reply. `gate` and `values`
+    take over a connection, and must return at once.
+    """
 
     def __init__(
-        self, answer: Callable[[HostCall], dict[str, Any]], gate: Callable[[socket.socket], None]
+        self,
+        answer: Callable[[HostCall], dict[str, Any]],
+        gate: Callable[[socket.socket], None],
+        values: Callable[[socket.socket], None],
     ) -> None:
         self._answer = answer
-        self._gate = gate
+        self._services = {GATE: gate, VALUES: values}
         self._free = threading.Semaphore(CONCURRENT_CALLS)
 
     def attend(self, line: socket.socket) -> None:
@@ -51,8 +58,8 @@ class Switchboard:
         except OSError:
             os.close(descriptor)
             return
-        if purpose == GATE:
-            self._gate(connection)
+        if purpose in self._services:
+            self._services[purpose](connection)
         else:
             self._free.acquire()
             threading.Thread(target=self._serve_call, args=(connection,), daemon=True).start()

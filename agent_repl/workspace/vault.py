@@ -18,9 +18,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
-from agent_repl.json_file import JsonFile
+from agent_repl.encryption import home_secret
 from agent_repl.safe_files import opened
 from agent_repl.workspace.changes import TurnChanges
 from agent_repl.workspace.copies import Copies
@@ -30,13 +29,6 @@ from agent_repl.workspace.stamps import SECOND, Stamp, stamp_of, time_resolution
 PRUNE_AFTER = 20
 HEARTBEAT = 0.02
 DEATH_MARGIN = SECOND // 20
-
-
-class Secret(Struct):
-    """Kept outside the vaults. With a new one they start afresh, as its `id` is in their names."""
-
-    id: str = ""
-    key: bytes = b""
 
 
 class Vault:
@@ -87,7 +79,7 @@ class WorkspaceVault(Vault):
     """`folder` tells apart projects that a container mounts at the same path."""
 
     def __init__(self, home: Path, folder: str, workspace: Path) -> None:
-        secret = _secret(home)
+        secret = home_secret(home)  # with a new one, vaults start afresh: its id is in their names
         place = os.fsencode(f"{folder}\0{workspace}")
         name = f"{zlib.crc32(place):08x}{zlib.crc32(place[::-1]):08x}-{secret.id}"
         super().__init__(home / "checkpoints" / name)
@@ -168,13 +160,3 @@ class WorkspaceVault(Vault):
                 history.add(known, now, lambda path: (self.changed_at(path) or 0) <= ended)
                 return history
         return self.read_history(name)
-
-
-def _secret(home: Path) -> Secret:
-    file = JsonFile(home / "checkpoint-secret.json", Secret)
-    secret = file.read()
-    if len(secret.key) != 64:
-        with file.edit() as secret:
-            if len(secret.key) != 64:
-                secret.id, secret.key = os.urandom(4).hex(), os.urandom(64)
-    return secret

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # By name, because the home also holds the user's own files: config.toml and the private workspace.
 REMEMBERED = (
     "memory",
+    "values",
     "pictures",
     "traces",
     "checkpoints",
