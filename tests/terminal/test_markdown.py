@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.text import Text
 
-from agent_repl.terminal.drawing import canvas, columns, highlight, markdown, style
+from agent_repl.terminal.drawing import blocks, canvas, columns, highlight, markdown, style
 from agent_repl.terminal.drawing.inline import styled
 from agent_repl.terminal.drawing.markdown import MarkdownStream
 from agent_repl.terminal.drawing.rich_text import wrapped_rows
@@ -40,7 +40,17 @@ def render(text, piece=3):
         ("a&#x202e;b&#27;c", "ab\ufffdc"),
         ("- a\n  * b\n\n10. " + "word " * 8, "• a\n  • b\n\n10. " + "word " * 6 + "word\n    word"),
         ("> quoted\n>\n> more", "│ quoted\n│\n│ more"),
-        (">> deep\n>   - item", "│ │ deep\n│   • item"),
+        (">> deep\n>   - item", "│ │ deep\n│ • item"),
+        ("> ```py\n> a = *b*\n>\n>   c\n> ```\n> d", "│ ─── py\n│ a = *b*\n│ \n│   c\n│ ───\n│ d"),
+        ("> ```\n> a\n\n*b*", "│ ───\n│ a\n\nb"),
+        ("- a\n  > ~~~\n  > - b\n  > ~~~\n- c", "• a\n  │ ───\n  │ - b\n  │ ───\n• c"),
+        ("- ```\n  a\n\n  b\n  ```\n  - c\n  - d", "• ───\n  a\n  \n  b\n  ───\n  • c\n  • d"),
+        ("```\n    ```\n> *a*\n```", "───\n    ```\n> *a*\n───"),
+        ("> a | b\n> --|--\n> 1 | 2", "│ a  b\n│ 1  2"),
+        ("|a|b|\n|-|-|\n|1|2|3|\n|||4|\n|5||", "a  b\n1  2  3\n      4\n5"),
+        ("1. a\n  - b\n2. c\n- ## d ##", "1. a\n  • b\n2. c\n• d"),
+        ("[a]: https://example.org\nb\n---", "[a]: https://example.org\nb\n" + "─" * 40),
+        (">" * 70 + " deep", ">" * 40 + "\n" + ">" * 30 + " deep"),
         ("1. a\n   ```py\n   # *y*\n   ```\n2. b", "1. a\n   ─── py\n   # *y*\n   ───\n2. b"),
         ("1. ```\n   x\n   ```", "1. ───\n   x\n   ───"),
         ("````\n```\n````\n*a*", "───\n```\n───\na"),
@@ -61,6 +71,41 @@ def render(text, piece=3):
 )
 def test_forms(source, shown):
     assert render(source) == shown
+
+
+def contained(mark, parts):
+    """These blocks in a quote or a list item, with an empty line after each."""
+    first, *others = [line for part in parts for line in [*part, ""]]
+    indent = mark if mark == "> " else " " * len(mark)
+    return [mark + first, *(indent + line for line in others)]
+
+
+LEAVES = ["a", "a\nb\nc", "# h", "```\n- a\n\n> b\n```", "|a|b|\n|-|-|\n|1|2|\n|3|4|"]
+BLOCKS = st.recursive(
+    st.sampled_from([leaf.split("\n") for leaf in LEAVES]),
+    lambda inner: st.builds(
+        contained, st.sampled_from(["> ", "- ", "1. "]), st.lists(inner, min_size=1, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+@given(BLOCKS)
+def test_a_line_is_read_as_if_all_the_lines_before_it_were_parsed(lines):
+    reader = blocks.BlockReader()
+    for count, line in enumerate(lines, 1):
+        tokens = blocks._parser().parse("\n".join(lines[:count]) + "\n")
+        read, expected = reader.read(line), blocks._last_line(lines[:count], tokens)
+        assert read == expected or read.kind == expected.kind == "empty"
+
+
+@pytest.mark.parametrize("unit", ["a\n", "- a\n\n", "  1. a\n", "> a\n>\n", "|-|\n", "\n", "```\n"])
+@pytest.mark.parametrize("start", ["", "- a\n", "> ~~~\n", "~~~\n"])
+def test_few_lines_are_parsed_again_however_long_the_block(start, unit):
+    reader = blocks.BlockReader()
+    for line in (start + unit * 50).splitlines():
+        reader.read(line)
+    assert len(reader._context) < 9
 
 
 def test_an_endless_paragraph_is_shown_as_it_comes_with_full_rows():

@@ -32,13 +32,16 @@ class _Column:
 
 
 def table_lines(
-    heading: Sequence[Text], rows: Sequence[Sequence[Text]], aligned_right: Container[int] = ()
+    heading: Sequence[Text],
+    rows: Sequence[Sequence[Text]],
+    aligned_right: Container[int] = (),
+    margin: int = 0,
 ) -> list[str]:
     for cell in heading:
         cell.stylize("bold")
     by_column = zip_longest(*([heading, *rows] if any(heading) else rows), fillvalue=Text())
     columns = [_Column(cells, is_right=at in aligned_right) for at, cells in enumerate(by_column)]
-    room = text_width()
+    room = text_width() - margin
     return [line for part in _parts(columns, room) for line in ["", *_lines(part, room)]][1:]
 
 

@@ -1,212 +1,182 @@
-"""Renders Markdown as it streams. Each line is laid out once, so the cost stays linear.
-
-A parser of whole documents would have to wait for a block's end, and a list, a table or a
-paragraph may go on for the whole reply. So blocks are told apart here, by how each line starts.
-"""
+"""Renders Markdown as it streams. Each line is laid out once, so the cost stays linear."""
 
 import re
-from typing import NamedTuple
 
 from rich.text import Text
 
+from agent_repl.terminal.drawing.blocks import BlockReader, Line
 from agent_repl.terminal.drawing.canvas import UNBOUNDED, terminal_size, text_width
+from agent_repl.terminal.drawing.columns import table_lines
 from agent_repl.terminal.drawing.highlight import Highlighter
 from agent_repl.terminal.drawing.inline import is_closed, styled
 from agent_repl.terminal.drawing.rich_text import painted_row, wrapped_rows
 from agent_repl.terminal.drawing.style import paint
-from agent_repl.terminal.drawing.tables import is_rule, markdown_table
 from agent_repl.terminal.text import printable
 
-FENCE = re.compile(r"( *(?:[-*+] +|\d+[.)] +)?)(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
 MATHS_ENDS = {"$$": "$$", "\\[": "\\]"}
-RULE = re.compile(r" {0,3}([-*_=])(?: *\1){2,} *$")
-START = re.compile(
-    r"(?P<indent> *)(?P<quote>(?:>{1,6}(?: |$)){0,6})"
-    r"(?:(?P<heading>#{1,6} +)|(?P<bullet> *[-*+] +)|(?P<number> *\d{1,9}[.)] +))?"
-)
+LINE_BREAK = re.compile(r"<br ?/?>")
 PIECE = 600  # a longer line is laid out a piece at a time
 PREVIEWED_ROWS = 20
 NARROWEST, WIDEST = 12, 120
 
 
-class _Paragraph(NamedTuple):
-    """A line that is partly shown: its next row starts with `margin` and `text`."""
-
-    margin: str
-    hanging: str
-    text: Text
-
-
-class _Fence(NamedTuple):
-    indent: int
-    mark: str
-    highlighter: Highlighter
-
-    def is_closed_by(self, line: str) -> bool:
-        return line.strip().startswith(self.mark) and not line.strip().strip(self.mark[0])
-
-
 class MarkdownStream:
-    """`feed` and `finish` return finished lines, `preview` those that may still change."""
+    """One reply. `feed` and `finish` return finished lines, `preview` those that may change."""
 
     def __init__(self) -> None:
-        self._open = ""
-        self._held = ""  # it waits for the next line, which may close its emphasis or rule it off
-        self._paragraph: _Paragraph | None = None
-        self._fence: _Fence | None = None
+        self._blocks = BlockReader()
+        self._open = ""  # the source after the last newline
+        self._held: Line | None = None  # the next line may close its emphasis, or make it a table's
+        self._table: list[Line] = []
+        self._long_line: tuple[Line, Text] | None = None  # one that is partly shown; its last row
+        self._highlighter: Highlighter | None = None  # within a fence
         self._maths_end = ""
-        self._table: list[str] = []
-        self._in_list = False
         self._gap: list[str] | None = None  # None until something has been shown
 
     def feed(self, text: str) -> list[str]:
         *whole, rest = text.split("\n")
-        lines = []
+        rows = []
         for piece in whole:
             self._open += piece
-            lines += self._long_line_so_far()
-            line, self._open = _clean(self._open), ""
-            lines += self._line(line)
+            rows += self._long_line_so_far()
+            source, self._open = _clean(self._open), ""
+            rows += self._take(source)
         self._open += rest
-        return lines + self._long_line_so_far()
+        return rows + self._long_line_so_far()
 
     def preview(self) -> list[str]:
-        line = _clean(self._open[: 2 * PIECE])
-        if self._fence:
-            return [self._fence.highlighter.preview(line)] if line.strip(" `") else []
-        rows = self._rows(self._held)[0] if self._held else []
-        if self._table:
-            rows += markdown_table(self._table[:2] + self._table[2:][-PREVIEWED_ROWS:])
-        if (line.strip() or self._paragraph) and not line.lstrip().startswith(("|", "```")):
-            rows += [line] if self._maths_end else self._rows(line)[0]
+        source = _clean(self._open[: 2 * PIECE])
+        rows = _rows(self._held) if self._held else []
+        rows += _table_rows(self._table[:1] + self._table[1:][-PREVIEWED_ROWS:])
+        if self._long_line:
+            rows += _wrap(self._long_line[0], self._long_line[1] + styled(source))[0]
+        elif self._maths_end:
+            rows.append(source)
+        elif (line := self._blocks.peek(source)).text.strip(" `") and line.text[0] != "|":
+            if line.kind == "code" and self._highlighter:
+                rows.append(_margin(line.margin) + self._highlighter.preview(line.text))
+            else:
+                rows += _rows(line)
         return (self._gap or []) + rows if rows else []
 
     def finish(self) -> list[str]:
-        lines = self.feed("\n") if self._open or self._paragraph else []
-        return lines + self._release()
+        rows = self.feed("\n") if self._open or self._long_line else []
+        return rows + self._release()
 
-    def _line(self, line: str) -> list[str]:
-        if fence := self._fence:
-            if not fence.is_closed_by(line):
-                return [fence.highlighter.finish(line)]
-            self._fence = None
-            return [_fence_line(" " * fence.indent)]
-        if self._paragraph:
-            rows, self._paragraph = self._rows(line)[0], None
-            return self._spaced(rows)
+    def _take(self, source: str) -> list[str]:
+        if self._long_line:
+            (line, last_row), self._long_line = self._long_line, None
+            return self._spaced(_wrap(line, last_row + styled(source))[0])
         if self._maths_end:
-            if not line.strip() or self._maths_end in line:
+            if not source.strip() or self._maths_end in source:
                 self._maths_end = ""
-            return [line]
-        if self._table and "|" in line:
+            return [source]
+        line, held = self._blocks.read(source), self._held
+        if line.kind == "table":
             self._table.append(line)
+            self._held = None  # it was the heading
             return []
-        if "|" in self._held and "\n" not in self._held and is_rule(line):
-            self._table, self._held = [self._held, line], ""
-            return []
-        if more := _continuation(self._held, line):
-            line, self._held = f"{self._held}\n{more}", ""
-            return self._prose(line)
-        return self._release() + self._block(line)
+        if held and _can_join(held, line):
+            line, self._held = held._replace(text=f"{held.text}\n{line.text}"), None
+        return self._release() + self._spaced(self._lay_out(line))
 
-    def _block(self, line: str) -> list[str]:
-        if not line.strip():
+    def _lay_out(self, line: Line) -> list[str]:
+        if line.kind == "code" and self._highlighter:
+            return [_margin(line.margin) + self._highlighter.finish(line.text)]
+        self._highlighter = Highlighter(line.text) if line.kind == "fence" else None
+        if line.kind == "empty" and not line.margin.strip():
             self._gap = None if self._gap is None else [""]
             return []
-        if fence := FENCE.match(line):
-            self._fence = _Fence(len(fence[1]), fence[2], Highlighter(fence[3]))
-            return self._spaced([_fence_line(fence[1], fence[3])])
-        if RULE.match(line):
-            return self._spaced([paint("─" * min(terminal_size().columns, 40), "dim")])
-        start = _start(line)
-        self._in_list = bool(
-            start["bullet"] or start["number"] or (self._in_list and line[0] == " ")
-        )
-        self._maths_end = MATHS_ENDS.get(line.strip(), "")
-        is_indented_code = line.startswith("    ") and not self._in_list
-        return self._spaced([line]) if self._maths_end or is_indented_code else self._prose(line)
-
-    def _prose(self, source: str) -> list[str]:
-        if "|" in source or not is_closed(source[_start(source).end() :]):
-            self._held = source
+        if line.kind == "paragraph" and line.text in MATHS_ENDS:
+            self._maths_end = MATHS_ENDS[line.text]
+            return [_margin(line.margin) + line.text]
+        if line.kind == "paragraph" and ("|" in line.text or not is_closed(line.text)):
+            self._held = line
             return []
-        return self._spaced(self._rows(source)[0])
+        return _rows(line)
 
     def _release(self) -> list[str]:
         """Lay out what has waited. A table waits for its end, since any row may widen a column."""
-        lines = self._rows(self._held)[0] if self._held else []
-        lines += markdown_table(self._table) if self._table else []
-        self._held, self._table = "", []
-        return self._spaced(lines)
+        rows = (_rows(self._held) if self._held else []) + _table_rows(self._table)
+        self._held, self._table = None, []
+        return self._spaced(rows)
 
     def _long_line_so_far(self) -> list[str]:
-        is_prose = not (self._fence or self._maths_end or self._open.startswith("|"))
+        is_prose = not (self._highlighter or self._maths_end or self._table)
         if len(self._open) <= 2 * PIECE or not is_prose:
             return []
-        lines, done = self._release(), 0
+        if not self._long_line and (
+            self._open.lstrip().startswith("|")
+            or self._blocks.peek(_clean(self._open[:PIECE])).kind != "paragraph"
+        ):
+            return []
+        rows, done = self._release(), 0
         while len(self._open) - done > 2 * PIECE:
             piece = _first_piece(self._open[done : done + PIECE])
             done += len(piece)
-            rows, self._paragraph = self._rows(_clean(piece))
-            lines += self._spaced(rows[:-1])
+            if self._long_line:
+                line, text = self._long_line[0], self._long_line[1] + styled(_clean(piece))
+            else:
+                line = self._blocks.read(_clean(piece))
+                text = styled(line.text + " " * piece.endswith(" "))
+            (*full, _unfinished), last_row = _wrap(line, text)
+            self._long_line = line._replace(margin=line.hanging if full else line.margin), last_row
+            rows += self._spaced(full)
         self._open = self._open[done:]
-        return lines
+        return rows
 
-    def _rows(self, source: str) -> tuple[list[str], _Paragraph]:
-        """Wrap a line, or more of one. Also return its last row, which more text could join."""
-        if self._paragraph:
-            margin, hanging, text = self._paragraph
-            text = text + styled(source)
-        else:
-            margin, hanging, text = _begin_paragraph(source)
-        room = max(_prose_width() - len(hanging), NARROWEST)
-        rows = wrapped_rows(text, room)
-        margins = [margin, *[hanging] * (len(rows) - 1)]
-        lines = [paint(left, "dim" if left.strip() else "") for left in margins]
-        lines = [(left + painted_row(row)).rstrip() for left, row in zip(lines, rows, strict=True)]
-        return lines, _Paragraph(margins[-1], hanging, rows[-1])
-
-    def _spaced(self, lines: list[str]) -> list[str]:
-        if lines:
-            lines, self._gap = (self._gap or []) + lines, []
-        return lines
+    def _spaced(self, rows: list[str]) -> list[str]:
+        if rows:
+            rows, self._gap = (self._gap or []) + rows, []
+        return rows
 
 
-def _start(line: str) -> re.Match[str]:
-    start = START.match(line)
-    assert start
-    return start
+def _can_join(held: Line, line: Line) -> bool:
+    """Whether the line goes on with the held one, and would lose neither an indent nor a table."""
+    is_plain = not (
+        line.text.startswith(" ") or line.text in MATHS_ENDS or "|" in held.text + line.text
+    )
+    return line.kind == "paragraph" and line.continues and is_plain and len(held.text) <= PIECE
 
 
-def _continuation(held: str, line: str) -> str:
-    """The words of this line, if it goes on with the paragraph whose markup is still open."""
-    if not held or len(held) > PIECE or "|" in held + line:
-        return ""
-    first, start = _start(held), _start(line)
-    is_new = first["heading"] or start["heading"] or start["bullet"] or start["number"]
-    is_block = FENCE.match(line) or RULE.match(line) or line.strip() in MATHS_ENDS
-    is_aligned = first["quote"] == start["quote"] and start.end() <= first.end()
-    return line[start.end() :] if is_aligned and not (is_new or is_block) else ""
-
-
-def _begin_paragraph(source: str) -> _Paragraph:
-    start = _start(source)
-    text = styled(source[start.end() :])
-    if start["heading"]:
+def _rows(line: Line) -> list[str]:
+    match line.kind:
+        case "fence" | "fence_end":  # lines above and below, so that only code gets copied
+            return [paint(f"{line.margin}─── {line.text}".rstrip(), "dim")]
+        case "rule":
+            return [paint(line.margin + "─" * min(terminal_size().columns, 40), "dim")]
+        case "indented":
+            return [f"{_margin(line.margin)}    {line.text}"]
+    text = styled(line.text)
+    if line.kind == "heading":
         text.stylize("bold")
-    outer = start["indent"] + "│ " * start["quote"].count(">")
-    marker = re.sub("[-*+] +", "• ", start["bullet"] or start["number"] or "")
-    return _Paragraph(outer + marker, outer + " " * len(marker), text)
+    return _wrap(line, text)[0]
 
 
-def _fence_line(margin: str, language: str = "") -> str:
-    """Code is set off by lines above and below it, so that nothing beside it gets copied."""
-    return paint(f"{margin}─── {language}".rstrip(), "dim")
+def _wrap(line: Line, text: Text) -> tuple[list[str], Text]:
+    """Also return the last row unpainted, since more text could join it."""
+    width = text_width() if text_width() == UNBOUNDED else min(text_width(), WIDEST)
+    rows = wrapped_rows(text, max(width - len(line.hanging), NARROWEST))
+    return _behind_margins(line, list(map(painted_row, rows))), rows[-1]
 
 
-def _prose_width() -> int:
-    width = text_width()
-    return width if width == UNBOUNDED else min(width, WIDEST)
+def _table_rows(table: list[Line]) -> list[str]:
+    if not table:
+        return []
+    head, *body = ([styled(LINE_BREAK.sub("\n", cell)) for cell in row.cells] for row in table)
+    first = table[0]
+    return _behind_margins(first, table_lines(head, body, first.aligned_right, len(first.hanging)))
+
+
+def _behind_margins(line: Line, rows: list[str]) -> list[str]:
+    return [
+        (_margin(line.hanging if number else line.margin) + row).rstrip()
+        for number, row in enumerate(rows)
+    ]
+
+
+def _margin(marks: str) -> str:
+    return paint(marks, "dim" if marks.strip() else "")
 
 
 def _first_piece(source: str) -> str:
