@@ -10,7 +10,6 @@ from agent_repl.errors import Failure
 from agent_repl.interrupts import CtrlC
 from agent_repl.terminal.drawing.style import can_redraw
 from agent_repl.terminal.opening import Opening
-from agent_repl.terminal.reading.first_prompt import type_until_imported
 from agent_repl.terminal.screen import Leaving, Screen
 
 if TYPE_CHECKING:
@@ -151,7 +150,6 @@ class Repl:
         self._screen.warn(text)
 
     def _make_editor(self) -> "LineEditor":
-        type_until_imported("agent_repl.terminal.reading.line_editor", self._screen.keyboard)
         from agent_repl.terminal.reading.completion import Completions
         from agent_repl.terminal.reading.line_editor import LineEditor
 

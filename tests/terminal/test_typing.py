@@ -6,6 +6,8 @@ import pytest
 from support.model_server import Stall, cell
 from support.terminal import Terminal
 
+from agent_repl.terminal.reading.keyboard import MARK_PASTES
+
 UP, CTRL_C, CTRL_R, ALT_ENTER, OPEN_EDITOR = "\x1b[A", "\x03", "\x12", "\x1b\r", "\x18\x05"
 
 
@@ -34,7 +36,7 @@ def test_typing_several_lines(repl, server):
     assert "  444" in repl.text
 
 
-def test_typing_is_shown_and_kept_before_the_editor_has_loaded(server, key, tmp_path):
+def test_typing_is_kept_and_not_echoed_before_the_editor_has_loaded(server, key, tmp_path):
     go = tmp_path / "go"
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys, time\n"
@@ -45,11 +47,10 @@ def test_typing_is_shown_and_kept_before_the_editor_has_loaded(server, key, tmp_
     )
     server.add("Got it.")
     with Terminal(*server.flags, env={"PYTHONPATH": str(tmp_path)}) as repl:
-        repl.wait_for("›")
+        repl.wait_until(lambda: MARK_PASTES in repl.raw)
         repl.send("my 語x\x7f ")
         repl.paste(f"Brave key\ris {key}")
         repl.enter(" ok")
-        repl.wait_for("› my 語 Brave key")
         go.touch()
         repl.wait_for("Got it.")
         assert "my 語 Brave key\nis " in server.requests[0].last

@@ -13,9 +13,8 @@ from agent_repl.terminal.drawing.canvas import emit
 from agent_repl.terminal.drawing.style import can_redraw
 
 if TYPE_CHECKING:
+    from prompt_toolkit.input import Input
     from prompt_toolkit.key_binding import KeyPress
-
-    from agent_repl.terminal.reading.pasting import PasteReadyInput
 
 ENTER = ("c-m", "c-j")
 PASTE = "<bracketed-paste>"
@@ -33,10 +32,10 @@ class Keyboard:
         self._usual_mode: list[Any] | None = None
 
     @cached_property
-    def input(self) -> "PasteReadyInput":
-        from agent_repl.terminal.reading.pasting import PasteReadyInput
+    def input(self) -> "Input":
+        from agent_repl.terminal.reading.pasting import paste_ready_input
 
-        return PasteReadyInput(sys.stdin)
+        return paste_ready_input(sys.stdin)
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -1,51 +1,45 @@
 """Takes pastes of any size: reads them in linear time, and folds long ones in the prompt."""
 
 import re
-from collections.abc import Callable
 from typing import TextIO
 
+from prompt_toolkit.input.posix_utils import PosixStdinReader
 from prompt_toolkit.input.vt100 import Vt100Input
-from prompt_toolkit.input.vt100_parser import Vt100Parser
-from prompt_toolkit.key_binding import KeyPress
 
 from agent_repl.terminal.drawing.style import counted
 
-PASTE_END = "\x1b[201~"
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 LONGEST_UNFOLDED = 5_000
 # A slow terminal's answer to the question of which pictures it can show is not typing.
 LATE_REPLY = re.compile(r"\x1b\[\?[\d;]*c|\x1b\[6;\d+;\d+t|\x1b_Gi=\d+;[ -~]*\x1b\\")
 FOLDED = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 
 
-class _Parser(Vt100Parser):
-    """The stock parser searches the whole paste for its end at every read."""
+class _WholePastes(PosixStdinReader):
+    """Holds a paste back until it ends. The parser would search all of it again at every read."""
 
-    def __init__(self, deliver: Callable[[KeyPress], None]) -> None:
-        super().__init__(deliver)
-        self._pieces: list[str] = []
-        self._edge = ""
-
-    def feed(self, data: str) -> None:
-        if self._in_bracketed_paste:
-            recent = (self._edge or self._paste_buffer) + data
-            self._pieces.append(data)
-            if PASTE_END not in recent:
-                self._edge = recent[-len(PASTE_END) :]
-                return
-            data, self._pieces, self._edge = "".join(self._pieces), [], ""
-        super().feed(LATE_REPLY.sub("", data))
-
-
-class PasteReadyInput(Vt100Input):
     def __init__(self, stdin: TextIO) -> None:
-        super().__init__(stdin)
-        self.vt100_parser = _Parser(self.vt100_parser.feed_key_callback)
+        super().__init__(stdin.fileno(), encoding=stdin.encoding)
+        self._pieces: list[str] = []
+        self._edge = ""  # a mark may be split between two reads
+        self._in_paste = False
 
-    def keys_in(self, text: str) -> list[KeyPress]:
-        """Parse input that was read before this parser was there."""
-        self.vt100_parser.feed(text)
-        keys, self._buffer = self._buffer, []
-        return keys
+    def read(self, count: int = 1024) -> str:
+        self._pieces.append(data := super().read(count))
+        recent = self._edge + data
+        self._edge = recent[1 - len(PASTE_END) :]
+        if PASTE_START in recent or PASTE_END in recent:
+            self._in_paste = recent.rfind(PASTE_START) > recent.rfind(PASTE_END)
+        elif self._in_paste:
+            return ""
+        data, self._pieces = "".join(self._pieces), []
+        return LATE_REPLY.sub("", data)
+
+
+def paste_ready_input(stdin: TextIO) -> Vt100Input:
+    keys = Vt100Input(stdin)
+    keys.stdin_reader = _WholePastes(stdin)
+    return keys
 
 
 class Pastes:
