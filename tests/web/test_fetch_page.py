@@ -28,16 +28,17 @@ TEXT = """# Sea otters
 
 ## Diet
 
-They eat sea urchins & crabs.
+They eat **sea** urchins & crabs.
 
-10^6 hairs
+10^6^ hairs
 
 - one
 - two
 
-| Name | Kg
-| Ada | 23
-| | 7
+| Name | Kg |
+| --- | --- |
+| Ada | 23 |
+|  | 7 |
 
 ```
 def f():
@@ -89,11 +90,21 @@ def test_pages_are_read_as_browsers_read_them(agent, sites):
         "hi": b"<meta charset=hex>hi",
         "ab": b"a<![endif x]><![word]>b",
         "[l](https://site.test/x/y)": b"<base href=/x/><a href=y>l</a>",
-        "|\n\n# T\n\none\n\n```\na\n```": b"<table><tr><td><h1>T</h1><p>one<pre>a</pre></table>",
+        "# T\n\none\n\n```\na\n```": b"<table><tr><td><h1>T</h1><p>one<pre>a</pre></table>",
+        "x\n\n| a |\n| --- |": b"<table><tr><td>x<table><tr><td>a</table></table>",
+        "a_b * c": b"<img src=x alt=y><a href='javascript:f()'>a_b</a> <a href='//[x'>*</a> c",
+        "\n".join("x" * 200): b"<div><b><i><u><s>x" * 200,
+        "(The page has no text. It may need JavaScript.)": b"",
     }
     for text, page in pages.items():
         sites.routes["/"] = Reply(page, headers=HTML)
         assert fetch(agent, "'site.test', links=True") == text
+
+
+def test_a_page_is_read_the_same_in_restricted_mode(sites):
+    sites.routes["/"] = Reply(PAGE, headers=HTML)
+    with Agent(allow_host=["site.test"], sandbox="restricted") as agent:
+        assert fetch(agent, "'site.test'") == TEXT
 
 
 def test_what_cannot_be_read_is_explained(agent, sites):

@@ -1,3 +1,6 @@
+# /// script
+# dependencies = ["beautifulsoup4>=4.13", "lxml>=5", "markdownify>=1.2"]
+# ///
 """Turns a web page into readable text."""
 
 import codecs
@@ -5,8 +8,9 @@ import gzip
 import re
 import urllib.parse
 import urllib.request
-from collections import Counter
-from html.parser import HTMLParser
+
+from bs4 import BeautifulSoup
+from markdownify import MarkdownConverter
 
 LARGEST_PAGE = 10 * 2**20
 HEADERS = {
@@ -24,10 +28,16 @@ WIDER_CHARSETS = {
     "shift_jis": "cp932",
     "euc_kr": "cp949",
 }
-UNREAD = {"script", "style", "template", "svg", "nav", "select", "iframe"}
-PARAGRAPHS = {"p", "blockquote", "table", "ul", "ol", "dl", "figure", "article", "section", "hr"}
-LINES = {"br", "div", "tr", "dt", "dd", "header", "footer", "main", "aside", "summary", "caption"}
-HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
+UNREAD = ["title", "script", "style", "template", "nav", "select", "iframe", "img", "video"]
+HEADINGS = ["h1", "h2", "h3", "h4", "h5", "h6"]
+MARKDOWN = {
+    "heading_style": "atx",
+    "bullets": "-",
+    "sup_symbol": "^",  # or 10<sup>6</sup> would read as 106
+    "table_infer_header": True,
+    "escape_asterisks": False,
+    "escape_underscores": False,
+}
 
 
 def fetch_page(url: str, links: bool = False) -> str:
@@ -46,10 +56,7 @@ def fetch_page(url: str, links: bool = False) -> str:
             raise ConnectionError(f"{address} was cut short.")
     text, title = _decode(body, headers.get_content_charset()), ""
     if "html" in kind:
-        page = _Reader(address if links else None)
-        page.feed(text)
-        page.close()
-        text, title = page.text(), page.title()
+        text, title = _read(text, address, links)
     try:  # noqa: SIM105
         cite(address, title)
     except NameError:
@@ -81,125 +88,40 @@ def _decode(body: bytes, charset: str | None) -> str:
         return body.decode("utf-8", "replace")
 
 
-class _Reader(HTMLParser):
-    """`base` is the page's address, if links are to be kept."""
+def _read(html: str, address: str, links: bool) -> tuple[str, str]:
+    """The page as Markdown, and its title."""
+    # Without the doctype, bs4 warns of a page that looks like XML or like a file's name.
+    page = BeautifulSoup("<!doctype html>" + html, "lxml")
+    for picture in page.find_all("svg"):  # it may have a title of its own
+        picture.extract()
+    title = " ".join(page.title.text.split()) if page.title else ""
+    for tag in page.find_all(UNREAD):
+        tag.extract()
+    for table in page.find_all("table"):
+        if table.find([*HEADINGS, "pre", "table"]):  # it only lays out the page
+            parts = table.find_all(["tr", "td", "th"])
+            for part in [table, *(it for it in parts if it.find_parent("table") is table)]:
+                part.name = "div"
+    base = (page.base and _target(page.base, address)) or address
+    for link in page.find_all("a"):
+        link.attrs = {"href": _target(link, base)} if links else {}
+    try:
+        text = MarkdownConverter(**MARKDOWN).convert_soup(page).strip()
+    except RecursionError:  # hundreds of tags were never closed
+        text = page.get_text("\n", strip=True)
+    text = text or "(The page has no text. It may need JavaScript.)"
+    return f"# {title}\n\n{text}" if title and not text.startswith(f"# {title}") else text, title
 
-    def __init__(self, base: str | None) -> None:
-        super().__init__()
-        self._base = base
-        self._parts: list[str] = []
-        self._title: list[str] = []
-        self._gap = ""
-        self._marker = ""
-        self._skipped = ""
-        self._open_in_skipped: Counter[str] = Counter()
-        self._link: str | None = None
-        self._in_code = False
-        self._in_row = False
 
-    def title(self) -> str:
-        return " ".join("".join(self._title).split())
-
-    def text(self) -> str:
-        body, title = "".join(self._parts).strip(), self.title()
-        if not body:
-            body = "(The page has no text. It may need JavaScript.)"
-        return f"# {title}\n\n{body}" if title and not body.startswith(f"# {title}") else body
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._skipped:
-            self._open_in_skipped[tag] += 1
-        elif tag in UNREAD or tag == "title":
-            self._skipped, self._open_in_skipped = tag, Counter()
-        elif tag == "base" and self._base:
-            self._base = self._address_of(attrs) or self._base
-        elif tag == "pre":
-            self._mark_edge(tag)
-            self._write("```\n")
-            self._in_code = True
-        elif tag == "a" and self._base and not self._in_code:
-            self._close_link()
-            self._link = self._address_of(attrs)
-            self._write("[" if self._link else "")
-        elif tag in ("td", "th"):
-            self._gap = " " if self._in_row else self._gap
-            self._write("|")
-            self._in_row = True
-            self._gap = " "
-        elif tag == "sup" and not self._in_code:
-            self._write("^")  # or 10<sup>6</sup> would read as 106
-        else:
-            self._mark_edge(tag)
-            if tag in HEADINGS or tag == "li":
-                self._marker = "- " if tag == "li" else "#" * int(tag[1]) + " "
-
-    def handle_endtag(self, tag: str) -> None:
-        if self._skipped:
-            if self._open_in_skipped[tag]:
-                self._open_in_skipped[tag] -= 1
-            elif tag == self._skipped or tag in LINES:  # its parent ends one that is left open
-                self._skipped = ""
-        elif tag == "pre" and self._in_code:
-            self._in_code = False
-            self._write("```" if self._parts[-1].endswith("\n") else "\n```")
-            self._separate("\n\n")
-        elif tag == "a":
-            self._close_link()
-        else:
-            self._mark_edge(tag)
-            if tag in HEADINGS or tag == "li":
-                self._marker = ""
-
-    def handle_data(self, data: str) -> None:
-        if self._skipped:
-            if self._skipped == "title":
-                self._title.append(data)
-        elif self._in_code:
-            self._write(data)
-        else:
-            if data[:1].isspace():
-                self._separate(" ")
-            if words := data.split():
-                self._write(" ".join(words))
-                self._gap = " " if data[-1].isspace() else ""
-
-    def parse_marked_section(self, i: int, report: object = True) -> int:
-        # Browsers take `<![word]>` for a comment, where the base class may raise.
-        return self.parse_bogus_comment(i)
-
-    def _address_of(self, attrs: list[tuple[str, str | None]]) -> str | None:
-        target = (dict(attrs).get("href") or "#").strip()
-        try:
-            address = urllib.parse.urljoin(self._base or "", target)
-        except ValueError:
-            return None
-        is_elsewhere = address.startswith(("http://", "https://")) and not target.startswith("#")
-        return address if is_elsewhere else None
-
-    def _close_link(self) -> None:
-        if self._link:
-            self._parts.append(f"]({self._link})")
-        self._link = None
-
-    def _mark_edge(self, tag: str) -> None:
-        if tag in ("tr", "table", "pre") or tag in HEADINGS:  # a table may only lay out the page
-            self._in_row = False
-        if self._in_code:
-            self._write("\n" if tag == "br" else "")
-        elif tag in PARAGRAPHS or tag in HEADINGS or tag == "pre":
-            self._separate("\n\n")
-        elif tag in LINES or tag == "li":
-            self._separate("\n")
-
-    def _separate(self, gap: str) -> None:
-        """The widest gap asked for is written once, before the next text."""
-        gaps = ("", " ", "\n", "\n\n")
-        self._gap = max(self._gap, " " if self._in_row else gap, key=gaps.index)
-
-    def _write(self, text: str) -> None:
-        if text:
-            self._parts.append(self._gap + self._marker + text)
-            self._gap = self._marker = ""
+def _target(link, base: str) -> str | None:
+    """Where a link leads, if that is another web page."""
+    target = (link.get("href") or "#").strip()
+    try:
+        address = urllib.parse.urljoin(base, target)
+    except ValueError:
+        return None
+    is_elsewhere = address.startswith(("http://", "https://")) and not target.startswith("#")
+    return address if is_elsewhere else None
 
 
 if __name__ == "__main__":
