@@ -13,7 +13,10 @@ from agent_repl.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("memory/*.md"))]
-EXAMPLE = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# What a Python example prints is in a text block straight after it.
+EXAMPLE = re.compile(
+    r"^```(console|python)\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL
+)
 # A command goes on over lines that start with "> ".
 COMMAND = re.compile(r"^\$ (.*\n(?:>(?: .*)?\n)*)((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
@@ -30,6 +33,12 @@ def run(*command):
     return done.stdout
 
 
+def is_shown(printed, shown):
+    """`...` stands for any text. An example that shows no output must print none."""
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(shown, printed, flags)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=page_name
 )
@@ -38,17 +47,13 @@ def test_examples_run(page, server, monkeypatch):
     monkeypatch.setenv("AGENT_REPL_BASE_URL", server.url)
     monkeypatch.setenv("AGENT_REPL_MODEL", "scripted")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    for language, block in EXAMPLE.findall(page.read_text()):
+    for language, block, output in EXAMPLE.findall(page.read_text()):
         if language == "python":
-            run(sys.executable, "-c", block)
+            assert is_shown(printed := run(sys.executable, "-c", block), output), block + printed
             continue
         for command, shown in COMMAND.findall(block):
             printed = run("bash", "-c", re.sub(r"(?m)^> ?", "", command))
-            matches = not shown.strip() or doctest.OutputChecker().check_output(
-                shown, printed, flags
-            )
-            assert matches, f"$ {command}{printed}"
+            assert is_shown(printed, shown), f"$ {command}{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
