@@ -12,14 +12,21 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-import pexpect
 from support.model_server import ModelServer
 
-from benchmarks import peers
-from benchmarks.bench_cells import empty_cell
-from benchmarks.measure import AGENT_REPL, Row, milliseconds, scratch, side_by_side
+from agent_repl import Agent
+from benchmarks import launch, peers
+from benchmarks.measure import (
+    AGENT_REPL,
+    Row,
+    median_milliseconds,
+    milliseconds,
+    scratch,
+    side_by_side,
+)
 
 IPYKERNEL = """
 import time
@@ -92,20 +99,14 @@ def compared(
 
 
 def launches(programs: dict) -> Iterator[Row]:
-    def launch(program: peers.Program) -> float:
-        children = []
-
-        def until_prompt() -> None:
-            children.append(pexpect.spawn(program.chat[0], program.chat[1:], encoding="utf-8"))
-            children[0].expect_exact(program.prompt, timeout=60)
-
-        elapsed = milliseconds(until_prompt)
-        children[0].close(force=True)
-        return elapsed
-
     chats = {name: program for name, (_, program) in programs.items() if program.chat}
-    times = side_by_side({name: lambda p=p: launch(p) for name, p in chats.items()})
-    yield from compared("Launch to prompt", "ms", times, 3)
+    trials = {name: partial(launch.to_editor, it.chat, it.prompt) for name, it in chats.items()}
+    yield from compared("Launch to the working editor", "ms", side_by_side(trials), None)
+    trials = {
+        name: partial(launch.to_first_request, chats[name].chat, programs[name][0])
+        for name in ("agent_repl", "llm")
+    }
+    yield from compared("Launch to the first request", "ms", side_by_side(trials), 2)
 
 
 def one_shots(programs: dict) -> Iterator[Row]:
@@ -155,24 +156,31 @@ def steps(programs: dict) -> Iterator[Row]:
     yield Row("**Peak memory: 1,000 steps ÷ 50**", peak / runs["agent_repl"][1], "×", at_most=1.3)
 
 
-def kernels() -> Iterator[Row]:
-    empty = []
+def empty_cell() -> float:
+    """Through the public API, where a cell is a turn of its own and ends synced to disk."""
 
-    def ipykernel() -> float:
-        first, later = json.loads(run([peers.executable("ipykernel"), "-c", IPYKERNEL]))
-        empty.append(later)
-        return first
+    def cell() -> None:
+        assert list(agent.eval("pass"))[-1].outcome == "done"
+
+    with Agent() as agent:
+        cell()
+        return median_milliseconds(cell, runs=301)
+
+
+def kernels() -> Iterator[Row]:
+    def ipykernel(figure: int) -> float:
+        return json.loads(run([peers.executable("ipykernel"), "-c", IPYKERNEL]))[figure]
 
     run([AGENT_REPL, "eval", "def double(n):\n    return 2 * n"])
     first = side_by_side(
         {
             "agent_repl": lambda: milliseconds(lambda: run([AGENT_REPL, "eval", "double(21)"])),
-            "ipykernel": ipykernel,
+            "ipykernel": partial(ipykernel, 0),
         }
     )
     yield from compared("`eval` of a stored skill, or first cell", "ms", first, 4)
-    later = {"agent_repl": empty_cell(), "ipykernel": statistics.median(empty)}
-    yield from compared("Empty cell", "ms", later, 10)
+    later = side_by_side({"agent_repl": empty_cell, "ipykernel": partial(ipykernel, 1)}, runs=5)
+    yield from compared("Empty cell", "ms", later, 5)
 
 
 def main() -> None:

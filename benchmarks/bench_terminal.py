@@ -1,11 +1,11 @@
 """The REPL in a pseudo-terminal: launch, typing while it loads, rendering, pasting and Ctrl-C."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
+from functools import partial
 from statistics import median
 
 import pexpect
@@ -15,9 +15,11 @@ from agent_repl import Agent
 from agent_repl.events import AssistantMessage, TextDelta, TurnEnded, TurnStarted, UserMessage
 from agent_repl.memory.format import encode_lines
 from agent_repl.terminal.screen import Screen
-from benchmarks.measure import AGENT_REPL, Row, milliseconds, scratch
+from benchmarks import launch
+from benchmarks.measure import AGENT_REPL, Row, milliseconds, scratch, side_by_side
 
-LAUNCHES = 7
+LAUNCHES = 9
+TARGETS = {"the working editor": 1.2, "the greeting": 1.5}
 PROMPT, STATUS = "›", "mock · "
 REPLIES = {
     "prose": ("", "A sentence with **bold** words and `code` in it, then more. " * 5 + "\n\n"),
@@ -30,11 +32,11 @@ REPLIES = {
 
 def rows() -> Iterator[Row]:
     with scratch(), ModelServer(check=False) as server:
-        yield from _launch(server, "empty home")
+        yield from _launch(server, "a short conversation", has_targets=True)
         yield from _interrupts(server)
         yield from _pastes(server)
         _write_conversation(turns=25_000)
-        yield from _launch(server, "100,000 records")
+        yield from _launch(server, "100,000 records", has_targets=False)
         yield from _rendering()
 
 
@@ -46,39 +48,36 @@ def _spawned(*command: str) -> Iterator[pexpect.spawn]:
         yield process
 
 
-def _echo(process: pexpect.spawn) -> None:
-    process.send("§")
-    process.expect_exact("§")
-
-
-def _launch(server: ModelServer, case: str) -> Iterator[Row]:
-    bare, own, editor, loaded, slowest_key = [], [], [], [], []
-    for _ in range(LAUNCHES):
-        began = time.perf_counter()
-        with _spawned(sys.executable, "-c", f"import prompt_toolkit; print('{PROMPT}')") as process:
-            process.expect_exact(PROMPT)
-            bare.append(time.perf_counter() - began)
-        began = time.perf_counter()
-        with _spawned(AGENT_REPL, *server.flags) as process:
-            process.expect_exact(PROMPT)
-            _echo(process)
-            own.append(time.perf_counter() - began)
-            process.expect_exact("…")
-            editor.append(time.perf_counter() - began)
-            process.expect_exact(STATUS)
-            loaded.append(time.perf_counter() - began)
-    with _spawned(AGENT_REPL, *server.flags) as process:
-        process.expect_exact(PROMPT)
-        for number in range(60):  # two seconds of fast typing, while everything else loads
-            letter = chr(0x410 + number)
-            process.send(letter)
-            slowest_key.append(milliseconds(lambda: process.expect_exact(letter)))  # noqa: B023
+def _launch(server: ModelServer, case: str, *, has_targets: bool) -> Iterator[Row]:
+    command = [AGENT_REPL, *server.flags]
+    trials = {
+        "bare": partial(launch.to_editor, launch.BARE_PROMPT),
+        "the working editor": partial(launch.to_editor, command),
+        "the greeting": partial(launch.to_text, command, launch.GREETING),
+        "the result of a cell typed at once": partial(
+            launch.to_text, command, "777", "/py 7 * 111\r"
+        ),
+        "the request of a message typed at once": partial(launch.to_first_request, command, server),
+    }
+    times = side_by_side(trials, LAUNCHES)
+    yield Row("Launch of a bare prompt_toolkit prompt", bare := times.pop("bare"), "ms")
+    for moment, elapsed in times.items():
+        yield Row(f"Launch to {moment}, {case}", elapsed, "ms")
+        if moment in TARGETS:
+            yield Row(
+                "  against the bare prompt",
+                elapsed / bare,
+                "×",
+                TARGETS[moment] if has_targets else None,
+            )
+    with launch.launched(command) as started:
+        started.until(PROMPT)
+        waits = []
+        for letter in map(chr, range(0x410, 0x44C)):  # two seconds of fast typing
+            started.type(letter)
+            waits.append(milliseconds(partial(started.until, letter)))
             time.sleep(0.03)
-    yield Row(f"Launch to a typed key's echo, {case}", median(own) * 1000, "ms")
-    yield Row("  to the full line editor", median(editor) * 1000, "ms")
-    yield Row("  against `import prompt_toolkit`", median(editor) / median(bare), "×", at_most=1.6)
-    yield Row("  to the status line", median(loaded) * 1000, "ms")
-    yield Row("  slowest key while loading", max(slowest_key), "ms")
+    yield Row("Slowest key while the rest loads", max(waits), "ms")
 
 
 def _write_conversation(turns: int) -> None:

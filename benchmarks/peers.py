@@ -12,7 +12,7 @@ from support.model_server import Http, cell
 
 from benchmarks.measure import AGENT_REPL
 
-PEERS_FOLDER = Path(__file__).parents[1] / ".venv-peers"
+PEERS_FOLDER = Path(os.environ.get("BENCH_PEERS") or Path(__file__).parents[1] / ".venv-peers")
 PACKAGES = {
     "llm": "llm==0.38",
     "smolagents": "smolagents[openai]==1.26.0",
@@ -75,7 +75,7 @@ def install_peers() -> None:
 
 def agent_repl(url: str) -> Program:
     command = [AGENT_REPL, "--base-url", url, "--model", "mock", "--max-steps", "2000"]
-    return Program([*command, "-p", "Go"], cell(CODE), "42", command, "› ")
+    return Program([*command, "-p", "Go"], cell(CODE), "42", command, "›")
 
 
 def bare_sdk(url: str) -> Program:
