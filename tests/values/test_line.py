@@ -78,6 +78,20 @@ load(A)
     assert value(agent, code) == "'late'"
 
 
+def test_a_process_whose_parent_has_died_can_save(agent):
+    code = """
+if not os.fork():
+    parent = os.getpid()
+    if not os.fork():
+        while os.getppid() == parent: time.sleep(0.01)
+        save([A], 'orphan')
+    os._exit(0)
+"""
+    value(agent, code)
+    until(lambda: agent.session.values.has(A))
+    assert value(agent, "load(A)") == "'orphan'"
+
+
 def test_an_upload_goes_on_between_cells_and_shows_progress(agent, workspace):
     code = """
 with stored.Upload([A]) as upload:

@@ -89,6 +89,22 @@ def test_versions_of_a_dict_take_little_room_and_outlive_the_first(store, home):
     assert {name: hash(tuple(load(name).items())) for name in versions} == versions
 
 
+def test_changes_that_renumber_shared_objects_are_paid_for_once(store, home):
+    chance = random.Random(2)
+    towns = [chance.randbytes(4).hex() for _ in range(500)]
+    data = {row: [chance.randbytes(12), chance.choice(towns)] for row in range(20_000)}
+    versions, like = {}, None
+    for step in range(60):
+        del data[step if step % 6 == 1 else 19_999 - step]
+        save(name := new_name(), data, like)
+        versions[like := name] = hash(pickle.dumps(data))
+    assert disk(home) < 4 * len(pickle.dumps(data))
+    for name, expected in versions.items():
+        assert hash(pickle.dumps(load(name))) == expected
+        store.delete([name])
+    assert files(home) == []
+
+
 def test_a_value_unlike_its_earlier_version_does_not_keep_that_on_disk(store, home):
     save(A, table(9000, seed=1))
     earlier = files(home)

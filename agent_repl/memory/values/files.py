@@ -26,15 +26,18 @@ DAMAGED = "The stored value is damaged."
 class Segment(Struct, array_like=True):
     """A piece of the stream.
 
-    The block `whole` holds it compressed. With a `delta` that block need not exist: the delta
-    holds it, compressed against the block `base`. `spent` adds up the sizes of this delta and of
-    the earlier versions' deltas against the same base.
+    The block `whole` holds it compressed. With a `base` that block need not exist, since the block
+    `delta` holds it too, compressed against the base. Should `whole` be written later, it stands
+    in for a delta or a base that is lost.
     """
 
     whole: bytes
-    base: bytes = b""
     delta: bytes = b""
-    spent: int = 0
+    base: "Segment | None" = None
+
+    def chain(self) -> list["Segment"]:
+        """Itself, its base, and so on."""
+        return [self, *self.base.chain()] if self.base else [self]
 
 
 class Buffer(Struct, array_like=True):
@@ -53,7 +56,8 @@ class Manifest(Struct, array_like=True):
 
     def needs(self) -> Iterator[bytes]:
         for segment in self.segments:
-            yield from filter(None, (segment.whole, segment.base, segment.delta))
+            for link in segment.chain():
+                yield from filter(None, (link.whole, link.delta))
         for buffer in self.buffers:
             yield from buffer.blocks
 
@@ -105,8 +109,12 @@ class Files:
         except ValueError:
             raise Damaged(DAMAGED) from None
 
-    def has_block(self, block: bytes) -> bool:
-        return os.access(self._path(block), os.F_OK)
+    def size_of(self, block: bytes) -> int:
+        """Zero if there is no such block."""
+        try:
+            return os.stat(self._path(block)).st_size
+        except FileNotFoundError:
+            return 0
 
     def is_sound(self, block: bytes) -> bool:
         try:
@@ -134,8 +142,8 @@ class Files:
     def read_segment(self, segment: Segment) -> bytes:
         from agent_repl.memory.values.compression import expand
 
-        if segment.delta and not self.is_sound(segment.whole):
-            base = expand(self.read_block(segment.base))
+        if segment.base and not self.is_sound(segment.whole):
+            base = self.read_segment(segment.base)
             return expand(self.read_block(segment.delta), base)
         return expand(self.read_block(segment.whole))
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 LARGEST_TAIL = 32 * 2**10
+SMALL_DELTA = 12 * 2**10
+LONGEST_CHAIN = 8
 WORKERS = 3
 Fill = Callable[[memoryview], None]  # fills the memory with the value's next bytes
 
@@ -101,7 +103,7 @@ class Writer:
         whole = self._files.hash(b"s", content)
         self._claim.add(whole)
         segment = None
-        if not self._files.has_block(whole) and (earlier := self._earlier_segment()):
+        if not self._files.size_of(whole) and (earlier := self._earlier_segment()):
             with suppress(Damaged):
                 segment = self._as_delta(whole, content, earlier)
         if not segment and not self._files.is_sound(whole):
@@ -117,24 +119,27 @@ class Writer:
         return self._earlier[index] if index < len(self._earlier) else None
 
     def _as_delta(self, whole: bytes, content: memoryview, earlier: Segment) -> Segment | None:
-        """None if the segment should become a new base.
+        """None if the segment should be stored whole.
 
-        Deltas grow as versions drift from their base. A new base is due when they have together
-        cost as much as one, or when this one alone saves less than half.
+        Versions share a base while their deltas stay small. After a larger delta, that version
+        becomes the base. Otherwise one change that renumbers a pickle's references to its shared
+        objects would be paid for again in every later version.
         """
-        from agent_repl.memory.values.compression import compress, expand
+        from agent_repl.memory.values.compression import compress
 
-        base = earlier.base or earlier.whole
-        self._claim.add(base, earlier.delta)
-        packed_base = self._files.read_block(base)
+        self._claim.add(*Manifest(segments=[earlier]).needs())
         if earlier.whole == whole:
-            return earlier if self._files.is_sound(earlier.delta) else None
-        cost_of_base = len(packed_base)
-        delta = compress(content, expand(packed_base))
-        spent = earlier.spent + len(delta)
-        if spent > cost_of_base or len(delta) > cost_of_base // 2:
+            self._files.read_segment(earlier)  # raises if it is damaged
+            return earlier
+        base = earlier
+        if earlier.base and self._files.size_of(earlier.delta) <= SMALL_DELTA:
+            base = earlier.base
+        if len(chain := base.chain()) == LONGEST_CHAIN:
+            return None
+        delta = compress(content, self._files.read_segment(base))
+        if len(delta) > self._files.size_of(chain[-1].whole) // 2:
             return None
         block = self._files.hash(b"d", delta)
         self._claim.add(block)
         self._files.write_block(block, delta)
-        return Segment(whole, base, block, spent)
+        return Segment(whole, block, base)
