@@ -47,6 +47,8 @@ class Folder:
         for folder in (self.path, self.names, self.blocks, self.uploads):
             if not os.access(folder, os.F_OK):
                 os.makedirs(folder, 0o700, exist_ok=True)
+                if folder == self.path:
+                    _append(self._usage, b"", os.O_CREAT)
 
     @contextmanager
     def locked(self, how: int = fcntl.LOCK_SH) -> Iterator[None]:
