@@ -290,7 +290,8 @@ def test_values_survive_another_store_that_deletes_their_twins(store, home):
             thing = [buffer, table(2000), seed, step]
             save(name := new_name(), thing, like)
             other.delete([like] if like else [])
-            assert load(like := name) == thing
+            assert load(name) == thing
+            like = name
             if step % 2:
                 other.delete([name])
 
