@@ -131,7 +131,7 @@ def test_changes_to_another_conversations_skills_are_asked_about_too(shell):
 
 
 def test_wipe_knows_every_name_that_the_product_uses_in_the_home():
-    package = Path(deletion.__file__).parent.parent
+    package = Path(deletion.__file__).parents[2]
     source = "".join(path.read_text() for path in package.rglob("*.py"))
     used = set(re.findall(r'home / f?"([\w.-]+)', source))
     for constant in re.findall(r"home / ([A-Z_]+)\b", source):
