@@ -13,7 +13,8 @@ import site
 import socket
 import sys
 
-from agent_repl.kernel.confine import GATE_ADDRESS, READY, Plan, Unconfined, steps, within
+from agent_repl.kernel.confine import FAREWELL, GATE_ADDRESS, READY, Plan, Unconfined, steps, within
+from agent_repl.kernel.confine.board import Board
 
 
 def main() -> None:
@@ -44,55 +45,60 @@ def _start(plan: Plan) -> None:
         os.mkdir(plan.temporary)
         os.makedirs(plan.shared_memory, exist_ok=True)
         steps.before_fork(plan)
+        board = Board() if plan.kind in steps.BROKERED else None
         door = socket.create_server(GATE_ADDRESS) if plan.kind == "bubblewrap" else None
         to_kernel, to_warden = socket.socketpair()
-        hears_farewell, says_farewell = os.pipe()
+        hears_kernel, tells_warden = os.pipe()
         kernel = os.fork()
     except BaseException:
         _remove(plan.scratch)
         raise
     if kernel:
         to_warden.close()
-        _be_warden(plan, kernel, to_kernel, door, hears_farewell)
+        _be_warden(plan, kernel, to_kernel, door, hears_kernel, board)
     else:
         for wardens in filter(None, (to_kernel, door)):
             wardens.close()
-        os.close(hears_farewell)
-        _be_kernel(plan, to_warden, says_farewell)
+        os.close(hears_kernel)
+        _be_kernel(plan, to_warden, tells_warden, board)
 
 
 def _be_warden(
-    plan: Plan, kernel: int, to_kernel: socket.socket, door: socket.socket | None, farewell: int
+    plan: Plan,
+    kernel: int,
+    to_kernel: socket.socket,
+    door: socket.socket | None,
+    messages: int,
+    board: Board | None,
 ) -> None:
     from agent_repl.kernel.confine.warden import Warden
 
     os.close(plan.control)
     gc.enable()
-    warden = Warden(plan, kernel, farewell)
+    warden = Warden(plan, kernel, messages)
     if door:
         warden.lead_to_gate(door)
-    for listener in socket.recv_fds(to_kernel, 1, 1)[1]:
-        warden.answer_calls(listener)
-    try:
-        warden.run()
-    finally:
-        if plan.kind != "bubblewrap":  # there, it goes with the mount
-            _remove(plan.scratch)
-    warden.report()
+    if board:
+        warden.answer_calls(to_kernel, board)
+    # Under bubblewrap, the folder goes with the mount.
+    warden.run(lambda: None if plan.kind == "bubblewrap" else _remove(plan.scratch))
 
 
-def _be_kernel(plan: Plan, to_warden: socket.socket, farewell: int) -> None:
+def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board | None) -> None:
     os.setsid()
     os.close(plan.lifeline)
+    os.close(plan.record)
     control, switchboard = (socket.socket(fileno=end) for end in (plan.control, plan.switchboard))
     control.set_inheritable(False)
     switchboard.set_inheritable(False)
-    from agent_repl.kernel import network
+    # The host learns that the kernel has died when this closes, so no child may keep it.
+    os.register_at_fork(after_in_child=lambda: _drop(control))
+    from agent_repl.kernel import effects, network
     from agent_repl.kernel.confine.probe import probe
     from agent_repl.kernel.serve import serve
 
     with to_warden:
-        steps.in_kernel(plan, to_warden)
+        steps.in_kernel(plan, to_warden, board)
     probe(plan)
     _settle_in(plan)
     proxy_port = GATE_ADDRESS[1] if plan.kind in steps.BROKERED else None
@@ -103,6 +109,7 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, farewell: int) -> None:
         strict.enable(plan.workspace, plan.granted, plan.writable)
     _cap_memory(plan.memory_mb << 20)
     _extend_path(plan)
+    effects.install(plan, board, messages)
     gc.freeze()
     gc.enable()
     control.sendall(READY)
@@ -112,8 +119,14 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, farewell: int) -> None:
         control.sendall(json.dumps(try_escapes(plan)).encode())
     else:
         serve(control, switchboard)
-        os.write(farewell, b".")
+        os.write(messages, FAREWELL.ljust(8))
         _save_open_files()
+
+
+def _drop(line: socket.socket) -> None:
+    """`close` would wait for the file object that reads from it."""
+    if line.fileno() >= 0:
+        os.close(line.detach())
 
 
 def _settle_in(plan: Plan) -> None:

@@ -11,6 +11,8 @@ import json
 import os
 import socket
 
+from agent_repl.kernel import effects
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Final
@@ -46,6 +48,8 @@ def dial(purpose: bytes) -> socket.socket:
 
 
 def call_host(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not name.startswith("_"):
+        effects.note("host")
     request = encode({"name": name, "args": args, "kwargs": kwargs})
     if len(request) > MESSAGE_LIMIT:
         raise ValueError(f"The arguments of {name}() are over {MESSAGE_LIMIT >> 20} MB.")

@@ -15,7 +15,7 @@ import socket
 import sys
 import time
 
-from agent_repl.kernel import channel
+from agent_repl.kernel import channel, effects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ TRUST_VARIABLES = (
     "AWS_CA_BUNDLE",
 )
 NATIVE_CLIENTS = ("curl_cffi", "pycurl")
+SENDING = ("send", "sendall", "sendto", "sendmsg", "sendfile")
 LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0", "")
 LOOPBACK_ANSWERS_WITHIN_MS = 5
 NOTICEABLE_WAIT = 0.25
@@ -84,6 +85,7 @@ def _connect(self: socket.socket, address: Any) -> None:
     if not (is_tcp and isinstance(address, tuple)):
         return _socket.socket.connect(self, address)
     sys.audit("socket.connect", self, address)
+    effects.note("network")
     host, port = address[:2]
     name = host.decode() if isinstance(host, bytes) else host
     if _own_loopback and name in LOOPBACK and _connected_within_sandbox(self, address):
@@ -125,7 +127,27 @@ def _leads_to_gate(line: socket.socket) -> bool:
     return is_internet and not isinstance(_socket.socket.getsockname(line), tuple)
 
 
+def _noting(send: Callable[..., Any]) -> Callable[..., Any]:
+    """A connection that is open already is used with no word to the warden."""
+
+    def note_and_send(self: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
+        if self.family != socket.AF_UNIX or _has_named_peer(self):
+            effects.note("network")
+        return send(self, *args, **kwargs)
+
+    return note_and_send
+
+
+def _has_named_peer(line: socket.socket) -> bool:
+    """A socket pair, such as a line to the host or an event loop's own, has none."""
+    try:
+        return bool(_socket.socket.getpeername(line))
+    except OSError:
+        return False
+
+
 _SOCKET_METHODS = {
+    **{name: _noting(getattr(socket.socket, name)) for name in SENDING},
     "connect": _connect,
     "connect_ex": _connect_ex,
     "setsockopt": _setsockopt,
@@ -211,6 +233,8 @@ def _trust_gate(ssl: Any) -> None:
 
     ssl.SSLContext.wrap_socket = trusting(ssl.SSLContext.wrap_socket)
     ssl.SSLContext.wrap_bio = trusting(ssl.SSLContext.wrap_bio)
+    ssl.SSLSocket.send = _noting(ssl.SSLSocket.send)
+    ssl.SSLSocket.write = _noting(ssl.SSLSocket.write)
 
 
 def _equip_programs() -> dict[str, str]:
@@ -218,8 +242,9 @@ def _equip_programs() -> dict[str, str]:
     with _equipping:
         if not _program_variables:
             try:
-                authority = _temporary_file(_authority())
-                wget_settings = _temporary_file(f"ca_certificate = {authority}\n")
+                with effects.unguarded():
+                    authority = _temporary_file(_authority())
+                    wget_settings = _temporary_file(f"ca_certificate = {authority}\n")
             except OSError:
                 return {}  # the disk is full, and the program may be the one that frees it
             _program_variables.update(

@@ -27,6 +27,7 @@ NOTES = {
     ],
     "restricted": [ANNOUNCEMENTS["restricted"], _WATCHED],
 }
+WITH_RECORD = ("bubblewrap", "landlock", "container")
 WITH_READ_ONLY_PATHS = ("bubblewrap", "seatbelt")
 
 

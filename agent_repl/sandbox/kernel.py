@@ -2,6 +2,7 @@
 
 import os
 import select
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from typing import Any, Literal
@@ -51,6 +52,8 @@ class Kernel:
         self._process: KernelProcess | None = None
         self._environment: dict[str, str] = {}
         self._announced = False
+        self._writes: list[Write] | None = []  # those of kernels that have ended
+        self._taking_writes = threading.Lock()
         self.background = BackgroundOutput(keys)
         self.greeted = False
         self.busy = False
@@ -95,7 +98,10 @@ class Kernel:
 
     def take_writes(self) -> list[Write] | None:
         """As `KernelProcess.take_writes`, with those of the kernels that have ended since."""
-        return None
+        with self._taking_writes:
+            self._gather_writes(self._process)
+            writes, self._writes = self._writes, []
+            return writes
 
     def open_for_writing(self) -> set[str] | None:
         process = self._process
@@ -103,11 +109,17 @@ class Kernel:
 
     def stop(self) -> str:
         """Kill the kernel and all its children. Return how the kernel ended."""
-        with deferred():
+        with deferred(), self._taking_writes:
             process, self._process = self._process, None
             self.greeted = False
             self._environment = {}
-            return process.kill() if process else ""
+            ending = process.kill() if process else ""
+            self._gather_writes(process)
+            return ending
+
+    def _gather_writes(self, process: KernelProcess | None) -> None:
+        more = process.take_writes() if process else []
+        self._writes = None if self._writes is None or more is None else self._writes + more
 
     def _greet(
         self, process: KernelProcess, output: Output | None

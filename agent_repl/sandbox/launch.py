@@ -6,21 +6,24 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.confine import INTERRUPT, READY
+from agent_repl.kernel.confine import END, INTERRUPT, READY, SOME_SPARED, within
+from agent_repl.kernel.confine.family import Family
 from agent_repl.sandbox import backends, bubblewrap, preparation
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.workspace import choose_workspace
-from agent_repl.sandbox.writes import Write
+from agent_repl.sandbox.writes import Write, WriteRecord, open_for_writing
 from agent_repl.settings import Settings, load_settings
 
 BOOT = "from agent_repl.kernel.boot import main; main()"
 START_SECONDS = 60
 END_SECONDS = 10
+SPARED_SECONDS = 130
 
 _early: list["KernelProcess"] = []
 
@@ -86,7 +89,9 @@ class KernelProcess:
                     self._pass_over()
 
     def alive(self) -> bool:
-        return self._warden is not None and self._warden.poll() is None
+        """The warden reports on the lifeline when the kernel has ended, and may stay a while."""
+        warden = self._warden
+        return warden is not None and warden.poll() is None and not _readable(self._lifeline, 0)
 
     def interrupt(self) -> None:
         with suppress(OSError):
@@ -94,33 +99,50 @@ class KernelProcess:
 
     def take_writes(self) -> list[Write] | None:
         """What code may have changed since the last call, in order. None: that cannot be told."""
-        return None
+        if not self._ready:  # no code has run
+            return [] if self.kind in backends.WITH_RECORD else None
+        return self._record.take()
 
     def open_for_writing(self) -> set[str] | None:
         """The files that code can write through what it holds now. None: that cannot be told."""
-        return None
+        if self.kind not in backends.WITH_RECORD:
+            return None
+        if (warden := self._warden) is None or not self._ready:
+            return set()
+        members = self._family.members()
+        if self.kind == "bubblewrap":  # there, the process that was started is the warden's parent
+            members = [member for member in members if member.parent != warden.pid]
+        paths = open_for_writing([member.pid for member in members])
+        return paths and {
+            it for it in paths if within(it, *self.grants.writable) and os.path.isfile(it)
+        }
 
     def kill(self) -> str:
-        """End the kernel and all its descendants. Return how the kernel ended."""
+        """End the kernel and all its descendants. Return how the kernel ended.
+
+        A child that is sending a value to the host may finish that, in the background.
+        """
         warden, self._warden = self._warden, None
         if warden is None:
             return ""
-        with self.control, self.switchboard, self._lifeline:
+        with self.control, self.switchboard:
             with suppress(OSError):
-                self._lifeline.shutdown(socket.SHUT_WR)
+                self._lifeline.send(END)
             for line in (self.control, self.switchboard):
                 with suppress(OSError):
                     line.shutdown(socket.SHUT_RDWR)
-            ending = ""
+            report = b""
             with suppress(OSError):
                 if _readable(self._lifeline, END_SECONDS):
-                    ending = self._lifeline.recv(1024).decode(errors="replace")
-            if warden.poll() is None:
-                with suppress(OSError):
-                    os.killpg(warden.pid, signal.SIGKILL)
-                warden.wait()
+                    report = self._lifeline.recv(1024)
+            if report.startswith(SOME_SPARED):
+                waiting = (warden, self._lifeline, SPARED_SECONDS)
+                threading.Thread(target=_end, args=waiting, daemon=True).start()
+            else:
+                _end(warden, self._lifeline, 0)
+            self._record.close(complete=bool(report))
             os.close(self.output)
-        return ending or "its sandbox was ended from outside"
+        return report[1:].decode(errors="replace") or "its sandbox was ended from outside"
 
     def _pass_over(self) -> None:
         said = os.read(self.output, 2**16) if _readable(self.output, 1) else b""
@@ -147,6 +169,8 @@ class KernelProcess:
         plan = preparation.plan(self.kind, self.settings, self.grants) | {"trial": self._trial}
         pairs = {name: socket.socketpair() for name in ("control", "switchboard", "lifeline")}
         theirs = {name: far.fileno() for name, (_near, far) in pairs.items()}
+        self._record = WriteRecord()
+        theirs["record"] = self._record.file
         self.output, writer = os.pipe()
         try:
             self._warden = subprocess.Popen(
@@ -161,12 +185,26 @@ class KernelProcess:
             )
         except OSError:
             os.close(self.output)
+            self._record.close(complete=True)
             raise
         finally:
             os.close(writer)
             for _near, far in pairs.values():
                 far.close()
         self.control, self.switchboard, self._lifeline = (near for near, _far in pairs.values())
+        self._family = Family(0, self._warden.pid)
+
+
+def _end(warden: subprocess.Popen[bytes], lifeline: socket.socket, patience: float) -> None:
+    with lifeline:
+        _readable(lifeline, patience)
+    if patience:  # a warden that was still waiting ends its family now
+        with suppress(subprocess.TimeoutExpired):
+            warden.wait(END_SECONDS)
+    if warden.poll() is None:
+        with suppress(OSError):
+            os.killpg(warden.pid, signal.SIGKILL)
+        warden.wait()
 
 
 def _readable(source: socket.socket | int, seconds: float) -> bool:

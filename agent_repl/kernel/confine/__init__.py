@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 GATE_ADDRESS = ("127.0.0.1", 3128)
 INTERRUPT = b"i"
+END = b"e"
 READY = b"r"
+# The kernel's messages to the warden have 8 bytes, and start with one of these.
+FAREWELL, SPARE = b"f", b"s"
+# The warden's report of how the kernel ended starts with one of these.
+ALL_ENDED, SOME_SPARED = b"0", b"1"
+# Flags that do nothing for reading. With both, the kernel says that it has noted an open itself.
+QUIET_OPEN = os.O_NOCTTY | os.O_DSYNC
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 # Not all of /proc, which shows the command line of every process.
 PROC_FILES = ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version", "filesystems")
@@ -34,6 +43,7 @@ class Plan:
     control: int
     switchboard: int
     lifeline: int
+    record: int
     scratch: str
     trial: dict[str, Any]
 
@@ -52,6 +62,20 @@ class Unconfined(Exception):
 
 def within(path: str, *folders: str) -> bool:
     return (path + "/").startswith(tuple([folder.rstrip("/") + "/" for folder in folders]))
+
+
+def is_marked(flags: int) -> bool:
+    return flags & QUIET_OPEN == QUIET_OPEN and not flags & os.O_ACCMODE
+
+
+def is_sqlite_scratch(path: str) -> bool:
+    """Even to read a database in WAL mode, SQLite makes an index and an empty log beside it."""
+    if not (path.endswith(("-shm", "-wal")) and os.path.isfile(path[:-4])):
+        return False
+    try:
+        return path.endswith("-shm") or not os.path.getsize(path)
+    except OSError:
+        return True
 
 
 def may_read(path: str, roots: list[str], home: str) -> bool:

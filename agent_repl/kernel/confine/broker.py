@@ -3,52 +3,82 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import socket
 
-from agent_repl.kernel.confine import Plan
+from agent_repl.kernel.confine import Plan, observed
 from agent_repl.kernel.confine.calls import Call, as_int, failure
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
-from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS
+from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, WRITING
 from agent_repl.kernel.confine.sockets import Sockets
+from agent_repl.kernel.confine.witness import Witness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+SET_FLAGS, WAKE_ON_SAME_CPU = 0x40082104, 1
+ONLY_OBSERVED = frozenset(OBSERVED.split())
 PID_ARGUMENT = dict.fromkeys(AIMED_AT_A_PROCESS.split(), 0) | {"setpriority": 1}
 
 
 class Broker:
     def __init__(
-        self, plan: Plan, family: Family, listener: int, to_gate: Callable[[socket.socket], None]
+        self,
+        plan: Plan,
+        family: Family,
+        listener: int,
+        witness: Witness,
+        to_gate: Callable[[socket.socket], None],
     ) -> None:
         self._plan = plan
         self._family = family
         self._listener = listener
-        self._sockets = Sockets(plan, to_gate)
+        self._sockets = Sockets(plan, witness, to_gate)
+        self._witness = witness
+        try:  # noqa: SIM105  (contextlib is slow to import)
+            fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)
+        except OSError:
+            pass  # before Linux 6.6, where an answer takes longer
 
     def answer_one(self) -> None:
         try:
             call = Call(self._listener)
+            self._witness.begin(call)
             try:
                 result, code = self._decide(call), 0
             except Exception as error:  # the arguments can be anything, and the warden must live
                 result, code = 0, getattr(error, "errno", None) or errno.EINVAL
+            self._witness.end()
             call.answer(result, code)
         except OSError:
             pass  # the caller was interrupted or killed meanwhile
 
     def _decide(self, call: Call) -> int | None:
+        if self._family.status is not None and not self._may_outlive_kernel(call):
+            raise failure(errno.EPERM)
+        if call.name in ONLY_OBSERVED:
+            return observed.see(call, self._witness)
         if call.name in ("connect", "bind"):
             return self._sockets.serve(call)
         if call.name in ("setsid", "setpgid"):
             return None  # asked only so that none leaves its group while the warden kills them
         if call.name in PID_ARGUMENT:
-            self._check_target(as_int(call.arguments[PID_ARGUMENT[call.name]]))
+            target = as_int(call.arguments[PID_ARGUMENT[call.name]])
+            if self._plan.kind != "bubblewrap":
+                self._check_target(target)
+            if call.name == "kill" and as_int(call.arguments[1]) and target != call.pid:
+                self._witness.effect("process")
             return None
-        return Files(self._plan, call).serve()
+        return Files(self._plan, call, self._witness).serve()
+
+    def _may_outlive_kernel(self, call: Call) -> bool:
+        """A spared child may read, to import what it needs, and send on the lines that it has."""
+        if call.name in ("open", "openat"):
+            return not call.arguments[1 + (call.name == "openat")] & WRITING
+        return call.name in ("sendto", "sendmsg")
 
     def _check_target(self, pid: int) -> None:
         if pid > 0 and not self._family.member(pid):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import sys
 
@@ -33,15 +34,17 @@ class Member:
 class Family:
     """On Linux the warden adopts orphans, so a daemon still descends from it."""
 
-    def __init__(self, kernel: int) -> None:
+    def __init__(self, kernel: int, warden: int) -> None:
         self.kernel = kernel
+        self.spared: set[int] = set()
+        self._warden = warden
         self.status: int | None = None
         self._strangers: set[int] = set()
 
     def member(self, pid: int) -> Member | None:
         try:
             found = ancestor = Member(pid)
-            while ancestor.parent != os.getpid():
+            while ancestor.parent != self._warden:
                 ancestor = Member(ancestor.parent)
         except (OSError, IndexError):
             return None
@@ -67,19 +70,39 @@ class Family:
                 return False
             if not pid:
                 return True
+            self.spared.discard(pid)
             if pid == self.kernel and self.status is None:
                 self.status = os.waitstatus_to_exitcode(status)
 
+    def spare(self, pid: int) -> None:
+        """Those that have ended are forgotten, since their numbers can be given out again."""
+        self.spared = {it for it in (*self.spared, pid) if it != self.kernel and self.member(it)}
+
     def kill(self) -> None:
-        _send(-self.kernel, signal.SIGKILL)
+        """End all but the spared, which can write to no file from now on."""
         if self.status is None:
+            _send(-self.kernel, signal.SIGKILL)
             _send(self.kernel, signal.SIGKILL)
             self.status = os.waitstatus_to_exitcode(os.waitpid(self.kernel, 0)[1])
+        _send(-self.kernel, signal.SIGKILL)
         while self.reap():
             self._strangers.clear()
+            members = self.members()
+            others = [member for member in members if member.pid not in self.spared]
+            if members and not others:
+                break
             # A whole group at once, so that a process cannot outrun this by forking.
-            for group in {member.group for member in self.members()}:
+            for group in {member.group for member in others}:
                 _send(-group, signal.SIGKILL)
+        self.spared = {pid for pid in self.spared if self.member(pid) and _forbid_writing(pid)}
+
+
+def _forbid_writing(pid: int) -> bool:
+    try:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+    except OSError:
+        return False
+    return True
 
 
 def _send(target: int, number: int) -> None:

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 
 from agent_repl.kernel.confine import DEVICES, PROC_FILES, Plan, may_read, within
-from agent_repl.kernel.confine.calls import Call, as_int, failure
-from agent_repl.kernel.confine.rules import AT_FDCWD
+from agent_repl.kernel.confine.calls import Call, OutOfReach, as_int, failure
+from agent_repl.kernel.confine.observed import see_reading
+from agent_repl.kernel.confine.rules import AT_FDCWD, WRITING
 from agent_repl.kernel.confine.syscalls import syscall
+from agent_repl.kernel.confine.witness import Witness
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
+RENAME_EXCHANGE = 2
+# Mounts or Landlock confine these, so where there are such the caller may make them itself.
+CONFINED = ("open", "mkdir", "mknod", "unlink", "link", "symlink", "rename")
 SHARED_MEMORY = "/dev/shm/"
 # To the warden, these paths would mean its own process.
 OWN = {
@@ -32,6 +42,8 @@ def most_general(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[str
         "openat": ("open", [a, b, c, d]),
         "mkdir": ("mkdir", [here, a, b]),
         "mkdirat": ("mkdir", [a, b, c]),
+        "mknod": ("mknod", [here, a, b]),
+        "mknodat": ("mknod", [a, b, c]),
         "rmdir": ("unlink", [here, a, AT_REMOVEDIR]),
         "unlink": ("unlink", [here, a, 0]),
         "unlinkat": ("unlink", [a, b, c]),
@@ -58,70 +70,115 @@ def most_general(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[str
 class Files:
     """Serves one call. It opens what a path leads to, checks that, and acts on that alone."""
 
-    def __init__(self, plan: Plan, call: Call) -> None:
+    def __init__(self, plan: Plan, call: Call, witness: Witness) -> None:
         self._plan = plan
         self._call = call
+        self._witness = witness
+        self._real: dict[str, str] = {}  # where each pinned path leads
 
     def serve(self) -> int | None:
         method, arguments = most_general(self._call.name, *self._call.arguments[:5])
-        left_to_landlock = self._plan.kind == "landlock" and method in ("open", "link", "unlink")
-        if left_to_landlock and not self._names_shared_memory(arguments[1]):
-            return None
-        return getattr(self, method)(*arguments) or 0
+        is_confined = self._plan.kind != "container" and method in CONFINED
+        if method == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
+            if not arguments[2] & (os.O_TRUNC | os.O_EXCL):
+                see_reading(self._call, self._witness, *arguments[:3])
+            if is_confined and not arguments[2] & WRITING:
+                return None
+        try:
+            return getattr(self, method)(*arguments) or 0
+        except OutOfReach:
+            if not is_confined:
+                raise
+        if self._witness.guarding:
+            self._witness.effect("file")
+        self._witness.lose_sight()
+        return None
 
     def open(self, folder: int, address: int, flags: int, mode: int) -> int:
         path, flags = self._path(folder, address), as_int(flags)
         own_flags = flags | os.O_NONBLOCK | os.O_NOCTTY  # the warden must never wait
-        if flags & os.O_CREAT or flags & os.O_TMPFILE == os.O_TMPFILE:
+        is_new = flags & os.O_CREAT and not os.path.lexists(path)
+        if is_new or flags & os.O_TMPFILE == os.O_TMPFILE:
             self._adopt_umask()
-        if flags & os.O_CREAT and (flags & os.O_EXCL or not os.path.lexists(path)):
-            opened = os.open(self.place(path), own_flags | os.O_NOFOLLOW, mode & 0o7777)
+        if is_new:
+            if path.endswith("/"):
+                raise failure(errno.EISDIR)
+            target, own_flags = self.place(path), own_flags | os.O_NOFOLLOW
+        elif flags & os.O_CREAT and flags & os.O_EXCL:
+            raise failure(errno.EEXIST)
         else:
-            target, real = self._pin(path, follow=not flags & os.O_NOFOLLOW)
-            if not self._may_open(path, real, flags):
-                self._check(real)
-            opened = os.open(target, own_flags & ~os.O_NOFOLLOW, mode & 0o7777)
-        return self._call.give(self._call.hold(opened), flags)
+            target, own_flags = self._to_open(path, flags), own_flags & ~os.O_NOFOLLOW
+        real = self._real[target]
+        is_change = flags & WRITING and (is_new or os.path.isfile(target))
+        counted = (
+            self._witness.will_change(real) if is_change and (is_new or flags & os.O_TRUNC) else []
+        )
+        try:
+            opened = self._call.hold(os.open(target, own_flags, mode & 0o7777))
+        except OSError as error:
+            if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK and _is_pipe(target):
+                raise OutOfReach(*error.args) from None  # the caller would wait for a reader
+            raise
+        if is_change:
+            self._witness.changed(counted, "open", real)
+            self._witness.opened_writable(real, opened)
+        return self._call.give(opened, flags)
 
     def mkdir(self, folder: int, address: int, mode: int) -> None:
-        path = self._path(folder, address)
-        if os.path.lexists(path):  # `mkdir -p` passes through folders that it cannot change
-            raise failure(errno.EEXIST)
-        if within(
-            path, self._plan.shared_memory
-        ):  # stat() would not find it: let them go elsewhere
-            raise failure(errno.EACCES)
+        target = self._new(folder, address)
+        if self._plan.kind != "bubblewrap" and within(self._real[target], self._plan.shared_memory):
+            raise failure(errno.EACCES)  # stat() would not find it: let them go elsewhere
         self._adopt_umask()
-        os.mkdir(self.place(path), mode & 0o7777)
+        self._change("mkdir", [target], os.mkdir, target, mode & 0o7777)
+
+    def mknod(self, folder: int, address: int, mode: int) -> None:
+        target = self._new(folder, address)
+        if stat.S_ISCHR(mode & 0xFFFF) or stat.S_ISBLK(mode & 0xFFFF):
+            raise failure(errno.EPERM)
+        self._adopt_umask()
+        self._change("open", [target], os.mknod, target, mode & 0xFFFF)
 
     def unlink(self, folder: int, address: int, flags: int) -> None:
-        (os.rmdir if flags & AT_REMOVEDIR else os.unlink)(self.place(self._path(folder, address)))
+        target = self._old(folder, address)
+        self._change("remove", [target], os.rmdir if flags & AT_REMOVEDIR else os.unlink, target)
 
     def link(self, folder: int, address: int, to_folder: int, to_address: int, flags: int) -> None:
-        source = self._existing(self._path(folder, address), follow=flags & AT_SYMLINK_FOLLOW)
-        target = self.place(self._path(to_folder, to_address))
-        syscall("linkat", AT_FDCWD, source, AT_FDCWD, target, AT_SYMLINK_FOLLOW)
+        source = self._pin(self._path(folder, address), follow=flags & AT_SYMLINK_FOLLOW)
+        if not self._may_change(self._real[source]):
+            raise failure(errno.EXDEV)
+        target = self._new(to_folder, to_address)
+        arguments = AT_FDCWD, source, AT_FDCWD, target, AT_SYMLINK_FOLLOW
+        self._change("open", [target], syscall, "linkat", *arguments)
+        if not self._witness.is_users(self._real[target]):  # a write by that name goes unrecorded
+            self._witness.changed([], "open", self._real[source])
 
-    def symlink(self, target: int, folder: int, address: int) -> None:
-        os.symlink(self._call.text(target), self.place(self._path(folder, address)))
+    def symlink(self, text: int, folder: int, address: int) -> None:
+        target = self._new(folder, address)
+        self._change("open", [target], os.symlink, self._call.text(text), target)
 
     def rename(self, folder: int, address: int, to_folder: int, to_address: int, how: int) -> None:
-        source = self.place(self._path(folder, address))
-        target = self.place(self._path(to_folder, to_address))
-        syscall("renameat2", AT_FDCWD, source, AT_FDCWD, target, how)
+        source, target = self._old(folder, address), self.place(self._path(to_folder, to_address))
+        arguments = AT_FDCWD, source, AT_FDCWD, target, how
+        self._change("move", [source, target], syscall, "renameat2", *arguments)
+        if how & RENAME_EXCHANGE:
+            self._witness.changed([], "move", self._real[target], self._real[source])
 
     def chmod(self, folder: int, address: int, mode: int, flags: int) -> None:
-        os.chmod(self._target(folder, address, flags), mode & 0o7777)
+        target = self._target(folder, address, flags)
+        self._change("attributes", [target], os.chmod, target, mode & 0o7777)
 
     def chown(self, folder: int, address: int, user: int, group: int, flags: int) -> None:
-        os.chown(self._target(folder, address, flags), as_int(user), as_int(group))
+        target = self._target(folder, address, flags)
+        self._change("attributes", [target], os.chown, target, as_int(user), as_int(group))
 
     def touch(self, folder: int, address: int, times: int, flags: int) -> None:
         given = self._call.read(times, 32).ljust(32) if times else None
-        syscall("utimensat", AT_FDCWD, self._target(folder, address, flags), given, 0)
+        target = self._target(folder, address, flags)
+        self._change("attributes", [target], syscall, "utimensat", AT_FDCWD, target, given, 0)
 
     def truncate(self, folder: int, address: int, length: int) -> None:
-        os.truncate(self._target(folder, address, 0), length)
+        target = self._target(folder, address, 0)
+        self._change("open", [target], os.truncate, target, length)
 
     def locate(self, path: str, folder: int = AT_FDCWD) -> str:
         """The path by which the warden reaches what the caller calls `path`."""
@@ -136,7 +193,45 @@ class Files:
     def place(self, path: str) -> str:
         """The same name, in a pinned folder that the kernel may write in."""
         folder, name = os.path.split(path.rstrip("/") or "/")
-        return f"{self._existing(folder, follow=True)}/{name}"
+        pinned = self._existing(folder, follow=True)
+        self._real[f"{pinned}/{name}"] = os.path.join(self._real[pinned], name)
+        return f"{pinned}/{name}"
+
+    def _change(
+        self, kind: str, targets: list[str], make: Callable[..., object], *arguments: object
+    ) -> None:
+        paths = [self._real[target] for target in targets]
+        counted = self._witness.will_change(*paths)
+        make(*arguments)
+        self._witness.changed(counted, kind, *paths)
+
+    def _new(self, folder: int, address: int) -> str:
+        path = self._path(folder, address)
+        if os.path.lexists(path):  # `mkdir -p` passes through folders that it cannot change
+            raise failure(errno.EEXIST)
+        return self.place(path)
+
+    def _old(self, folder: int, address: int) -> str:
+        path = self._path(folder, address)
+        os.lstat(path)  # a call that must fail is no effect, even under a guard
+        return self.place(path)
+
+    def _to_open(self, path: str, flags: int) -> str:
+        try:
+            target = self._pin(path, follow=not flags & os.O_NOFOLLOW)
+        except FileNotFoundError as error:
+            if flags & os.O_CREAT:  # by way of a symlink
+                raise OutOfReach(*error.args) from None
+            raise
+        real = self._real[target]
+        if real == "/dev/tty" and self._plan.kind == "bubblewrap":  # each process has its own
+            has_one = int(self._call.table("stat").rpartition(b")")[2].split()[4])
+            raise (OutOfReach if has_one else OSError)(errno.ENXIO, os.strerror(errno.ENXIO))
+        if not (self._may_open(path, real, flags) or self._may_change(real)):
+            if not real.startswith("/") or real.startswith("/memfd:") or _is_pipe(target):
+                raise OutOfReach(errno.EACCES, os.strerror(errno.EACCES))
+            raise self._refusal(real)
+        return target
 
     def _path(self, folder: int, address: int, flags: int = 0) -> str:
         path = self._call.text(address) if address else ""
@@ -150,21 +245,23 @@ class Files:
         return self._existing(path, follow=is_descriptor or not flags & AT_SYMLINK_NOFOLLOW)
 
     def _existing(self, path: str, *, follow: object) -> str:
-        pinned, real = self._pin(path, follow=follow)
-        self._check(real)
+        pinned = self._pin(path, follow=follow)
+        if not self._may_change(self._real[pinned]):
+            raise self._refusal(self._real[pinned])
         return pinned
 
-    def _pin(self, path: str, *, follow: object) -> tuple[str, str]:
-        """A path that leads to this very file whatever is renamed, and where the file is."""
+    def _pin(self, path: str, *, follow: object) -> str:
+        """A path that leads to this very file whatever is renamed."""
         found = self._call.hold(os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW)))
         pinned = f"/proc/self/fd/{found}"
-        return pinned, os.readlink(pinned)
+        self._real[pinned] = os.readlink(pinned)
+        return pinned
 
     def _may_open(self, path: str, real: str, flags: int) -> bool:
         """Whether this may be opened so, though it is not where the kernel may write."""
-        if real in DEVICES or self._is_callers_pipe(path, real):
+        if real in DEVICES or self._is_own_terminal(real) or self._is_callers_pipe(path, real):
             return True
-        if flags & (os.O_ACCMODE | os.O_TRUNC):
+        if flags & (os.O_ACCMODE | os.O_TRUNC) or self._plan.kind != "container":
             return False
         if within(real, self._call.proc) or real.removeprefix("/proc/") in PROC_FILES:
             return True
@@ -175,19 +272,26 @@ class Files:
         number = path.removeprefix(self._call.proc + "/fd/")
         if not (number.isdigit() and real.startswith("pipe:")):
             return False
-        held = self._call.fields(f"fdinfo/{number}")
-        is_same = real == f"pipe:[{int(held.get(b'ino', 0))}]"  # it may have been swapped since
-        return is_same and not int(held[b"flags"], 8) & os.O_PATH
+        words = self._call.table(f"fdinfo/{number}").split()  # one look: it may be swapped
+        held = dict(zip(words[::2], words[1::2], strict=False))
+        is_same = real == f"pipe:[{int(held.get(b'ino:', 0))}]"
+        return is_same and not int(held[b"flags:"], 8) & os.O_PATH
 
-    def _check(self, real: str) -> None:
-        if not within(real, *self._plan.writable, self._plan.shared_memory):
-            raise failure(errno.EACCES)
+    def _may_change(self, real: str) -> bool:
+        if self._is_own_terminal(real):
+            return os.geteuid() != 0  # root changes no device
+        return within(real, *self._plan.writable, self._plan.shared_memory)
+
+    def _is_own_terminal(self, real: str) -> bool:
+        return self._plan.kind == "bubblewrap" and real.startswith("/dev/pts/")
+
+    def _refusal(self, real: str) -> OSError:
+        is_read_only = self._plan.kind == "bubblewrap" and not real.startswith("/dev/")
+        return failure(errno.EROFS if is_read_only else errno.EACCES)
 
     def _adopt_umask(self) -> None:
-        os.umask(int(self._call.fields("status")[b"Umask"], 8))
+        os.umask(int(self._call.field("status", b"Umask"), 8))
 
-    def _names_shared_memory(self, address: int) -> bool:
-        try:
-            return self._call.text(address).startswith(SHARED_MEMORY)
-        except OSError:
-            return False
+
+def _is_pipe(path: str) -> bool:
+    return stat.S_ISFIFO(os.stat(path).st_mode)

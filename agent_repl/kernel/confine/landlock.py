@@ -10,7 +10,7 @@ from agent_repl.kernel.confine import DEVICES, PROC_FILES, Plan, Unconfined, wit
 from agent_repl.kernel.confine.syscalls import syscall
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
-MAKE_SOCKET, REFER, TRUNCATE = 1 << 9, 1 << 13, 1 << 14
+REMOVE_DIR, REFER, TRUNCATE = 1 << 4, 1 << 13, 1 << 14
 READ = EXECUTE | READ_FILE | READ_DIR
 ALL = (1 << 15) - 1
 FOR_A_FILE = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
@@ -19,9 +19,11 @@ GET_VERSION = PATH_BENEATH = 1
 
 
 def confine_warden(plan: Plan) -> None:
-    """The warden binds sockets by the kernel's paths, which a symlink could lead anywhere."""
-    rights = MAKE_SOCKET | REFER
-    _restrict(rights, [(path, rights) for path in plan.writable])
+    """The warden changes files for the kernel, and so may change no more than the kernel may."""
+    rules = [(path, ALL) for path in (*plan.writable, plan.scratch)]
+    rules += [(path, WRITE_FILE | TRUNCATE) for path in DEVICES]
+    rules += [(os.path.dirname(plan.scratch), REMOVE_DIR)]
+    _restrict(ALL & ~READ, rules)
 
 
 def confine_kernel(plan: Plan) -> None:

@@ -6,8 +6,10 @@ import errno
 import os
 import socket
 
+from agent_repl.kernel.confine import QUIET_OPEN
 from agent_repl.kernel.confine.seccomp import (
     ALLOW,
+    ASK_IF_KERNEL,
     ASK_WARDEN,
     FAIL_WITH,
     NEW_LISTENER,
@@ -22,6 +24,8 @@ ABSENT = FAIL_WITH + errno.ENOSYS  # libraries then fall back on an older call
 
 AT_FDCWD = -100
 CLONE_NEWUSER = 0x10000000
+CLONE_THREAD = 0x10000
+WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 SOCKET_TYPE = 0xF
 IOCTLS = {
     "TIOCSTI": 0x5412,
@@ -37,6 +41,7 @@ FCNTLS = {"F_SETOWN": 8, "F_SETOWN_EX": 15, "F_SETLEASE": 1024}
 
 AIMED_AT_A_PROCESS = """kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo prlimit64
     sched_setaffinity sched_setparam sched_setscheduler sched_setattr"""
+OBSERVED = "clone fork vfork execve execveat ftruncate fallocate sendto sendmsg"
 
 
 def always() -> list[Rule]:
@@ -81,41 +86,55 @@ def without_namespaces() -> list[Rule]:
         *(rule("fcntl", REFUSE, equals(1, command)) for command in FCNTLS.values()),
         rule("shmget shmat shmctl semget semop semctl semtimedop", REFUSE),
         rule("msgget msgsnd msgrcv msgctl mq_open mq_unlink", REFUSE),
-        rule("truncate", ASK_WARDEN),
         # Before Linux 6.2, Landlock lets a file that is opened only to read be emptied.
         *_opening(REFUSE, os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE),
         *_opening(REFUSE, os.O_ACCMODE),
     ]
 
 
-def attributes() -> list[Rule]:
+def extended_attributes() -> list[Rule]:
     """An owner can change these on any file that is not on a read-only mount."""
     return [
-        rule("chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat", ASK_WARDEN),
-        rule("utime utimes futimesat", ABSENT),
         rule("getxattr lgetxattr setxattr lsetxattr fsetxattr", FAIL_WITH + errno.ENOTSUP),
         rule("removexattr lremovexattr fremovexattr", FAIL_WITH + errno.ENOTSUP),
     ]
 
 
-def shared_memory() -> list[Rule]:
-    """The calls by which the C library uses /dev/shm, for the warden to send to a private one."""
+def without_landlock() -> list[Rule]:
+    """The warden opens every file."""
     return [
-        *_opening(ASK_WARDEN, os.O_RDWR | os.O_EXCL),
-        *_opening(ASK_WARDEN, os.O_RDWR | os.O_NOFOLLOW),
-        rule("link unlink", ASK_WARDEN),
-        rule("linkat unlinkat", ASK_WARDEN, equals(0, AT_FDCWD)),
+        *_opening(ALLOW, os.O_PATH),
+        rule("open openat", ASK_WARDEN),
+        rule("mknod mknodat", REFUSE),
     ]
 
 
-def without_landlock() -> list[Rule]:
-    """The warden opens every file, and makes every change to one."""
+def quiet_reading() -> list[Rule]:
+    """Python's own open(). It comes first, for speed, where something else confines reading."""
+    return _opening(ALLOW, QUIET_OPEN, QUIET_OPEN | WRITING)
+
+
+def changes() -> list[Rule]:
+    """The warden makes every change to a file, but for writing to one that is open."""
     return [
         *_opening(ALLOW, os.O_PATH),  # such a descriptor can neither read nor write
-        rule("open openat", ASK_WARDEN),
-        rule("creat mkdir mkdirat rmdir unlink unlinkat link linkat", ASK_WARDEN),
+        *_opening(ASK_IF_KERNEL, 0, WRITING),
+        rule("open openat creat truncate mkdir mkdirat mknod mknodat", ASK_WARDEN),
+        rule("rmdir unlink unlinkat link linkat", ASK_WARDEN),
         rule("symlink symlinkat rename renameat renameat2", ASK_WARDEN),
-        rule("mknod mknodat", REFUSE),
+        rule("chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat", ASK_WARDEN),
+        rule("utime utimes futimesat", ABSENT),
+    ]
+
+
+def effects() -> list[Rule]:
+    """What else the kernel needs to hear of. These come last, since each ends in allowing."""
+    return [
+        rule("clone", ASK_IF_KERNEL, equals(0, 0, CLONE_THREAD)),
+        rule("fork vfork execve execveat kill ftruncate fallocate", ASK_IF_KERNEL),
+        # Native clients send with this flag. Python's sockets do not, and report for themselves.
+        rule("sendto", ASK_IF_KERNEL, has(3, socket.MSG_NOSIGNAL)),
+        rule("sendmsg", ASK_IF_KERNEL, has(2, socket.MSG_NOSIGNAL)),
     ]
 
 

@@ -12,13 +12,14 @@ ALLOW = 0x7FFF0000
 ASK_WARDEN = 0x7FC00000
 FAIL_WITH = 0x00050000  # add an errno; with none the call does nothing, and succeeds
 KILL = 0x80000000
+ASK_IF_KERNEL = -1  # ask the warden if the call comes from the kernel's C library, or else allow it
 
 SET_MODE_FILTER = 1
 NEW_LISTENER = 8
 WAIT_KILLABLE = 32
 
-LOAD, AND, IF_EQUAL, IF_ABOVE, RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
-NUMBER_AT, ARCHITECTURE_AT, ARGUMENTS_AT = 0, 4, 16
+LOAD, AND, SUBTRACT, IF_EQUAL, IF_ABOVE, RETURN = 0x20, 0x54, 0x14, 0x15, 0x25, 0x06
+NUMBER_AT, ARCHITECTURE_AT, ADDRESS_AT, ARGUMENTS_AT = 0, 4, 8, 16
 
 Condition = tuple[int, int, int]  # the low half of this argument, under this mask, has this value
 Rule = tuple[str, int, tuple[Condition, ...]]
@@ -38,9 +39,9 @@ def has(argument: int, bits: int) -> Condition:
     return argument, bits, bits
 
 
-def install(rules: list[Rule]) -> int | None:
+def install(rules: list[Rule], libc: range = range(0)) -> int | None:
     """The first rule that fits decides. Return the warden's descriptor, if a rule asks it."""
-    program = _compile(rules)
+    program = _compile(rules, libc)
     buffer = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
 
@@ -56,7 +57,17 @@ def install(rules: list[Rule]) -> int | None:
         return load(NEW_LISTENER)
 
 
-def _compile(rules: list[Rule]) -> bytes:
+def _compile(rules: list[Rule], libc: range) -> bytes:
+    ask_if_kernel = [
+        _instruction(LOAD, 0, 0, ADDRESS_AT + 4),
+        _instruction(IF_EQUAL, 1, 0, libc.start >> 32),
+        _instruction(IF_EQUAL, 0, 4, libc.stop >> 32),
+        _instruction(LOAD, 0, 0, ADDRESS_AT),
+        _instruction(SUBTRACT, 0, 0, libc.start & 0xFFFFFFFF),
+        _instruction(IF_ABOVE, 1, 0, len(libc)),
+        _instruction(RETURN, 0, 0, ASK_WARDEN),
+        _instruction(RETURN, 0, 0, ALLOW),
+    ]
     program = [
         _instruction(LOAD, 0, 0, ARCHITECTURE_AT),
         _instruction(IF_EQUAL, 1, 0, ARCHITECTURE),
@@ -66,7 +77,7 @@ def _compile(rules: list[Rule]) -> bytes:
         _instruction(RETURN, 0, 0, FAIL_WITH + errno.ENOSYS),
     ]
     for calls, action, conditions in rules:
-        body = [_instruction(RETURN, 0, 0, action)]
+        body = [*ask_if_kernel] if action == ASK_IF_KERNEL else [_instruction(RETURN, 0, 0, action)]
         for argument, mask, value in conditions:
             body[:0] = [
                 _instruction(LOAD, 0, 0, ARGUMENTS_AT + 8 * argument),

@@ -13,6 +13,7 @@ import struct
 from agent_repl.kernel.confine import GATE_ADDRESS, Plan
 from agent_repl.kernel.confine.calls import Call, as_int, failure
 from agent_repl.kernel.confine.files import Files
+from agent_repl.kernel.confine.witness import Witness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +26,10 @@ PATIENCE = 2.0
 
 
 class Sockets:
-    def __init__(self, plan: Plan, to_gate: Callable[[socket.socket], None]) -> None:
+    def __init__(
+        self, plan: Plan, witness: Witness, to_gate: Callable[[socket.socket], None]
+    ) -> None:
+        self._witness = witness
         self._plan = plan
         self._to_gate = to_gate
         self._own_network = plan.kind == "bubblewrap"
@@ -34,8 +38,11 @@ class Sockets:
     def serve(self, call: Call) -> int:
         descriptor, pointer, size = call.arguments[:3]
         descriptor = as_int(descriptor)
-        flags = int(call.fields(f"fdinfo/{descriptor}")[b"flags"], 8)
+        flags = int(call.field(f"fdinfo/{descriptor}", b"flags"), 8)
         family, address = _parse(call.read(pointer, min(size & 0xFFFF, LONGEST_ADDRESS)))
+        # The C library tries the socket of a name service whenever it looks up a user.
+        if call.name == "bind" or "/nscd/" not in str(address):
+            self._witness.effect("network")
         with socket.socket(family) as made:
             made.settimeout(PATIENCE)
             if family != socket.AF_UNIX:
@@ -50,7 +57,7 @@ class Sockets:
             os.chdir(call.proc + "/cwd")
             if self._plan.kind == "container":
                 _check_plain(os.path.dirname(address))
-                Files(self._plan, call).place(os.path.abspath(address))
+                Files(self._plan, call, self._witness).place(os.path.abspath(address))
             made.bind(address)  # by this very path, which the caller expects of getsockname()
             self._bound.add(_identity(os.lstat(address)))
         elif self._own_network:
@@ -61,7 +68,9 @@ class Sockets:
 
     def _connect(self, made: socket.socket, address: Address, call: Call) -> None:
         if isinstance(address, str) and not address.startswith("\0"):
-            self._connect_by_file(made, Files(self._plan, call).locate(address), call)
+            self._connect_by_file(
+                made, Files(self._plan, call, self._witness).locate(address), call
+            )
         elif self._own_network:
             made.connect(address)
         elif address == GATE_ADDRESS:

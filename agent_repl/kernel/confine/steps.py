@@ -8,6 +8,7 @@ import socket
 import sys
 
 from agent_repl.kernel.confine import Plan, Unconfined
+from agent_repl.kernel.confine.board import Board
 
 ON_LINUX = sys.platform == "linux"
 BROKERED = ("bubblewrap", "landlock", "container")
@@ -29,7 +30,7 @@ def before_fork(plan: Plan) -> None:
         landlock.confine_warden(plan)
 
 
-def in_kernel(plan: Plan, to_warden: socket.socket) -> None:
+def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> None:
     if ON_LINUX:
         from agent_repl.kernel.confine import linux
 
@@ -43,22 +44,24 @@ def in_kernel(plan: Plan, to_warden: socket.socket) -> None:
         from agent_repl.kernel.confine import seatbelt
 
         seatbelt.confine_kernel(plan)
-    if plan.kind in BROKERED and (listener := _filter_calls(plan.kind)) is not None:
+    if board and (listener := _filter_calls(plan.kind, board.libc)) is not None:
         with open(listener, "rb", buffering=0):  # with it, code could answer its own calls
             socket.send_fds(to_warden, [b"."], [listener])
 
 
-def _filter_calls(kind: str) -> int | None:
+def _filter_calls(kind: str, libc: range) -> int | None:
     from agent_repl.kernel.confine import rules, seccomp
 
-    chosen = rules.always() + rules.sockets()
+    chosen = [] if kind == "container" else rules.quiet_reading()
+    chosen += rules.always() + rules.sockets()
     if kind != "bubblewrap" or os.geteuid() == 0:  # root owns the devices that bubblewrap shares
-        chosen += rules.attributes()
+        chosen += rules.extended_attributes()
     if kind != "bubblewrap":
         chosen += rules.without_namespaces()
-        chosen += rules.shared_memory() if kind == "landlock" else rules.without_landlock()
+    if kind == "container":
+        chosen += rules.without_landlock()
     try:
-        return seccomp.install(chosen)
+        return seccomp.install(chosen + rules.changes() + rules.effects(), libc)
     except OSError as error:
         if kind != "bubblewrap":
             raise Unconfined(f"seccomp user notification fails here ({error.strerror})") from None

@@ -24,6 +24,7 @@ TABLE = {
     "setxattr": (188, 5), "lsetxattr": (189, 6), "fsetxattr": (190, 7),
     "removexattr": (197, 14), "lremovexattr": (198, 15), "fremovexattr": (199, 16),
     "getxattr": (191, 8), "lgetxattr": (192, 9),
+    "ftruncate": (77, 46), "fallocate": (285, 47),
     "inotify_add_watch": (254, 27), "fanotify_init": (300, 262),
 
     "kill": (62, 129), "tkill": (200, 130), "tgkill": (234, 131), "pidfd_send_signal": (424, 424),
@@ -40,6 +41,7 @@ TABLE = {
     "mq_unlink": (241, 181), "keyctl": (250, 219), "add_key": (248, 217), "request_key": (249, 218),
 
     "clone": (56, 220), "clone3": (435, 435), "unshare": (272, 97), "setns": (308, 268),
+    "fork": (57, -1), "vfork": (58, -1), "execve": (59, 221), "execveat": (322, 281),
     "ioctl": (16, 29), "fcntl": (72, 25), "seccomp": (317, 277), "syslog": (103, 116),
     "io_uring_setup": (425, 425), "bpf": (321, 280), "perf_event_open": (298, 241),
     "userfaultfd": (323, 282), "landlock_create_ruleset": (444, 444),

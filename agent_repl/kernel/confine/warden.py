@@ -12,7 +12,8 @@ import socket
 import time
 
 from agent_repl.kernel.channel import GATE
-from agent_repl.kernel.confine import INTERRUPT, Plan
+from agent_repl.kernel.confine import ALL_ENDED, END, INTERRUPT, SOME_SPARED, SPARE, Plan
+from agent_repl.kernel.confine.board import Board
 from agent_repl.kernel.confine.family import Family
 
 TYPE_CHECKING = False
@@ -23,14 +24,17 @@ CHECK_INTERVAL = 0.5
 MOST_PROCESSES = 1000
 TIME_TO_LEAVE = 0.2
 TIME_TO_SAVE = 3.0
+TIME_FOR_SPARED = 120.0
 INTERRUPT_INTERVAL = 0.005
 
 
 class Warden:
-    """The kernel writes to `farewell` when it has seen the host go, and saves its open files."""
+    """On `messages` the kernel names children to spare, and says when it has seen the host go."""
 
-    def __init__(self, plan: Plan, kernel: int, farewell: int) -> None:
-        self._family = Family(kernel)
+    def __init__(self, plan: Plan, kernel: int, messages: int) -> None:
+        self._family = Family(kernel, os.getpid())
+        self._messages = messages
+        self._host_is_there = True
         self._plan = plan
         self._lifeline = socket.socket(fileno=plan.lifeline)
         self._switchboard = socket.socket(fileno=plan.switchboard)
@@ -45,20 +49,23 @@ class Warden:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self.watch(self._bell, lambda: os.read(self._bell, 4096))
         self.watch(plan.lifeline, self._obey)
-        self.watch(farewell, lambda: self._allow_saving(farewell))
+        os.set_blocking(messages, False)
+        self.watch(messages, self._hear_kernel)
 
     def watch(self, descriptor: int, handler: Callable[[], object]) -> None:
         self._handlers[descriptor] = handler
         self._poller.register(descriptor, select.POLLIN)
 
-    def answer_calls(self, listener: int) -> None:
-        def begin() -> None:  # many kernels never make one
-            from agent_repl.kernel.confine.broker import Broker
+    def answer_calls(self, from_kernel: socket.socket, board: Board) -> None:
+        # These load while the kernel starts, which then sends its filter's descriptor.
+        from agent_repl.kernel.confine.broker import Broker
+        from agent_repl.kernel.confine.record import Record
+        from agent_repl.kernel.confine.witness import Witness
 
-            broker = Broker(self._plan, self._family, listener, self._to_gate)
+        for listener in socket.recv_fds(from_kernel, 1, 1)[1]:
+            witness = Witness(self._plan, board, Record(self._plan.record))
+            broker = Broker(self._plan, self._family, listener, witness, self._to_gate)
             self.watch(listener, broker.answer_one)
-
-        self.watch(listener, begin)
 
     def lead_to_gate(self, door: socket.socket) -> None:
         def accept() -> None:
@@ -70,18 +77,39 @@ class Warden:
 
         self.watch(door.fileno(), accept)
 
-    def run(self) -> None:
+    def run(self, clean_up: Callable[[], None]) -> None:
         """Return when the kernel and all its descendants are gone."""
+        reported = False
         try:
             self._serve()
-        finally:
+            self._hear_kernel()
+            self._handlers[self._messages] = lambda: self._poller.unregister(self._messages)
             self._family.kill()
+            if self._family.spared and self._host_is_there:
+                reported = True
+                self._report(SOME_SPARED)
+                self._wait_for_spared()
+        finally:
+            self._family.spared.clear()
+            self._family.kill()
+            clean_up()
+        if not reported:
+            self._report(ALL_ENDED)
 
-    def report(self) -> None:
+    def _report(self, state: bytes) -> None:
+        ending = self._ending or _describe(self._family.status or 0)
         try:  # noqa: SIM105  (contextlib is slow to import)
-            self._lifeline.sendall((self._ending or _describe(self._family.status or 0)).encode())
+            self._lifeline.sendall(state + ending.encode())
         except OSError:
             pass  # the host is gone
+
+    def _wait_for_spared(self) -> None:
+        deadline = time.monotonic() + TIME_FOR_SPARED
+        while self._family.spared and self._host_is_there and time.monotonic() < deadline:
+            self._handle_events(CHECK_INTERVAL)
+            self._family.kill()
+            if self._excess():
+                return
 
     def _serve(self) -> None:
         next_check = time.monotonic() + CHECK_INTERVAL
@@ -99,11 +127,14 @@ class Warden:
             if now >= self._host_left:
                 self._family.interrupt()
                 wait = min(wait, INTERRUPT_INTERVAL)
-            for descriptor, events in self._poller.poll(wait * 1000):
-                if events & select.POLLIN or descriptor == self._plan.lifeline:
-                    self._handlers[descriptor]()
-                else:
-                    self._poller.unregister(descriptor)
+            self._handle_events(wait)
+
+    def _handle_events(self, seconds: float) -> None:
+        for descriptor, events in self._poller.poll(seconds * 1000):
+            if events & select.POLLIN or descriptor == self._plan.lifeline:
+                self._handlers[descriptor]()
+            else:
+                self._poller.unregister(descriptor)
 
     def _obey(self) -> None:
         try:
@@ -111,14 +142,24 @@ class Warden:
         except OSError:
             order = b""
         if order == INTERRUPT:
-            self._family.interrupt()
-        else:
+            if self._family.status is None:
+                self._family.interrupt()
+            return
+        self._host_left = min(self._host_left, time.monotonic())
+        if order != END:
             self._poller.unregister(self._lifeline)
-            self._host_left = time.monotonic()
+            self._host_is_there = False
 
-    def _allow_saving(self, farewell: int) -> None:
-        self._poller.unregister(farewell)
-        self._patience = TIME_TO_SAVE
+    def _hear_kernel(self) -> None:
+        try:
+            messages = os.read(self._messages, 4096)
+        except BlockingIOError:
+            return
+        for start in range(0, len(messages), 8):
+            if not messages.startswith(SPARE, start):
+                self._patience = TIME_TO_SAVE
+            elif len(self._family.spared) < MOST_PROCESSES:
+                self._family.spare(int.from_bytes(messages[start + 1 : start + 8]))
 
     def _to_gate(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
