@@ -32,11 +32,12 @@ REPLIES = {
 
 def rows() -> Iterator[Row]:
     with scratch(), ModelServer(check=False) as server:
-        yield from _launch(server, "a short conversation", has_targets=True)
+        yield from _launch(server, "a new conversation", "--new")
+        yield from _launch(server, "a continued one")
         yield from _interrupts(server)
         yield from _pastes(server)
         _write_conversation(turns=25_000)
-        yield from _launch(server, "100,000 records", has_targets=False)
+        yield from _launch(server, "100,000 records", targets={})
         yield from _rendering()
 
 
@@ -48,28 +49,21 @@ def _spawned(*command: str) -> Iterator[pexpect.spawn]:
         yield process
 
 
-def _launch(server: ModelServer, case: str, *, has_targets: bool) -> Iterator[Row]:
-    command = [AGENT_REPL, *server.flags]
+def _launch(server: ModelServer, case: str, *flags: str, targets: dict = TARGETS) -> Iterator[Row]:
+    command = [AGENT_REPL, *server.flags, *flags]
     trials = {
         "bare": partial(launch.to_editor, launch.BARE_PROMPT),
         "the working editor": partial(launch.to_editor, command),
-        "the greeting": partial(launch.to_text, command, launch.GREETING),
-        "the result of a cell typed at once": partial(
-            launch.to_text, command, "777", "/py 7 * 111\r"
-        ),
+        "the greeting": partial(launch.to_greeting, command),
+        "the result of a cell typed at once": partial(launch.to_first_result, command),
         "the request of a message typed at once": partial(launch.to_first_request, command, server),
     }
     times = side_by_side(trials, LAUNCHES)
     yield Row("Launch of a bare prompt_toolkit prompt", bare := times.pop("bare"), "ms")
     for moment, elapsed in times.items():
         yield Row(f"Launch to {moment}, {case}", elapsed, "ms")
-        if moment in TARGETS:
-            yield Row(
-                "  against the bare prompt",
-                elapsed / bare,
-                "×",
-                TARGETS[moment] if has_targets else None,
-            )
+        if moment in targets:
+            yield Row("  against the bare prompt", elapsed / bare, "×", targets[moment])
     with launch.launched(command) as started:
         started.until(PROMPT)
         waits = []

@@ -66,17 +66,24 @@ def to_editor(command: list[str], prompt: str = PROMPT.strip()) -> float:
         return launch.until("§")
 
 
-def to_text(command: list[str], text: str, typed: str = "") -> float:
-    """`typed` is waiting in the terminal when the program starts."""
+def to_greeting(command: list[str]) -> float:
     with launched(command) as launch:
-        launch.type(typed)
-        return launch.until(text)
+        return launch.until(GREETING)
+
+
+def to_first_result(command: list[str]) -> float:
+    """Until a cell that was typed at once has run."""
+    number = time.time_ns()
+    with launched(command) as launch:
+        launch.type(f"/py {number} + 1\r")
+        return launch.until(str(number + 1))
 
 
 def to_first_request(command: list[str], server: ModelServer) -> float:
     """Until the server has a message that was typed at once."""
-    server.default, earlier = "Answered.", len(server.requests)
+    earlier = len(server.requests)
+    server.default = answer = f"Answer{earlier}."  # a continued conversation shows its last one
     with launched(command) as launch:
         launch.type("Go\r")
-        launch.until("Answered.")
+        launch.until(answer)
     return (server.requests[earlier].received - launch.began) * 1000

@@ -75,7 +75,7 @@ def install_peers() -> None:
 
 def agent_repl(url: str) -> Program:
     command = [AGENT_REPL, "--base-url", url, "--model", "mock", "--max-steps", "2000"]
-    return Program([*command, "-p", "Go"], cell(CODE), "42", command, "›")
+    return Program([*command, "-p", "Go"], cell(CODE), "42", [*command, "--new"], "›")
 
 
 def bare_sdk(url: str) -> Program:

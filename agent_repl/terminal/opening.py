@@ -2,6 +2,8 @@
 
 import gc
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
 from agent_repl.terminal.drawing.style import counted
+from agent_repl.terminal.drawing.wrapping import wrapped
 from agent_repl.terminal.screen import Screen
 
 if TYPE_CHECKING:
@@ -16,7 +19,8 @@ if TYPE_CHECKING:
     from agent_repl.agent.session import Session
     from agent_repl.settings import Settings
 
-SLOW_MODULES = ("drawing.turn_view", "drawing.tail", "reading.status", "reading.mentions")
+RENDERERS = ("agent_repl.terminal.drawing.markdown", "agent_repl.terminal.drawing.lines")
+RENDERERS_WAIT = 0.4  # a message that was typed at once is sent first
 LAST_WAIT = 2.0
 
 
@@ -32,10 +36,10 @@ class Opening:
         self._agent: Agent | None = None
         self._shown: Session | None = None
         self._has_begun = False
-        self._when_loaded: Callable[[], object] = lambda: None
+        self._notify: Callable[[], object] = lambda: None
         self._error: Exception | None = None
         self._advice: str | None = None
-        self._summary = ""
+        self._unshown: deque[list[str]] = deque()
         self.loaded = threading.Event()
         self.sandbox = ""
 
@@ -56,14 +60,20 @@ class Opening:
         """None while it is loading."""
         return self._shown
 
-    def begin(self, when_loaded: Callable[[], object] = lambda: None) -> None:
-        """A later call only replaces `when_loaded`, which any thread may call, even twice."""
-        self._when_loaded = when_loaded
+    def begin(self, notify: Callable[[], object] = lambda: None) -> None:
+        """Any thread calls `notify` when there is more to show. A later call only replaces it."""
+        self._notify = notify
         if not self._has_begun:
             self._has_begun = True
             threading.Thread(target=self._run, daemon=True).start()
-        elif self.loaded.is_set() and not self._shown:
-            when_loaded()
+        elif self._unshown or (self.loaded.is_set() and not self._shown):
+            notify()
+
+    def greet(self) -> None:
+        """Say what has come back so far, without waiting for the rest."""
+        while self._unshown:
+            self._screen.write(self._unshown.popleft())
+            self._screen.canvas.gap()
 
     def show(self) -> None:
         """Finish loading, and say what came back: once for each conversation."""
@@ -75,11 +85,8 @@ class Opening:
         self.loaded.wait()
         if self._error:
             raise self._error
-        session = self._shown = self.agent.session
-        session.model.warm_up()
-        if self._screen.interactive:
-            self._screen.note(self._summary)
-            self._screen.show_tail(session.transcript.live)
+        self.greet()
+        self._shown = self.agent.session
         if self._advice:
             self._screen.canvas.gap()
             self._screen.say(self._advice)
@@ -95,11 +102,14 @@ class Opening:
             self._load()
         except Exception as error:
             self._error = error
+        self.loaded.set()
+        self._notify()
+        time.sleep(RENDERERS_WAIT)
+        for name in RENDERERS:
+            import_module(name)
         if not gc.isenabled():  # what the launch loaded is here to stay
             gc.freeze()
             gc.enable()
-        self.loaded.set()
-        self._when_loaded()
 
     def _load(self) -> None:
         from agent_repl.agent import Agent
@@ -108,17 +118,26 @@ class Opening:
         with suppress(Failure):  # reported below
             agent.session.kernel.start()
         self._open_transcript(agent)
-        for name in SLOW_MODULES:
-            import_module(f"agent_repl.terminal.{name}")
         session = agent.session
+        if self._screen.interactive:
+            self._tell(wrapped(_summary(session), "dim"))
+        if self._screen.interactive and session.transcript.live:
+            from agent_repl.terminal.drawing.tail import tail_lines
+
+            self._tell(tail_lines(session.transcript.live)[1:])
         self._advice = session.model.advice()
         session.model.status(session.transcript)  # the first one adds up the whole conversation
-        self._summary = _summary(session)
+        session.model.warm_up()
         try:
             self.sandbox = session.kernel.ready().kind
         except Failure as error:
             self.sandbox = "code cannot run"
             _warn(session, error)
+
+    def _tell(self, lines: list[str]) -> None:
+        if lines:
+            self._unshown.append(lines)
+            self._notify()
 
     def _open_transcript(self, agent: "Agent") -> None:
         try:

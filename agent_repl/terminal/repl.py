@@ -65,6 +65,11 @@ class Repl:
         finally:
             self._ctrl_c.enabled = False
 
+    def _show_news(self) -> None:
+        self._opening.greet()
+        if self._opening.loaded.is_set():
+            self._catch_up()
+
     def _catch_up(self) -> None:
         self._opening.show()
         with suppress(Failure):  # a transcript that cannot be written ends the next turn
@@ -75,7 +80,7 @@ class Repl:
         draft, self._draft = self._draft, ""
         if editor := self._editor:
             self._ctrl_c.enabled = False  # here it is a key: a signal is left over from the turn
-            typed = editor.read(draft, lambda: self._opening.begin(editor.above(self._catch_up)))
+            typed = editor.read(draft, lambda: self._opening.begin(editor.above(self._show_news)))
             self._ctrl_c.enable()
             return typed
         from agent_repl.terminal.reading.plain_input import read_message

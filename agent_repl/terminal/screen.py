@@ -14,7 +14,7 @@ from agent_repl.terminal.reading.keyboard import Keyboard
 from agent_repl.terminal.text import printable
 
 if TYPE_CHECKING:
-    from agent_repl.events import Event, Record, TurnEnded, TurnOutcome
+    from agent_repl.events import Event, TurnEnded, TurnOutcome
     from agent_repl.terminal.drawing.turn_view import TurnView
     from agent_repl.user import Question
 
@@ -92,11 +92,6 @@ class Screen:
         if view.ended:
             self.last_outcome = view.ended.outcome
         return view.ended
-
-    def show_tail(self, records: "Sequence[Record]") -> None:
-        from agent_repl.terminal.drawing.tail import tail_lines
-
-        self.write(tail_lines(records))
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -13,7 +13,9 @@ def start(server):
             terminal = running.enter_context(Terminal(*server.flags, *flags, **options))
             terminal.wait_for("/help for commands")
             if options.get("env", {}).get("TERM") != "dumb":
-                terminal.wait_for_prompt()
+                terminal.wait_until(
+                    lambda: terminal.at_prompt() and not terminal.screen.endswith("…")
+                )
             return terminal
 
         yield start

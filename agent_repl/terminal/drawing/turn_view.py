@@ -1,17 +1,16 @@
-"""Draws a turn's events as they come."""
+"""Draws a turn's events as they come.
+
+The renderers are slow to import and a request need not wait for them, so they load on first use.
+"""
 
 import textwrap
 import time
-from typing import Protocol
-
-from rich.text import Text
+from functools import cache
+from typing import Literal, Protocol
 
 from agent_repl import events
 from agent_repl.terminal.drawing import records
 from agent_repl.terminal.drawing.canvas import Canvas, terminal_size
-from agent_repl.terminal.drawing.inline import styled
-from agent_repl.terminal.drawing.lines import CodeLines, OutputLines, code_lines
-from agent_repl.terminal.drawing.markdown import MarkdownStream
 from agent_repl.terminal.drawing.spinner import Spinner, one_line
 from agent_repl.terminal.drawing.style import paint
 from agent_repl.terminal.drawing.wrapping import marked, wrapped
@@ -20,6 +19,8 @@ from agent_repl.user import Question
 
 THOUGHT_ROWS = 3
 KEPT_CHARACTERS = 1_000
+
+Activity = Literal["Thinking", "Writing", "Writing code", "Running"]
 
 
 class Stream(Protocol):
@@ -47,11 +48,32 @@ class Thoughts:
         return [paint(row, "dim") for row in rows[-THOUGHT_ROWS:]]
 
     def finish(self) -> list[str]:
+        from rich.text import Text
+
+        from agent_repl.terminal.drawing.inline import styled
+
         seconds = round(time.monotonic() - self._began)
         gist = styled(one_line(self._first)).plain
         line = Text(f"Thought{f' for {seconds} s' if seconds else ''}: {gist}")
         line.truncate(terminal_size().columns, overflow="ellipsis")
         return [paint(line.plain, "dim")]
+
+
+@cache
+def _stream_for(activity: Activity) -> type[Stream]:
+    from agent_repl.terminal.drawing.lines import CodeLines, OutputLines
+
+    if activity == "Writing":
+        from agent_repl.terminal.drawing.markdown import MarkdownStream
+
+        return MarkdownStream
+    return (
+        Thoughts if activity == "Thinking" else OutputLines if activity == "Running" else CodeLines
+    )
+
+
+def _code_lines(code: str) -> list[str]:
+    return _stream_for("Writing code")().feed(code + "\n")
 
 
 class TurnView:
@@ -74,7 +96,7 @@ class TurnView:
         if self._preview is None or self._previewed_at != terminal_size():
             self._preview = self._stream.preview() if self._stream else []
             if self._next_cell[1]:
-                self._preview += ["", *code_lines(self._next_cell[1])]
+                self._preview += ["", *_code_lines(self._next_cell[1])]
             self._previewed_at = terminal_size()
         return self._preview + self._spinner.rows()
 
@@ -100,18 +122,18 @@ class TurnView:
     def _show(self, event: events.Event) -> None:
         match event:
             case events.TextDelta(text=text):
-                self._reply_with(MarkdownStream, text, "Writing")
+                self._reply_with("Writing", text)
             case events.ReasoningDelta(text=text):
-                self._reply_with(Thoughts, text, "Thinking")
+                self._reply_with("Thinking", text)
             case events.CodeDelta(index=0, text=text):
                 self._written.append(text)
-                self._reply_with(CodeLines, text, "Writing code")
+                self._reply_with("Writing code", text)
             case events.CodeDelta(index=index, text=text):
                 # A later cell goes to scrollback when it runs, so that its output is under it.
                 so_far = self._next_cell[1] if self._next_cell[0] == index else ""
                 self._next_cell = index, (so_far + text)[-KEPT_CHARACTERS:]
             case events.CellOutput(text=text):
-                self._stream = self._stream or OutputLines()
+                self._stream = self._stream or _stream_for("Running")()
                 self._canvas.add(self._stream.feed(text))
             case events.Progress(text=text, fraction=fraction):
                 self._spinner.report(text, fraction)
@@ -132,9 +154,9 @@ class TurnView:
             case events.TurnEnded():
                 self._end_turn(event)
 
-    def _reply_with(self, kind: type[Stream], text: str, activity: str) -> None:
-        if type(self._stream) is not kind:
-            if kind is not CodeLines and not text.strip():
+    def _reply_with(self, activity: Activity, text: str) -> None:
+        if type(self._stream) is not (kind := _stream_for(activity)):
+            if activity != "Writing code" and not text.strip():
                 return
             self.finish()
             self._canvas.gap()
@@ -146,7 +168,7 @@ class TurnView:
 
     def _end_reply(self, reply: events.AssistantMessage) -> None:
         if not self._has_streamed:
-            self._reply_with(MarkdownStream, reply.text, "Writing")
+            self._reply_with("Writing", reply.text)
         self.finish()
         self._has_streamed, self._last_error = False, ""
 
@@ -159,7 +181,7 @@ class TurnView:
     def _show_code(self, code: str) -> None:
         if code != "".join(self._written):
             self._canvas.gap()
-            self._canvas.add(code_lines(code))
+            self._canvas.add(_code_lines(code))
             self._written = [code]
 
     def _end_cell(self, result: events.CellResult) -> None:
