@@ -1,14 +1,17 @@
 """What the kernel learns of a statement's effects, and what a guard stops."""
 
 import sqlite3
+import subprocess
+import sys
 import textwrap
 from contextlib import closing
 
 import pytest
 from support.cells import value
+from support.web_server import WebServer, trust
 
 SETUP = """
-import ctypes, logging, os, sqlite3, subprocess, sys, tempfile, threading, time
+import ctypes, logging, os, socket, sqlite3, subprocess, sys, tempfile, threading, time
 from agent_repl.kernel import effects
 
 def watch(code):
@@ -265,3 +268,91 @@ def test_open_is_still_like_the_built_in_one(cells):
             opener = open
         Holder().opener(file='a.csv').read(1), pickle.loads(pickle.dumps(open)) is io.open, open""")
     assert found == "('x', True, <built-in function open>)"
+
+
+def test_a_mapped_file(cells):
+    cells.run("import numpy; numpy.zeros(4, 'u1').tofile('m')")
+    assert cells.guard("m = numpy.memmap('m', mode='r+'); m[0] = 9") == FILE
+    assert cells.guard("m = numpy.memmap('m', mode='r+'); m.sum()") is None
+    for place in (1, 2):
+        assert cells.watch("m.sum()") == {}
+        assert cells.watch(f"m[{place}] = 1")["written"] == ["m"]
+        assert cells.guard("m[3] = 9; m.flush()") == FILE
+    assert cells.run("m.tolist()") == "[0, 1, 1, 0]"
+    assert (cells.folder / "m").read_bytes() == b"\0\1\1\0"
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_request_on_a_connection_that_is_open(start, workspace, monkeypatch, tmp_path, tls):
+    trust(monkeypatch, tmp_path)
+    with WebServer(tls=tls) as web:
+        cells = Cells(start(allow_host=[web.host]), workspace)
+        get = f"session.get({web.url!r})"
+        assert cells.guard("import requests; session = requests.Session()") is None
+        assert cells.guard(get) == NETWORK
+        assert cells.watch(get) == {"effects": ["network"]}
+        cells.run("connect, socket.socket.connect = socket.socket.connect, None")
+        assert cells.watch(get) == {"effects": ["network"]}
+        assert cells.guard(get) == NETWORK
+        assert len(web.requests) == 2
+
+
+def test_a_native_client_on_a_connection_that_is_open(cells):
+    cells.run("""
+        door = socket.create_server(tempfile.gettempdir() + '/door', family=socket.AF_UNIX)
+        line = socket.socket(socket.AF_UNIX)
+        line.connect(door.getsockname())""")
+    send = "ctypes.CDLL(None).send(line.fileno(), b'%s', 1, socket.MSG_NOSIGNAL)"
+    assert cells.guard(send % "g") == NETWORK
+    assert cells.watch(send % "w") == {"effects": ["network"]}
+    assert cells.run("door.accept()[0].recv(9)") == "b'w'"
+
+
+def test_a_helper_is_an_effect_but_the_kernels_own_lines_are_not(start, workspace):
+    calls = []
+
+    def ping() -> None:
+        """Count a call."""
+        calls.append(1)
+
+    cells = Cells(start(tools=[ping]), workspace)
+    assert cells.guard("ping()") == "calls a helper"
+    assert cells.watch("ping()") == {"effects": ["host"]}
+    assert calls == [1]
+    own = """
+        from agent_repl.kernel import channel
+        channel.call_host('_certificate')
+        with channel.dial(channel.CALL) as line:
+            line.sendall(b'{', socket.MSG_NOSIGNAL)"""
+    assert cells.guard(own) is None
+    assert cells.watch(own) == {}
+
+
+def test_audit_events_stand_in_where_no_warden_sees_calls(workspace):
+    """The restricted sandbox lets no cell import the kernel, so this takes a plain process."""
+    (workspace / "a.csv").write_text("x\n1\n2\n")
+    (workspace / "sub").mkdir()
+    unheard = ("ctypes", "f.truncate")
+    changes = {code: it for code, it in CHANGES.items() if not any(map(code.count, unheard))}
+    script = f"""{SETUP}
+from agent_repl.kernel.confine import Plan
+plan, here = Plan(), os.getcwd()
+vars(plan).update(workspace=here, granted=[here], writable=[here], scratch="/no", packages="/no")
+effects.install(plan, None, -1)
+assert not effects.sees_native_code()
+assert watch("open('a.csv'); os.listdir('sub')") == dict(read=["a.csv"], listed=["sub"])
+assert watch("subprocess.run(['test', 'a.csv'])") == dict(effects=["process"], read=["a.csv"])
+assert guard("os.makedirs('sub', exist_ok=True); log = open('a.csv', 'w')") is None
+assert guard("log.write('3'); log.flush()") == {FILE!r}
+log.close()
+assert open("a.csv").read() == "x\\n1\\n2\\n"
+for code, written in {changes!r}.items():
+    assert guard(code) == {FILE!r}, code
+    assert watch(code)["written"] == written, code
+sqlite3.connect("s.db").execute("create table t (x)")
+assert guard("c = sqlite3.connect('s.db', isolation_level=None)") is None
+assert guard("c.execute('insert into t values (1)')") == {FILE!r}
+assert watch("c.execute('insert into t values (1)')")["written"] == ["s.db"]
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=workspace, capture_output=True)
+    assert (done.returncode, done.stderr.decode()) == (0, "")

@@ -13,8 +13,9 @@ from agent_repl.kernel.confine import Unconfined
 
 # The board starts with these 64-bit fields. The kernel sets the first three, the warden the rest.
 # A period is a stretch of time under one watch. EFFECTS and LENGTH are those of SEEN_IN.
-TOKEN, PERIOD, MODE, SEEN_IN, EFFECTS, LENGTH, OPENED = range(7)
-HEADER = 7 * 8
+# OPENED counts the user's files that were opened to write, and MAPPED those mapped to write.
+TOKEN, PERIOD, MODE, SEEN_IN, EFFECTS, LENGTH, OPENED, MAPPED = range(8)
+HEADER = 8 * 8
 SIZE = 4 << 20
 OFF, WATCHING, GUARDING = range(3)
 EFFECT_BITS = {"file": 1, "process": 2, "network": 4}

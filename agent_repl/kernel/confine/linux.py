@@ -24,6 +24,12 @@ def call(function: str, *arguments: object) -> int:
     return result
 
 
+def map_file(*arguments: int) -> int:
+    """mmap(), whose result is too wide for `call`."""
+    _libc.mmap.restype = ctypes.c_long
+    return int(_libc.mmap(*map(ctypes.c_long, arguments)))
+
+
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
 

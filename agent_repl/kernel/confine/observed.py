@@ -31,13 +31,15 @@ def see_reading(call: Call, witness: Witness, folder: int, address: int, flags: 
 
 def see(call: Call, witness: Witness) -> int | None:
     """A result of None lets the call go on."""
-    if not witness.watching:
+    if not witness.watching and call.name != "mmap":
         return None
     try:
         if call.name in ("ftruncate", "fallocate"):
             return _see_resizing(call, witness)
-        if call.name in ("sendto", "sendmsg"):
-            witness.effect("network")
+        if call.name == "mmap":
+            witness.mapped_writable(os.readlink(_file(call, 4)))
+        elif call.name in ("sendto", "sendmsg"):
+            witness.sending(_file(call, 0))
         else:
             witness.effect("process")
         if call.name == "execve":
@@ -48,8 +50,12 @@ def see(call: Call, witness: Witness) -> int | None:
     return None
 
 
+def _file(call: Call, argument: int) -> str:
+    return f"{call.proc}/fd/{as_int(call.arguments[argument])}"
+
+
 def _see_resizing(call: Call, witness: Witness) -> int | None:
-    file = f"{call.proc}/fd/{as_int(call.arguments[0])}"
+    file = _file(call, 0)
     path = os.readlink(file)
     if call.name == "ftruncate" and os.stat(file).st_size == call.arguments[1]:
         return None

@@ -25,6 +25,7 @@ ABSENT = FAIL_WITH + errno.ENOSYS  # libraries then fall back on an older call
 AT_FDCWD = -100
 CLONE_NEWUSER = 0x10000000
 CLONE_THREAD = 0x10000
+PROT_WRITE, MAP_SHARED, MAP_FIXED, MAP_ANONYMOUS = 2, 1, 0x10, 0x20
 WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 SOCKET_TYPE = 0xF
 IOCTLS = {
@@ -41,7 +42,7 @@ FCNTLS = {"F_SETOWN": 8, "F_SETOWN_EX": 15, "F_SETLEASE": 1024}
 
 AIMED_AT_A_PROCESS = """kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo prlimit64
     sched_setaffinity sched_setparam sched_setscheduler sched_setattr"""
-OBSERVED = "clone fork vfork execve execveat ftruncate fallocate sendto sendmsg"
+OBSERVED = "clone fork vfork execve execveat ftruncate fallocate mmap sendto sendmsg"
 
 
 def always() -> list[Rule]:
@@ -132,6 +133,12 @@ def effects() -> list[Rule]:
     return [
         rule("clone", ASK_IF_KERNEL, equals(0, 0, CLONE_THREAD)),
         rule("fork vfork execve execveat kill ftruncate fallocate", ASK_IF_KERNEL),
+        rule(
+            "mmap",
+            ASK_IF_KERNEL,
+            has(2, PROT_WRITE),
+            equals(3, MAP_SHARED, MAP_SHARED | MAP_FIXED | MAP_ANONYMOUS),
+        ),
         # Native clients send with this flag. Python's sockets do not, and report for themselves.
         rule("sendto", ASK_IF_KERNEL, has(3, socket.MSG_NOSIGNAL)),
         rule("sendmsg", ASK_IF_KERNEL, has(2, socket.MSG_NOSIGNAL)),

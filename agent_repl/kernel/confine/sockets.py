@@ -49,6 +49,7 @@ class Sockets:
                 made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             (self._bind if call.name == "bind" else self._connect)(made, address, call)
+            self._witness.connected(made.fileno())
             call.give(made.fileno(), flags, instead_of=descriptor)
         return 0
 

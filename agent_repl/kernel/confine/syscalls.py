@@ -24,7 +24,7 @@ TABLE = {
     "setxattr": (188, 5), "lsetxattr": (189, 6), "fsetxattr": (190, 7),
     "removexattr": (197, 14), "lremovexattr": (198, 15), "fremovexattr": (199, 16),
     "getxattr": (191, 8), "lgetxattr": (192, 9),
-    "ftruncate": (77, 46), "fallocate": (285, 47),
+    "ftruncate": (77, 46), "fallocate": (285, 47), "mmap": (9, 222),
     "inotify_add_watch": (254, 27), "fanotify_init": (300, 262),
 
     "kill": (62, 129), "tkill": (200, 130), "tgkill": (234, 131), "pidfd_send_signal": (424, 424),

@@ -13,9 +13,10 @@ from agent_repl.kernel.confine import Plan, board, is_sqlite_scratch, within
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.record import Record
 
-FIELDS = struct.Struct("7Q")
-WARDENS_FIELDS = struct.Struct("4Q")
+FIELDS = struct.Struct("8Q")
+WARDENS_FIELDS = struct.Struct("5Q")
 MOST_NOTES = 30_000
+MOST_CONNECTIONS = 10_000
 
 
 class Witness:
@@ -28,13 +29,15 @@ class Witness:
         self._writes_by_file = plan.kind == "container"
         self._noted: set[str] = set()
         self._noted_in = 0
+        self._connections: dict[int, None] = {}  # the inodes of the latest, oldest first
 
     def begin(self, call: Call) -> None:
         self._call = call
         self._time = time.time_ns()
-        self._fields = [0] * 7
+        self._fields = [0] * 8
         self._notes = b""
-        self._has_news = self._must_signal = False
+        self._has_news = False
+        self._signal = 0
         if call.address in self._board.libc:
             try:
                 fields = list(FIELDS.unpack(call.read(self._board.address, FIELDS.size)))
@@ -55,8 +58,8 @@ class Witness:
                 self._write(address + board.HEADER + fields[board.LENGTH], self._notes)
                 fields[board.LENGTH] += len(self._notes)
             self._write(address + 8 * board.SEEN_IN, WARDENS_FIELDS.pack(*fields[board.SEEN_IN :]))
-            if self._must_signal:
-                os.kill(self._call.pid, signal.SIGXFSZ)
+            if self._signal:
+                os.kill(self._call.pid, self._signal)
         except OSError:
             pass  # the caller has gone
 
@@ -74,7 +77,7 @@ class Witness:
             self._fields[board.EFFECTS] |= board.EFFECT_BITS[name]
             self._has_news = True
         if self.guarding:
-            self._must_signal = True
+            self._signal = signal.SIGXFSZ
             raise failure(errno.EPERM)
 
     def note(self, letter: str, path: str, prefix: str = "") -> None:
@@ -119,6 +122,24 @@ class Witness:
         if self.guarding:
             _soft, hard = resource.prlimit(self._call.pid, resource.RLIMIT_FSIZE)
             resource.prlimit(self._call.pid, resource.RLIMIT_FSIZE, (0, hard))
+
+    def mapped_writable(self, path: str) -> None:
+        """Under a guard, the signal has the kernel make the mapping private before it is used."""
+        if self._fields[board.TOKEN] and self.is_users(path) and not is_sqlite_scratch(path):
+            self._fields[board.MAPPED] += 1
+            self._has_news = True
+            self._signal = signal.SIGURG if self.guarding else 0
+
+    def connected(self, descriptor: int) -> None:
+        if self._fields[board.TOKEN]:
+            self._connections[os.fstat(descriptor).st_ino] = None
+            if len(self._connections) > MOST_CONNECTIONS:
+                del self._connections[next(iter(self._connections))]
+
+    def sending(self, file: str) -> None:
+        """Only what the warden connected is the network. A line to the host is a socket pair."""
+        if os.stat(file).st_ino in self._connections:
+            self.effect("network")
 
     def lose_sight(self) -> None:
         """The caller makes a call itself that could change any file."""

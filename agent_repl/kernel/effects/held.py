@@ -8,6 +8,7 @@ import stat
 from _weakref import ref
 
 from agent_repl.kernel.confine import is_sqlite_scratch
+from agent_repl.kernel.effects.mapped import mapped_paths
 from agent_repl.kernel.effects.paths import Stamp, is_users, of_descriptor, stamp
 
 TYPE_CHECKING = False
@@ -106,18 +107,7 @@ def has_changed(path: str, before: Stamp | None, now: Stamp | None) -> bool:
 
 
 def open_or_mapped() -> set[str]:
-    return {path for _descriptor, path, _status in _open_files()} | {
-        fields[5] for fields in mappings() if len(fields) > 5
-    }
-
-
-def mappings() -> list[list[str]]:
-    """The lines of /proc/self/maps: addresses, rights, offset, device, inode and path."""
-    try:
-        with open("/proc/self/maps", "rb") as file:
-            return [line.split(maxsplit=5) for line in os.fsdecode(file.read()).splitlines()]
-    except OSError:
-        return []
+    return {path for _descriptor, path, _status in _open_files()} | mapped_paths()
 
 
 def _open_files() -> Iterator[tuple[int, str, os.stat_result]]:

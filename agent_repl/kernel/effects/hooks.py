@@ -43,6 +43,7 @@ def install(plan: Plan, kernels_board: board.Board | None, to_warden: int) -> No
 
         sys.addaudithook(audit.hear)
     signal.signal(signal.SIGXFSZ, stop_code)
+    signal.signal(signal.SIGURG, tracker.guard_new_mappings)
     os.register_at_fork(after_in_child=_after_fork)
     opening = _Builtin(_like(_python_open, _open))
     for module in (builtins, io, _io):

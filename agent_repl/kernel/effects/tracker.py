@@ -9,6 +9,7 @@ from _thread import RLock, get_ident
 from agent_repl.kernel.confine import board
 from agent_repl.kernel.effects import held, paths
 from agent_repl.kernel.effects.findings import Findings
+from agent_repl.kernel.effects.mapped import MappedFiles
 
 DEEDS = {
     "file": "changes a file",
@@ -57,6 +58,7 @@ class Tracker:
         self.opened: set[str | bytes] = set()  # what Python has opened to read in this period
         self.writable: dict[str, paths.Stamp | None] = {}  # as each was when opened to write
         self.files = held.WritableFiles()
+        self.mapped = MappedFiles(self.files)
         self.buffers = held.Buffers()
         self.has_warden = False
         self.fields = memoryview(bytearray(board.HEADER)).cast("Q")
@@ -108,6 +110,12 @@ class Tracker:
             if watch := self.scope.watch:
                 watch.opened.append((paths.current_folder(), names))
 
+    def guard_new_mappings(self, *_signal: object) -> None:
+        """Handles SIGURG, by which the warden says that a file was mapped under a guard."""
+        if self.scope.guard:
+            self.files.look_again()
+            self.mapped.make_private()
+
     def seen_by_warden(self) -> list[str]:
         fields = self.fields
         bits = fields[board.EFFECTS] if fields[board.SEEN_IN] == fields[board.PERIOD] else 0
@@ -121,6 +129,8 @@ class Tracker:
             elif any(it is not guard for it in self.buffers.discard()) and guard:
                 guard.effects.add("file")
         self._inherited_buffers = False
+        if guard and self.mapped.private and self.mapped.share_again():
+            guard.effects.add("file")
         if self.opened:
             self.settle_names()
         if watch and fields[board.SEEN_IN] == fields[board.PERIOD]:
@@ -132,18 +142,22 @@ class Tracker:
             path, before = self.writable.popitem()
             if held.has_changed(path, before, paths.stamp(path)):
                 changed.append(path)
-        if watch and not guard:  # under a guard, the change was another process's
+        if watch and not (guard and self.has_warden):  # or else it was another process's change
             for path in changed:
                 watch.wrote(path)
         if fields[board.OPENED] != self._opens_seen:
             self._opens_seen = fields[board.OPENED]
             self.files.look_again()
+        if changed and fields[board.MAPPED]:
+            self.mapped.notice_next_store()
 
     def _begin_period(self) -> None:
         self.scope = scope = self.scopes[-1]
         self.fields[board.PERIOD] += 1
         mode = board.GUARDING if scope.guard else board.WATCHING if scope.watch else board.OFF
         self.fields[board.MODE] = mode
+        if self.mapped.private:  # in a fork, or after a late signal
+            self.mapped.share_again()
         if self._size_limit:
             resource.setrlimit(resource.RLIMIT_FSIZE, self._size_limit)
             self._size_limit = None
@@ -152,6 +166,8 @@ class Tracker:
             # The limit stops writes to temporary files too, so it waits until there is a need.
             if self.files.by_descriptor or not self.has_warden:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (0, self._size_limit[1]))
+            if self.fields[board.MAPPED]:
+                self.mapped.make_private()
 
     def _take_notes(self, watch: Findings) -> None:
         read: set[str | bytes] = set()
