@@ -13,6 +13,12 @@ class UsageError(Failure):
     exit_status = 2
 
 
+class Interrupted(Failure):
+    """`Agent.cancel()` or `Agent.close()` ended the turn."""
+
+    exit_status = 130
+
+
 class LimitReached(Failure):
     """The limit on steps or on cost ended the turn."""
 

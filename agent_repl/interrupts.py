@@ -1,15 +1,15 @@
-"""Makes Ctrl-C safe at any moment of a turn."""
+"""Ctrl-C: when it may raise, how to hold it back, and how to turn it into a call."""
 
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
-from typing import TypeVar
 
-T = TypeVar("T")
+SignalHandler = Callable[[int, FrameType | None], object]
 
 PATIENCE = 2.0  # an import that hangs must still be stoppable
 RETRY_AFTER = 0.005
@@ -51,7 +51,7 @@ class CtrlC:
         raise KeyboardInterrupt
 
     def _report_dropped(self, dropped: "sys.UnraisableHookArgs") -> None:
-        if dropped.exc_type is KeyboardInterrupt:
+        if issubclass(dropped.exc_type, KeyboardInterrupt):
             self._quiet_until = 0.0
             self._send_again()
         else:
@@ -73,63 +73,47 @@ def _is_fragile(frame: FrameType | None) -> bool:
 
 
 @contextmanager
+def wrapping_sigint(
+    wrapper: Callable[[SignalHandler, int, FrameType | None], object],
+) -> Iterator[bool]:
+    """Have `wrapper` handle Ctrl-C, given the handler that it replaces. Yield whether it does.
+
+    It does not on any thread but the main one, nor if Python has no handler for the signal.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and callable(usual := signal.getsignal(signal.SIGINT))):
+        yield False
+        return
+    try:
+        signal.signal(signal.SIGINT, partial(wrapper, usual))
+        yield True
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+@contextmanager
 def deferred() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends, so that it cannot leave work half done."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    pressed: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _frame: pressed.append(number))
+    presses: list[int] = []
     try:
-        yield
+        with wrapping_sigint(lambda _usual, number, _frame: presses.append(number)):
+            yield
     finally:
-        signal.signal(signal.SIGINT, previous)
-        if pressed:
+        if presses:
             signal.raise_signal(signal.SIGINT)
 
 
-def relay(events: Generator[T, None, None], listener: Callable[[T], object]) -> None:
-    """Give every event to the listener. Ctrl-C goes to the generator, wherever it lands."""
-    interrupted = False
-    while True:
+@contextmanager
+def on_ctrl_c(action: Callable[[], object]) -> Iterator[list[int]]:
+    """Call `action` where Ctrl-C would have raised. Yield a list that gains an item each time."""
+    presses: list[int] = []
+
+    def handle(usual: SignalHandler, number: int, frame: FrameType | None) -> None:
         try:
-            event = events.throw(KeyboardInterrupt) if interrupted else next(events)
-            interrupted = False
-            with deferred():
-                listener(event)
-        except StopIteration:
-            return
+            usual(number, frame)
         except KeyboardInterrupt:
-            if _finished(events):
-                raise
-            interrupted = True
+            presses.append(number)
+            action()
 
-
-def interrupted_when_dropped(events: Generator[T, None, None]) -> Generator[T, None, None]:
-    """Treat a reader who stops early as one who pressed Ctrl-C: the turn still ends properly."""
-    interrupted = False
-    try:
-        while True:
-            event = events.throw(KeyboardInterrupt) if interrupted else next(events)
-            interrupted = False
-            try:
-                yield event
-            except KeyboardInterrupt:
-                interrupted = True
-    except StopIteration:
-        return
-    finally:
-        if not _finished(events):
-            _wind_down(events)
-
-
-def _wind_down(events: Generator[T, None, None]) -> None:
-    try:
-        events.throw(KeyboardInterrupt)
-        relay(events, lambda _event: None)
-    except (StopIteration, KeyboardInterrupt):
-        pass
-
-
-def _finished(events: object) -> bool:
-    return getattr(events, "gi_frame", None) is None
+    with wrapping_sigint(handle):
+        yield presses

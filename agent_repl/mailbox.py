@@ -4,23 +4,29 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
-from agent_repl.events import Event
+from agent_repl.events import Event, Record
 from agent_repl.user import Question, User
 
 T = TypeVar("T")
 
 
-class Cancelled(Failure):
-    """The cell ended before the call was served."""
+class NotServed(Failure):
+    """The cell ended before its call was served."""
+
+    def __init__(self) -> None:
+        super().__init__("The cell was interrupted.")
 
 
 class _Errand:
+    """A function that another thread wants run on the turn's thread, and waits for."""
+
     def __init__(self, work: Callable[[], Any]) -> None:
         self.work = work
         self.outcome: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
@@ -30,20 +36,31 @@ class _Errand:
             self.outcome.put((self.work(), None))
         except Exception as error:
             self.outcome.put((None, error))
+        except KeyboardInterrupt:  # the turn is cancelled, and goes on to stop the cell
+            self.cancel()
         except BaseException:
             self.cancel()
             raise
 
     def cancel(self) -> None:
-        self.outcome.put((None, Cancelled("The cell was interrupted.")))
+        self.outcome.put((None, NotServed()))
 
 
 class Mailbox:
-    """Also a `User` that any thread may ask, and the clock that cell timeouts run on."""
+    """The queue to the turn's thread. It is also a `User` that any thread may ask.
 
-    def __init__(self, user: User) -> None:
+    `bell` is a descriptor that becomes readable when something is posted. `record` saves a posted
+    record, and returns whether it is to be shown. `clock` is what cell timeouts run on.
+    """
+
+    def __init__(
+        self, user: User, cancellation: Cancellation, record: Callable[[Record], bool]
+    ) -> None:
         self._user = user
-        self._items: deque[Event | _Errand] = deque()
+        self._cancellation = cancellation
+        self._record = record
+        self._events: deque[Event] = deque()
+        self._errands: deque[_Errand] = deque()
         self._owner = threading.get_ident()
         self._lock = threading.Lock()
         self._pauses = 0
@@ -54,22 +71,30 @@ class Mailbox:
         os.set_blocking(self.bell, False)
         os.set_blocking(self._ringer, False)
 
-    def post(self, item: Event | _Errand) -> None:
+    def claim(self) -> None:
+        """Make the calling thread the turn's thread."""
+        self._owner = threading.get_ident()
+
+    def post(self, event: Event) -> None:
         with self._lock:
-            if self._closed:
-                if isinstance(item, _Errand):
-                    item.cancel()
-                return
-            self._items.append(item)
-            with suppress(BlockingIOError):
-                os.write(self._ringer, b".")
+            if not self._closed:
+                self._events.append(event)
+                self.ring()
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._ringer, b".")
 
     def call(self, work: Callable[[], T]) -> T:
         """Run `work` on the turn's thread, and wait for it."""
         if threading.get_ident() == self._owner:
             return work()
         errand = _Errand(work)
-        self.post(errand)
+        with self._lock:
+            if self._closed:
+                raise NotServed
+            self._errands.append(errand)
+            self.ring()
         result, error = errand.outcome.get()
         if error:
             raise error
@@ -78,26 +103,37 @@ class Mailbox:
     def ask(self, question: Question) -> str | None:
         def put_to_user() -> str | None:
             with self.paused():
-                return self._user.ask(question)
+                return self._cancellation.wait_for(lambda: self._user.ask(question))
 
         try:
             return self.call(put_to_user)
-        except Cancelled:
+        except NotServed:
             return None
 
-    def drain(self, *, serve: bool = True) -> Iterator[Event]:
-        """Yield the waiting events, and serve the waiting calls or else cancel them."""
-        self._owner = threading.get_ident()
+    def take_events(self) -> Iterator[Event]:
+        """The waiting events. Each record is saved before it is yielded."""
+        while self._events:
+            event = self._events.popleft()
+            if not isinstance(event, Record) or self._record(event):
+                yield event
+
+    def answer_bell(self) -> None:
         with suppress(BlockingIOError):
             os.read(self.bell, 65536)
-        while self._items:
-            item = self._items.popleft()
-            if isinstance(item, Event):
-                yield item
-            elif serve:
-                item.run()
-            else:
-                item.cancel()
+
+    def serve_call(self, *, refuse: bool) -> bool:
+        """Run or refuse the oldest waiting call. Return whether there was one."""
+        if not self._errands:
+            return False
+        errand = self._errands.popleft()
+        (errand.cancel if refuse else errand.run)()
+        return True
+
+    def collect(self) -> list[Event]:
+        """What background work has reported. No cell is running, so waiting calls are refused."""
+        self.claim()
+        self._refuse_calls()
+        return list(self.take_events())
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -121,6 +157,21 @@ class Mailbox:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        deque(self.drain(serve=False), maxlen=0)
+        self._refuse_calls()
         os.close(self.bell)
         os.close(self._ringer)
+
+    def _refuse_calls(self) -> None:
+        while self.serve_call(refuse=True):
+            pass
+
+
+def run_to_end(events: Generator[Event, None, T], listener: Callable[[Event], object]) -> T:
+    """Give each event to the listener, and return what the generator returns."""
+    with closing(events):
+        while True:
+            try:
+                event = next(events)
+            except StopIteration as end:
+                return cast(T, end.value)
+            listener(event)

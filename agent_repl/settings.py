@@ -27,7 +27,9 @@ def _current_folder() -> Path:
 TRUSTED_TOOLS = "trusted-tools.json"  # in the home
 
 
-class McpServer(Struct):
+class McpServer(Struct, frozen=True):
+    """One entry of `mcpServers`: a command to run, or a URL to reach."""
+
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     disabled: bool = False
     command: str | None = None
@@ -38,7 +40,9 @@ class McpServer(Struct):
     headers: dict[str, str] = {}
 
 
-class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The settings in force, as docs/settings.md lists them. A change makes a new object."""
+
     home: Path
     workspace: Path = field(default_factory=_current_folder)
     project: str | None = None
@@ -48,9 +52,9 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     discover: bool = True
     system: str = ""
     sandbox: SandboxKind = "auto"
-    allow_read: list[Path] = []
-    allow_write: list[Path] = []
-    allow_host: list[str] = []
+    allow_read: tuple[Path, ...] = ()
+    allow_write: tuple[Path, ...] = ()
+    allow_host: tuple[str, ...] = ()
     allow_install: bool = False
     approve: bool = False
     checkpoints: bool = True
@@ -63,7 +67,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     context_window: Count | None = None
     trace: bool = False
     vi_keys: bool = False
-    tool_files: list[Path] = []
+    tool_files: tuple[Path, ...] = ()
     mcp_servers: dict[str, McpServer] = field(default_factory=dict, name="mcpServers")
 
 
@@ -84,7 +88,7 @@ def load_settings(**given: Any) -> Settings:
             del values["base_url"]
         for key, value in layer.items():
             name, checked = _check(key, value, base, place(key))
-            values[name] = values.get(name, []) + checked if name in LISTS else checked
+            values[name] = values.get(name, ()) + checked if name in LISTS else checked
     return Settings(**values)
 
 
@@ -157,10 +161,10 @@ def _check(key: str, value: Any, base: Path, place: str) -> tuple[str, Any]:
         if name == "allow_host":
             from agent_repl.hosts import parse_host
 
-            checked = [str(parse_host(text, wildcards=True)) for text in checked]
+            checked = tuple(str(parse_host(text, wildcards=True)) for text in checked)
         elif name in ("allow_read", "allow_write"):  # code uses a link's name, not its target's
             typed = (Path(os.path.abspath(base / Path(text).expanduser())) for text in value)
-            checked = list(dict.fromkeys([*checked, *typed]))
+            checked = tuple(dict.fromkeys([*checked, *typed]))
     except (msgspec.ValidationError, UsageError) as error:
         raise UsageError(f"{place}: {str(error).rstrip('.')}.") from None
     return name, checked

@@ -128,7 +128,8 @@ def _rendering() -> Iterator[Row]:
 def _play(text: str) -> float:
     def cpu_milliseconds() -> float:
         began = time.process_time()
-        Screen().play(TextDelta(text=text[at : at + 8]) for at in range(0, len(text), 8))
+        deltas = (TextDelta(text=text[at : at + 8]) for at in range(0, len(text), 8))
+        Screen().play(deltas, cancel=deltas.close)
         return (time.process_time() - began) * 1000
 
     return median(cpu_milliseconds() for _ in range(3 if len(text) > 50_000 else 9))

@@ -1,34 +1,43 @@
 """The loop: ask the model, run its cells, repeat. It yields events and never prints."""
 
-import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+from msgspec.structs import replace
 
 from agent_repl.agent.cells import CODE_LIMIT, TOO_LONG
+from agent_repl.agent.messages import admit, compose_message
+from agent_repl.agent.runner import Events, Runner, Work
 from agent_repl.agent.session import Opener, Session
-from agent_repl.errors import Failure, LimitReached, UsageError
+from agent_repl.attachments import Attachment
+from agent_repl.cancellation import Cancellation
+from agent_repl.errors import Failure, Interrupted, LimitReached
 from agent_repl.events import (
     AssistantMessage,
     Call,
     Event,
+    Note,
     Notice,
     TurnEnded,
     TurnStarted,
     UserMessage,
 )
-from agent_repl.interrupts import deferred, interrupted_when_dropped, relay
+from agent_repl.interrupts import deferred, on_ctrl_c
 from agent_repl.memory.format import ConversationKind
 from agent_repl.memory.store import Store, new_id
 from agent_repl.memory.transcript import Transcript
-from agent_repl.settings import load_settings
+from agent_repl.settings import Settings, load_settings
 from agent_repl.user import Nobody, User
 
-if TYPE_CHECKING:
-    from agent_repl.attachments import Attachment
-
-Events = Generator[Event, None, None]
+# For each kind of agent, the kinds of conversation that `resume=True` may continue.
+CONTINUES: dict[ConversationKind, tuple[ConversationKind, ...]] = {
+    "repl": ("repl",),
+    "print": ("repl", "print"),
+    "eval": ("eval",),
+    "api": ("api",),
+}
 
 
 class Agent:
@@ -54,39 +63,59 @@ class Agent:
             last = store.last(folder, *CONTINUES[kind]) if resume else None
             return store.resume(last) if last else store.start(folder, kind)
 
-        self.settings = load_settings(**settings)
         self._tools = tools
         self._user = user or Nobody()
-        self._one_turn = threading.Lock()
-        self._closed = False
-        self.session = Session(self.settings, self._user, tools, opener)
+        self._cancellation = Cancellation()
+        self._runner = Runner(self._cancellation, lambda: self.session.mailbox.claim())
+        self.session = self._wire(load_settings(**settings), opener)
 
-    def turn(self, text: str, attachments: Sequence["Attachment"] = ()) -> Events:
+    @property
+    def settings(self) -> Settings:
+        return self.session.settings
+
+    def turn(self, text: str, attachments: Sequence[Attachment] = ()) -> Events:
         """Answer a message. The last event is a `TurnEnded`, however the turn ends."""
-        return interrupted_when_dropped(self._as_turn(self._converse(text, attachments)))
+        return self._runner.run(self._as_turn(self._converse(text, attachments)))
 
     def resend(self, message: UserMessage) -> Events:
         """Answer a message of the transcript again, as a new turn."""
-        return interrupted_when_dropped(self._as_turn(self._answer(message)))
+        return self._runner.run(self._as_turn(self._answer(message)))
 
     def eval(self, code: str, *, show_whole: bool = False) -> Events:
         """Run one cell with no model, as a turn of its own."""
-        return interrupted_when_dropped(self._as_turn(self._run_own_cell(code, show_whole)))
+        return self._runner.run(self._as_turn(self._run_own_cell(code, show_whole)))
 
     def ask(self, text: str) -> str:
         """Run a turn and return its answer. Raise `Failure` if it has none."""
-        seen: list[Event] = []
-        relay(self.turn(text), lambda it: seen.append(it) if isinstance(it, ENDINGS) else None)
-        match seen:
+        events = self.turn(text)
+        with on_ctrl_c(self.cancel) as presses:
+            endings = [it for it in events if isinstance(it, AssistantMessage | TurnEnded)]
+        match endings:
             case [*_, AssistantMessage(text=answer), TurnEnded(outcome="done")]:
                 return answer
             case [*_, TurnEnded(outcome="failed" | "limit" as outcome, message=message)]:
                 raise (LimitReached if outcome == "limit" else Failure)(message)
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt if presses else Interrupted("Interrupted.")
+
+    def cancel(self) -> None:
+        """Stop the turn, if there is one. Any thread may call it, and it does not wait."""
+        self._runner.cancel()
+
+    def switch_model(self, name: str) -> Events:
+        return self._runner.run(self.session.model.switch(name))
+
+    def compact(self) -> Events:
+        """Have the model summarise the older turns, to free its window."""
+        session = self.session
+        return self._runner.run(session.model.compact(session.system_prompt, session.transcript))
+
+    def change_settings(self, **changes: Any) -> None:
+        """Replace settings that are read at each use: `approve`, `timeout` and the paths."""
+        self.session.settings = replace(self.settings, **changes)
 
     def switch(self, opener: Opener) -> None:
         """Go on in another conversation, with the same settings."""
-        other = Session(self.settings, self._user, self._tools, opener)
+        other = self._wire(self.settings, opener)
         try:
             _ = other.transcript  # if it cannot be opened, this conversation goes on
             with deferred():
@@ -95,8 +124,8 @@ class Agent:
             other.close()
 
     def close(self) -> None:
-        self._closed = True
-        self.session.close()
+        """Cancel the turn, wait for its end, and stop the sandbox. Any thread may call it."""
+        self._runner.close(then=self.session.close)
 
     def __enter__(self) -> Self:
         return self
@@ -116,27 +145,35 @@ class Agent:
             f"Stopped at the limit of {self.settings.max_steps} steps (--max-steps)."
         )
 
-    def _converse(self, text: str, attachments: Sequence["Attachment"]) -> Events:
-        from agent_repl.attachments import compose_message
+    def _wire(self, settings: Settings, opener: Opener) -> Session:
+        return Session(settings, self._user, self._tools, opener, self._cancellation)
 
-        yield from self._answer(compose_message(self.session, text, attachments))
+    def _converse(self, text: str, attachments: Sequence[Attachment]) -> Events:
+        session = self.session
+        text = admit(session.keys, session.transcript, text)
+        yield from self._answer(compose_message(session.keys, session.pictures, text, attachments))
 
     def _answer(self, message: UserMessage) -> Events:
         session = self.session
-        yield from session.mail()
+        yield from session.mailbox.collect()
         yield from session.model.connect()
         yield from self._begin()
-        for note in session.briefing():
+        for note in self._briefing():
             yield session.transcript.append(note)
         yield session.transcript.append(message)
         yield from self._loop()
 
-    def _run_own_cell(self, code: str, show_whole: bool) -> Events:
-        from agent_repl.attachments import admit_code
+    def _briefing(self) -> list[Note]:
+        """What the model should know before it reads the user's message, if it does not yet."""
+        session = self.session
+        told = {it.topic: it.text for it in session.transcript.live if isinstance(it, Note)}
+        notes = [*session.skills.briefing(), Note(text=session.keys.listing(), topic="keys")]
+        return [it for it in notes if it.text and (not it.topic or told.get(it.topic) != it.text)]
 
+    def _run_own_cell(self, code: str, show_whole: bool) -> Events:
         if len(code) > CODE_LIMIT:
             raise Failure(TOO_LONG)
-        shown, runs = admit_code(self.session, code)
+        shown, runs = self.session.keys.admit(code, is_code=True)
         call = Call(new_id(), shown)
         yield from self._begin()
         result = yield from self.session.cells.run(call, "user", runs, show_whole=show_whole)
@@ -144,52 +181,38 @@ class Agent:
             raise (LimitReached if result.status == "timeout" else Failure)("")
 
     def _begin(self) -> Events:
-        with deferred():  # or the checkpoint's thread could be left running, with its lock
-            started = self.session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
-            self.session.watcher.begin_turn(started.turn, self.session.transcript.header.id)
-        self.session.mark_exposed_tools()
+        session = self.session
+        self._cancellation.check()
+        started = session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
+        session.watcher.begin_turn(started.turn, session.transcript.header.id)
+        session.mark_exposed_tools()
         yield started
-        yield from self.session.mail()
+        yield from session.mailbox.collect()
 
-    def _as_turn(self, work: Events) -> Events:
-        if self._closed:
-            raise UsageError("This agent is closed.")
-        if self._one_turn.locked():
-            raise UsageError(
-                "This agent is in the middle of a turn. Finish or close that turn's events "
-                "first, or use another Agent."
-            )
-        events: list[Event] = []
-        ended, settled = TurnEnded(outcome="interrupted", message="Interrupted."), False
-        attempt = self._attempt(work)
-        with self._one_turn:
-            while not settled:  # Ctrl-C may land anywhere before it is held back
-                try:
-                    ended = (yield from attempt) or ended  # None once it has ended
-                    with deferred():
-                        settled = True
-                        try:
-                            self._settle(ended, events)
-                        except Failure as error:
-                            ended = TurnEnded(outcome="failed", message=str(error))
-                except KeyboardInterrupt:
-                    pass
-        for event in [*events, ended]:
-            with suppress(KeyboardInterrupt):
-                yield event
-
-    def _attempt(self, work: Events) -> Generator[Event, None, TurnEnded]:
+    def _as_turn(self, work: Events) -> Work:
+        """Run the work, clean up after it however it ends, and say how it ended."""
         try:
             self.session.kernel.start()
-            _ = self.session.user_tools  # one that does not load must not fail a cell
+            # A tool that does not load must fail the turn, not a cell.
+            self._cancellation.interruptible(lambda: self.session.user_tools)
             yield from work
+            ended = TurnEnded(outcome="done")
         except Failure as error:
             limited = isinstance(error, LimitReached)
             message = self.session.keys.mask(str(error))
-            return TurnEnded(outcome="limit" if limited else "failed", message=message)
-        return TurnEnded(outcome="done")
+            ended = TurnEnded(outcome="limit" if limited else "failed", message=message)
+        except KeyboardInterrupt:
+            ended = TurnEnded(outcome="interrupted", message="Interrupted.")
+        events: list[Event] = []
+        try:
+            with self._cancellation.shielded():
+                self._end(ended, events)
+        except Failure as error:
+            ended = TurnEnded(outcome="failed", message=str(error))
+        return [*events, ended]
 
-    def _settle(self, ended: TurnEnded, events: list[Event]) -> None:
+    def _end(self, ended: TurnEnded, events: list[Event]) -> None:
+        """Close the turn in the transcript. `events` gets what to show, even if this fails."""
         session = self.session
         if not session.transcript.turn_is_open():
             return
@@ -197,19 +220,11 @@ class Agent:
             events += session.transcript.close_open_cells()
             events += session.skills.end_turn()
         finally:  # the workspace is checked even if the home's disk is full
-            events += (Notice(text=text, level="warning") for text in session.watcher.end_turn())
-        events += session.mail()
+            with suppress(KeyboardInterrupt):  # at one of its questions
+                events += (Notice(text=it, level="warning") for it in session.watcher.end_turn())
+        events += session.mailbox.collect()
         session.transcript.append(ended)
         session.transcript.save()
-
-
-ENDINGS = (AssistantMessage, TurnEnded)
-CONTINUES: dict[ConversationKind, tuple[ConversationKind, ...]] = {
-    "repl": ("repl",),
-    "print": ("repl", "print"),
-    "eval": ("eval",),
-    "api": ("api",),
-}
 
 
 def run_agent(text: str, **options: Any) -> str:

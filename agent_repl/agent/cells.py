@@ -2,11 +2,14 @@
 
 import binascii
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.events import (
     Call,
@@ -18,14 +21,19 @@ from agent_repl.events import (
     Notice,
     Source,
 )
-from agent_repl.interrupts import deferred
+from agent_repl.keys import Keys
+from agent_repl.mailbox import Mailbox
 from agent_repl.memory.pictures import save_picture
-from agent_repl.sandbox.kernel import Reply
+from agent_repl.memory.transcript import Transcript
+from agent_repl.model.trace import Trace
+from agent_repl.sandbox.kernel import Kernel, Reply
 from agent_repl.sandbox.output import LongOutputs, Output
+from agent_repl.settings import Settings
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+    from agent_repl.memory.skills import SkillBook
+    from agent_repl.workspace.watcher import WorkspaceWatcher
 
 CODE_LIMIT = 1_000_000
 TOO_LONG = f"Not run: a cell can have at most {CODE_LIMIT:,} characters."
@@ -33,13 +41,46 @@ MOST_PICTURES = 16
 MOST_SOURCES = 50
 
 
-class Cells:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._pictures: list[Image] = []
-        self._sources: dict[str, Source] = {}
-        self.long_outputs = LongOutputs()
-        self.code = ""  # of the latest cell
+class Exhibits:
+    """The pictures that the running cell has shown, and the sources that it has cited."""
+
+    def __init__(self, pictures_folder: Callable[[], Path]) -> None:
+        self._pictures_folder = pictures_folder
+        self.clear()
+
+    def clear(self) -> None:
+        self.pictures: list[Image] = []
+        self.sources: dict[str, Source] = {}
+
+    def add_picture(self, encoded: str) -> None:
+        if len(self.pictures) >= MOST_PICTURES:
+            raise Failure(f"A cell can show at most {MOST_PICTURES} pictures.")
+        picture = save_picture(self._pictures_folder(), binascii.a2b_base64(encoded))
+        if picture not in self.pictures:
+            self.pictures.append(picture)
+
+    def cite(self, url: str, title: str = "") -> None:
+        if not str(url).startswith(("http://", "https://")):
+            raise Failure("cite() takes an http or https address.")
+        if len(self.sources) < MOST_SOURCES:
+            self.sources.setdefault(url, Source(url[:2000], str(title)[:200]))
+
+
+class Cells(Struct, kw_only=True):
+    """Runs cells in the kernel, with all that must happen before and after each one."""
+
+    settings: Callable[[], Settings]
+    kernel: Kernel
+    transcript: Transcript
+    keys: Keys
+    skills: "SkillBook"
+    watcher: "WorkspaceWatcher"
+    exhibits: Exhibits
+    long_outputs: LongOutputs
+    gate_notes: Callable[[], list[str]]  # its refusals, which an HTTP client may have hidden
+    mailbox: Mailbox
+    trace: Trace
+    cancellation: Cancellation
 
     def run(
         self,
@@ -49,72 +90,59 @@ class Cells:
         *,
         show_whole: bool = False,
     ) -> Generator[Event, None, CellResult]:
-        """`runs` is the code as typed, where the call holds it masked.
+        """Run the call's code, or `runs`: the user's code as typed, where the call has it masked.
 
         With `show_whole`, the output and the value are cut only in the transcript.
-
-        After Ctrl-C the result is recorded, and then KeyboardInterrupt is raised.
+        If the turn is cancelled, the result is recorded before `Cancelled` is raised.
         """
-        session = self._session
+        self.cancellation.check()
         if refusal := self._refusal(call, by):
             refused = CellResult(id=call.id, status="refused", error=refusal)
-            yield session.transcript.append(refused)
+            yield self.transcript.append(refused)
             return refused
-        self.code = call.code
-        session.keys.note_public(call.code)
-        if path := session.kernel.start().grants.replaced():
-            session.restart_kernel()
-            yield Notice(text=f"{path} was replaced, so code now runs in a new kernel.")
-        yield from session.watcher.before_cell(call.code, session.settings.allow_write)
-        yield session.transcript.append(CellStarted(id=call.id, code=call.code, by=by))
-        self._pictures, self._sources = [], {}
-        output = Output(session.keys, show_whole=show_whole)
-        began = time.perf_counter()
-        timeout = session.settings.timeout
-        request = session.kernel.request("run", timeout, output, code=runs or call.code)
-        reply = yield from session.recording(request)
-        with deferred():
-            events = [*output.finish(), *session.mail()]
+        yield from self.cancellation.checked(self._prepare(call))
+        yield self.transcript.append(CellStarted(id=call.id, code=call.code, by=by))
+        self.exhibits.clear()
+        output = Output(self.keys, show_whole=show_whole)
+        began, timeout = time.perf_counter(), self.settings().timeout
+        reply = yield from self.kernel.request("run", timeout, output, code=runs or call.code)
+        with self.cancellation.shielded():
+            events = [*output.finish(), *self.mailbox.collect()]
             result = self._result(call, reply, output, time.perf_counter() - began)
-            changes, result.notes = session.skills.after_cell(call, reply)
+            changes, result.notes = self.skills.after_cell(call, reply)
         try:
             yield from events
-            result.notes += session.kernel.background.take_notes(self.long_outputs)
-            result.notes += session.gate_notes()
-            result.notes += session.watcher.after_cell()
+            result.notes += self.kernel.background.take_notes(self.long_outputs)
+            result.notes += self.gate_notes()
+            with self.cancellation.shielded():
+                result.notes += self.watcher.after_cell()
         finally:
-            session.transcript.append(result)
-            session.trace.write("cell", {"code": call.code, "result": result})
+            self.transcript.append(result)
+            self.trace.write("cell", {"code": call.code, "result": result})
         has_more = show_whole and result.value
         yield replace(result, value=str(reply.body["value"])) if has_more else result
         yield from changes
-        if reply.stopped == "interrupted":
-            raise KeyboardInterrupt
+        self.cancellation.check()
         return result
-
-    def add_picture(self, encoded: str) -> None:
-        if len(self._pictures) >= MOST_PICTURES:
-            raise Failure(f"A cell can show at most {MOST_PICTURES} pictures.")
-        picture = save_picture(self._session.pictures, binascii.a2b_base64(encoded))
-        if picture not in self._pictures:
-            self._pictures.append(picture)
-
-    def cite(self, url: str, title: str = "") -> None:
-        if not str(url).startswith(("http://", "https://")):
-            raise Failure("cite() takes an http or https address.")
-        if len(self._sources) < MOST_SOURCES:
-            self._sources.setdefault(url, Source(url[:2000], str(title)[:200]))
 
     def _refusal(self, call: Call, by: str) -> str | None:
         if call.problem:
             return call.problem
         if len(call.code) > CODE_LIMIT:
             return TOO_LONG
-        settings = self._session.settings
+        settings = self.settings()
         must_ask = by == "model" and (settings.approve or settings.sandbox == "restricted")
-        if must_ask and not confirm(self._session.mailbox, "Run this cell?", call.code, "python"):
+        if must_ask and not confirm(self.mailbox, "Run this cell?", call.code, "python"):
             return "Not run: the user did not approve this cell."
         return None
+
+    def _prepare(self, call: Call) -> Generator[Event, None, None]:
+        self.keys.note_public(call.code)
+        if path := self.kernel.start().grants.replaced():
+            self.kernel.stop()
+            self.skills.kernel_replaced()
+            yield Notice(text=f"{path} was replaced, so code now runs in a new kernel.")
+        yield from self.watcher.before_cell(call.code, self.settings().allow_write)
 
     def _shortened(self, reply: Reply, part: str) -> str | None:
         text, unsent = reply.body.get(part), reply.body.get(f"{part}_unsent")
@@ -126,18 +154,17 @@ class Cells:
         status: CellStatus = "error" if error else "ok"
         if reply.lost:
             status, error = "crashed", f"The kernel was lost: {reply.lost}."
-        if reply.stopped and error:
-            status = reply.stopped
-            limit = self._session.settings.timeout
+        if reply.stopped:  # even with no error: the signal may have ended a program that it ran
+            status, limit = reply.stopped, self.settings().timeout
             why = f"Timed out after {limit:g} s." if status == "timeout" else "Interrupted."
-            error = f"{error.removesuffix('KeyboardInterrupt').rstrip()}\n{why}".lstrip()
+            error = f"{(error or '').removesuffix('KeyboardInterrupt').rstrip()}\n{why}".lstrip()
         return CellResult(
             id=call.id,
             status=status,
             output=output.text(self.long_outputs),
             value=value,
             error=error,
-            images=self._pictures,
-            sources=list(self._sources.values()),
+            images=self.exhibits.pictures,
+            sources=list(self.exhibits.sources.values()),
             seconds=round(seconds, 4),
         )

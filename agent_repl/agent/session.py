@@ -1,13 +1,16 @@
-"""The parts that serve one conversation. Each is built on first use, which keeps launch quick."""
+"""The wiring: builds the parts that serve one conversation, and gives each what it needs."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from agent_repl.agent.cells import Cells
-from agent_repl.events import Event, Irreversible, Note, Notice, Record
+from msgspec.structs import replace
+
+from agent_repl.agent.cells import Cells, Exhibits
+from agent_repl.cancellation import Cancellation
+from agent_repl.events import Notice
 from agent_repl.interrupts import deferred
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
@@ -15,57 +18,78 @@ from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
 from agent_repl.model.trace import Trace, trace_path
-from agent_repl.sandbox.helpers import Helper, answer_call, built_in_helpers
-from agent_repl.sandbox.import_guard import refuse_planted_modules
+from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.helpers import Helper, answer_call, describe_helpers
+from agent_repl.sandbox.import_guard import guard_imports
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
-from agent_repl.sandbox.switchboard import Switchboard
+from agent_repl.sandbox.output import LongOutputs
+from agent_repl.sandbox.switchboard import HostCall, Switchboard
 from agent_repl.sandbox.workspace import choose_workspace, folder_identity
 from agent_repl.settings import TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
 if TYPE_CHECKING:
+    from agent_repl.agent.allowed_paths import AllowedPaths
     from agent_repl.gate import Gate
     from agent_repl.memory.skills import SkillBook
     from agent_repl.memory.values import ValueStore
     from agent_repl.model import Model
+    from agent_repl.tools.trust import TrustedFiles
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
 T = TypeVar("T")
-Opener = Callable[[Store, str], Transcript]
+Opener = Callable[[Store, str], Transcript]  # given the store and the project's identity
+
+
+class part(Generic[T]):
+    """Like `cached_property`, but built once even if two threads ask, under its session's lock."""
+
+    def __init__(self, build: Callable[["Session"], T]) -> None:
+        self._build = build
+
+    def __get__(self, session: "Session", _owner: type) -> T:
+        built: dict[str, T] = vars(session)
+        with session.building:
+            if (name := self._build.__name__) not in built:
+                built[name] = self._build(session)
+            return built[name]
 
 
 class Session:
-    """`opener` is given the store and this folder's identity, and returns the transcript."""
+    """The parts that serve one conversation. Only the agent and the front ends hold one.
+
+    Each part is imported and built on first use, which keeps launch quick. `settings` is replaced
+    when the user changes one, so a part that must follow such changes is given a function.
+    """
 
     def __init__(
-        self, settings: Settings, user: User, tools: Sequence[Callable[..., Any]], opener: Opener
+        self,
+        settings: Settings,
+        user: User,
+        tools: Sequence[Callable[..., Any]],
+        opener: Opener,
+        cancellation: Cancellation,
     ) -> None:
         self.settings = settings
+        self.cancellation = cancellation
+        self.building = threading.RLock()
         self.folder = folder_identity(settings)
         self.workspace, why_private = choose_workspace(settings)
         self.workspace_writable = True
-        self.marked_tools: set[str] = set()
         self.store = Store(settings.home)
-        self.mailbox = Mailbox(user)
-        self.keys = Keys(
-            settings.home,
-            self.mailbox,
-            notify=lambda text: self.mailbox.post(Notice(text=text)),
-        )
-        self.cells = Cells(self)
+        self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
+        self.keys = Keys(settings.home, self.mailbox, notify=self._notify)
+        self.long_outputs = LongOutputs()
+        self.exhibits = Exhibits(lambda: self.pictures)
         self._tools = tools
         self._opener = opener
-        self._gate: Gate | None = None
-        self._gate_lock = threading.Lock()
-        self._values: ValueStore | None = None
-        self._values_lock = threading.Lock()
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
-        self.on_close(refuse_planted_modules(self.workspace))
+        self.on_close(guard_imports(self.workspace))
         if why_private:
-            self.mailbox.post(Notice(text=why_private))
+            self._notify(why_private)
 
-    @cached_property
+    @part
     def transcript(self) -> Transcript:
         transcript = self._opener(self.store, self.folder)
         self.on_close(transcript.close)
@@ -73,40 +97,53 @@ class Session:
             self.mailbox.post(Notice(text=warning, level="warning"))
         return transcript
 
-    @property
-    def open_transcript(self) -> Transcript | None:
-        """The transcript if it is in use. Asking does not open it, as a shell command must not."""
-        return vars(self).get("transcript")
-
-    @cached_property
+    @part
     def trace(self) -> Trace:
         if not self.settings.trace:
             return Trace(None, self.keys)
         path = trace_path(self.settings.home, self.transcript.header.id)
-        self.mailbox.post(Notice(text=f"Tracing to {path}"))
+        self._notify(f"Tracing to {path}")
         return Trace(path, self.keys)
 
-    @property
-    def pictures(self) -> Path:
-        return pictures_folder(self.settings.home, self.transcript.header.id)
-
-    @cached_property
+    @part
     def kernel(self) -> Kernel:
+        def greeting() -> dict[str, Any]:
+            return {"helpers": describe_helpers(self.helpers), "skills": self.skills.greeting()}
+
+        def answer(call: HostCall) -> dict[str, Any]:
+            return answer_call(
+                call, self.helpers, kernel, self.keys, self.mailbox, self.cancellation
+            )
+
         kernel = Kernel(
             lambda: launch(self.settings, self.workspace, writable=self.workspace_writable),
-            self._greeting,
-            Switchboard(
-                partial(answer_call, self),
-                lambda line: self.gate.serve(line),
-                lambda line: self.values.serve(line),
-            ),
+            greeting,
+            Switchboard(answer, lambda it: self.gate.serve(it), lambda it: self.values.serve(it)),
             self.mailbox,
             self.keys,
+            self.cancellation,
         )
         self.on_close(kernel.stop)
         return kernel
 
-    @cached_property
+    @part
+    def cells(self) -> Cells:
+        return Cells(
+            settings=lambda: self.settings,
+            kernel=self.kernel,
+            transcript=self.transcript,
+            keys=self.keys,
+            skills=self.skills,
+            watcher=self.watcher,
+            exhibits=self.exhibits,
+            long_outputs=self.long_outputs,
+            gate_notes=lambda: self.gate.take_notes() if self.has_built("gate") else [],
+            mailbox=self.mailbox,
+            trace=self.trace,
+            cancellation=self.cancellation,
+        )
+
+    @part
     def skills(self) -> "SkillBook":
         from agent_repl.memory.skills import SkillBook
 
@@ -114,38 +151,34 @@ class Session:
         self.on_close(skills.close)
         return skills
 
-    @cached_property
+    @part
     def model(self) -> "Model":
         from agent_repl.model import Model
 
-        model = Model(self.settings, self.keys, self.mailbox, self.trace)
+        def keep_choice(model: str, base_url: str | None) -> None:
+            self.settings = replace(self.settings, model=model, base_url=base_url)
+
+        model = Model(
+            self.settings, self.keys, self.mailbox, self.trace, self.cancellation, keep_choice
+        )
         self.on_close(model.close)
         return model
 
-    @property
+    @part
     def gate(self) -> "Gate":
-        with self._gate_lock:  # the first use comes from a background thread
-            if self._gate is None:
-                from agent_repl.gate import Gate
+        from agent_repl.gate import Gate
 
-                self._gate = Gate(self.settings, self.keys, self.mailbox, self.transcript.records)
-                self.on_close(self._gate.close)
-            return self._gate
+        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript)
+        self.on_close(gate.close)
+        return gate
 
-    @property
+    @part
     def values(self) -> "ValueStore":
-        with self._values_lock:  # the first use may come from a background thread
-            if self._values is None:
-                from agent_repl.memory.values import ValueStore
+        from agent_repl.memory.values import ValueStore
 
-                self._values = ValueStore(self.settings.home, self.settings.values_mb)
-            return self._values
+        return ValueStore(self.settings.home, self.settings.values_mb)
 
-    def gate_notes(self) -> list[str]:
-        """What the gate refused since the last look. A client may have hidden it from the model."""
-        return self._gate.take_notes() if self._gate else []
-
-    @cached_property
+    @part
     def watcher(self) -> "WorkspaceWatcher":
         from agent_repl.workspace.checkpoints import Checkpoints
         from agent_repl.workspace.vault import WorkspaceVault
@@ -163,64 +196,89 @@ class Session:
         self.on_close(watcher.close)
         return watcher
 
+    @part
+    def allowed_paths(self) -> "AllowedPaths":
+        from agent_repl.agent.allowed_paths import AllowedPaths
+
+        def restart_with(settings: Settings) -> bool:
+            self.settings, was_used = settings, self.kernel.greeted
+            self.restart_kernel()
+            return was_used
+
+        return AllowedPaths(
+            settings=lambda: self.settings,
+            grants=lambda: Grants(self.settings, self.workspace, writable=self.workspace_writable),
+            restart_with=restart_with,
+            transcript=self.transcript,
+        )
+
+    @part
+    def trusted_files(self) -> "TrustedFiles":
+        from agent_repl.tools.trust import TrustedFiles
+
+        home = self.settings.home
+        files = TrustedFiles(home, lambda: self.writable_folders, self.keys, self.mailbox)
+        self._closers.insert(0, files.close)  # last, when no code can run any more
+        return files
+
+    @part
+    def built_in_helpers(self) -> dict[str, Helper]:
+        from agent_repl.agent.built_in_helpers import built_in_helpers
+
+        return built_in_helpers(
+            settings=self.settings,
+            transcript=self.transcript,
+            kernel=self.kernel,
+            keys=self.keys,
+            mailbox=self.mailbox,
+            exhibits=self.exhibits,
+            long_outputs=self.long_outputs,
+            model=lambda: self.model,
+            gate=lambda: self.gate,
+        )
+
+    @part
+    def user_tools(self) -> dict[str, Helper]:
+        settings = self.settings
+        if not (self._tools or settings.tool_files or settings.mcp_servers):
+            return {}
+        from agent_repl.tools import UserTools
+
+        tools = UserTools(
+            self.kernel, self.trusted_files, self.keys, self.mailbox, self.exhibits.add_picture
+        )
+        self.on_close(tools.close)
+        return tools.load(self._tools, settings, taken=self.built_in_helpers)
+
+    @part
+    def helpers(self) -> dict[str, Helper]:
+        return self.built_in_helpers | self.skills.helpers() | self.user_tools
+
+    @part
+    def system_prompt(self) -> str:
+        from agent_repl.agent.prompt import system_prompt
+
+        return system_prompt(self.user_tools, self.workspace, self.settings.system, self.keys)
+
+    @property
+    def open_transcript(self) -> Transcript | None:
+        """The transcript if it is in use. Asking does not open it, as a shell command must not."""
+        return self.transcript if self.has_built("transcript") else None
+
+    @property
+    def pictures(self) -> Path:
+        return pictures_folder(self.settings.home, self.transcript.header.id)
+
     @property
     def writable_folders(self) -> list[Path]:
         return [self.workspace, *self.settings.allow_write]
 
+    def has_built(self, name: str) -> bool:
+        return name in vars(self)
+
     def mark_exposed_tools(self) -> None:
         if (self.settings.home / TRUSTED_TOOLS).exists():
-            from agent_repl.tools.trust import mark_exposed
-
-            mark_exposed(self)
-
-    @cached_property
-    def user_tools(self) -> dict[str, Helper]:
-        if not (self._tools or self.settings.tool_files or self.settings.mcp_servers):
-            return {}
-        from agent_repl.tools import load_tools
-
-        return load_tools(self, self._tools)
-
-    @cached_property
-    def helpers(self) -> dict[str, Helper]:
-        return built_in_helpers(self) | self.skills.helpers() | self.user_tools
-
-    @cached_property
-    def system_prompt(self) -> str:
-        from agent_repl.agent.prompt import system_prompt
-
-        return system_prompt(self)
-
-    def mail(self) -> list[Event]:
-        """What background work has reported since the last look."""
-        posted = self.mailbox.drain(serve=False)
-        return [event for item in posted for event in self._recorded(item)]
-
-    def recording(self, events: Generator[Event, None, T]) -> Generator[Event, None, T]:
-        """Pass on a kernel request's events, saving the records that background work posted."""
-        interrupted = False
-        try:
-            while True:
-                event = events.throw(KeyboardInterrupt) if interrupted else next(events)
-                try:
-                    interrupted = False
-                    yield from self._recorded(event)
-                except KeyboardInterrupt:
-                    interrupted = True
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        finally:
-            events.close()
-
-    def briefing(self) -> Iterator[Note]:
-        """What the model should know before it reads the user's message, if it does not yet."""
-        told = {
-            record.topic: record.text for record in self.transcript.live if isinstance(record, Note)
-        }
-        for note in [*self.skills.briefing(), Note(text=self.keys.listing(), topic="keys")]:
-            if note.text and (note.topic is None or told.get(note.topic) != note.text):
-                yield note
+            self.trusted_files.mark_exposed()
 
     def restart_kernel(self) -> None:
         """Have the next cell run in a new kernel, as a change to what code may touch needs."""
@@ -235,15 +293,5 @@ class Session:
             while self._closers:
                 self._closers.pop()()
 
-    def _recorded(self, event: Event) -> Iterator[Event]:
-        if not isinstance(event, Record):
-            yield event
-        elif not (isinstance(event, Irreversible) and event in self.transcript.last_turn()):
-            yield self.transcript.append(event)
-
-    def _greeting(self) -> dict[str, Any]:
-        visible = (item for item in self.helpers.items() if not item[0].startswith("_"))
-        return {
-            "helpers": [[name, h.signature, h.doc, h.members] for name, h in visible],
-            "skills": self.skills.greeting(),
-        }
+    def _notify(self, text: str) -> None:
+        self.mailbox.post(Notice(text=text))

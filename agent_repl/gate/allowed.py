@@ -1,24 +1,21 @@
 """Which hosts code may reach, and how the user adds and removes them."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from agent_repl.errors import Failure, UsageError
-from agent_repl.events import HostAllowed, HostRevoked, Record, TurnStarted
+from agent_repl.events import HostAllowed, HostRevoked, TurnStarted
 from agent_repl.gate.reports import Refusal
 from agent_repl.hosts import EVERY_PUBLIC_SITE, Host, parse_host
 from agent_repl.json_file import JsonFile
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
+from agent_repl.memory.transcript import Transcript
 from agent_repl.settings import Settings
 from agent_repl.user import Question
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
 
 WEB_PORTS = (80, 443)
 CONVERSATION = "this conversation"
@@ -43,16 +40,16 @@ def rule_for(destination: Host) -> Host:
 
 
 class AllowedHosts:
-    """`records` is the transcript's list, which grows."""
+    """The hosts that code may reach: by a setting, a key, or the user's answer to a question."""
 
     def __init__(
-        self, settings: Settings, keys: Keys, mailbox: Mailbox, records: Sequence[Record]
+        self, settings: Settings, keys: Keys, mailbox: Mailbox, transcript: Transcript
     ) -> None:
         self.saved = JsonFile(settings.home / "hosts.json", _Saved)
         self._settings = settings
         self._keys = keys
         self._mailbox = mailbox
-        self._records = records
+        self._transcript = transcript
         self._records_read = 0
         self._conversation: dict[str, None] = {}
         self._declined: set[str] = set()
@@ -101,7 +98,39 @@ class AllowedHosts:
             self._declined.add(question.text)
         return answer if answer in question.choices else None
 
-    def remember(self, host: Host) -> None:
+    def listing(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys((str(host), source) for host, source in self.rules()))
+
+    def allow(self, text: str, *, always: bool = False) -> str:
+        """Allow a host that the user named, between turns. Return what to tell them."""
+        host = rule(text)
+        if always:
+            self._remember(host)
+        else:
+            self._transcript.append(HostAllowed(host=str(host)))
+        how_long = "from now on" if always else "in this conversation"
+        return f"Code may reach {_spoken(host)} {how_long}."
+
+    def revoke(self, text: str) -> str:
+        host = rule(text)
+        sources = {source for known, source in self.rules() if known == host}
+        if CONVERSATION in sources:
+            self._transcript.append(HostRevoked(host=str(host)))
+        if ALWAYS in sources:
+            with self.saved.edit() as saved:
+                saved.hosts = [known for known in saved.hosts if rule(known) != host]
+        left = [
+            f"{_spoken(known)} ({source})"
+            for known, source in self.rules()
+            if known.covers(host) or known.name == host.name
+        ]
+        if left and (host.port is None or self.covers(host)):
+            raise Failure(f"Code may still reach {', '.join(left)}.")
+        if not sources:
+            raise Failure(f"{host} is not among the allowed hosts.")
+        return f"Code may no longer reach {_spoken(host)}."
+
+    def _remember(self, host: Host) -> None:
         with self.saved.edit() as saved:
             if str(host) not in saved.hosts:
                 saved.hosts.append(str(host))
@@ -113,7 +142,7 @@ class AllowedHosts:
         place = "" if wanted.is_public() else ", on this machine or its network"
         answer = self.ask(Question(f"Let code connect to {wanted}{place}?", choices))
         if answer == "always":
-            self.remember(wanted)
+            self._remember(wanted)
         elif answer in ("yes", "every"):
             text = EVERY_PUBLIC_SITE if answer == "every" else str(wanted)
             with self._lock:
@@ -123,7 +152,7 @@ class AllowedHosts:
 
     def _conversation_rules(self) -> list[str]:
         with self._lock:
-            unread = self._records[self._records_read :]
+            unread = self._transcript.records[self._records_read :]
             self._records_read += len(unread)
             for record in unread:
                 if isinstance(record, HostAllowed):
@@ -133,39 +162,6 @@ class AllowedHosts:
                 elif isinstance(record, TurnStarted):
                     self._declined.clear()
             return list(self._conversation)
-
-
-def allow_host(session: "Session", text: str, *, always: bool = False) -> str:
-    host = rule(text)
-    if always:
-        session.gate.allowed.remember(host)
-    else:
-        session.transcript.append(HostAllowed(host=str(host)))
-    return f"Code may reach {_spoken(host)} {'from now on' if always else 'in this conversation'}."
-
-
-def revoke_host(session: "Session", text: str) -> str:
-    host, allowed = rule(text), session.gate.allowed
-    sources = {source for known, source in allowed.rules() if known == host}
-    if CONVERSATION in sources:
-        session.transcript.append(HostRevoked(host=str(host)))
-    if ALWAYS in sources:
-        with allowed.saved.edit() as saved:
-            saved.hosts = [known for known in saved.hosts if rule(known) != host]
-    left = [
-        f"{_spoken(known)} ({source})"
-        for known, source in allowed.rules()
-        if known.covers(host) or known.name == host.name
-    ]
-    if left and (host.port is None or allowed.covers(host)):
-        raise Failure(f"Code may still reach {', '.join(left)}.")
-    if not sources:
-        raise Failure(f"{host} is not among the allowed hosts.")
-    return f"Code may no longer reach {_spoken(host)}."
-
-
-def list_hosts(session: "Session") -> list[tuple[str, str]]:
-    return list(dict.fromkeys((str(host), source) for host, source in session.gate.allowed.rules()))
 
 
 def _spoken(host: Host) -> str:

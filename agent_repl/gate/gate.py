@@ -3,16 +3,15 @@
 import resource
 import socket
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from agent_repl.events import Record
 from agent_repl.gate.allowed import AllowedHosts
 from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.reports import Reports
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
+from agent_repl.memory.transcript import Transcript
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,11 +26,11 @@ class Gate:
     """An HTTP proxy. Any thread may call it."""
 
     def __init__(
-        self, settings: Settings, keys: Keys, mailbox: Mailbox, records: Sequence[Record]
+        self, settings: Settings, keys: Keys, mailbox: Mailbox, transcript: Transcript
     ) -> None:
         self.keys = keys
         self.mailbox = mailbox
-        self.allowed = AllowedHosts(settings, keys, mailbox, records)
+        self.allowed = AllowedHosts(settings, keys, mailbox, transcript)
         self.reports = Reports(keys, mailbox)
         self.pool: ConnectionPool[Server] = ConnectionPool()
         self._authority: Authority | None = None

@@ -1,26 +1,21 @@
 """`ask_key`, as cells call it."""
 
-from typing import TYPE_CHECKING
-
 from agent_repl.errors import Failure
+from agent_repl.keys.keyring import Keys
 from agent_repl.keys.services import PROVIDER_VARIABLES
 from agent_repl.keys.validation import check_hosts, check_name
 from agent_repl.user import Question, confirm
 
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
 
-
-def ask_key(session: "Session", name: str, host: str) -> str:
+def ask_key(keys: Keys, name: str, host: str) -> str:
     """Code names the host, so a key that is already stored goes there only if the user agrees."""
-    keys = session.keys
     (host,) = check_hosts([str(host)])
     key = keys.get(check_name(str(name)))
     if key.provider if key else name in PROVIDER_VARIABLES:
         raise Failure(f"{name} is a model provider's key, which code never gets. Use another name.")
     if key is None:
         question = Question(f"Paste {name}. It will be sent only to {host}:", hidden=True)
-        if not (secret := session.mailbox.ask(question)):
+        if not (secret := keys.user.ask(question)):
             raise Failure(
                 "The user gave no key. They can add it with: "
                 f"agent-repl keys add {name} --host {host}"
@@ -29,7 +24,7 @@ def ask_key(session: "Session", name: str, host: str) -> str:
         keys.notify(f"Stored {key.name} {key.purpose}.")
     elif host not in key.hosts:
         known = f"{name} is for {', '.join(key.hosts)}. " if key.hosts else ""
-        if not confirm(session.mailbox, f"{known}Let {name} be sent to {host}?"):
+        if not confirm(keys.user, f"{known}Let {name} be sent to {host}?"):
             raise Failure(
                 f"{name} is not for {host}. The user can allow it with: "
                 f"agent-repl keys bind {name} {host}"

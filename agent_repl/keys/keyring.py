@@ -20,6 +20,7 @@ from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.user import User, confirm
 
 T = TypeVar("T")
+MESSAGE_LIMIT = 20_000_000
 SHORTEST_IN_ENVIRONMENT = 8  # local servers are given keys such as "x" and "none"
 _LITERAL_WITH_A_DIGIT = r"""["']((?=[^\s"']{0,99}\d)[^\s"']{6,200}+)(?=["'])"""
 
@@ -103,6 +104,9 @@ class Keys:
 
         `reply` is what the model said last, which may have been a request for a key.
         """
+        if len(text) > MESSAGE_LIMIT:
+            raise Failure(f"That message is over the limit of {MESSAGE_LIMIT:,} characters.")
+        text = text.encode(errors="replace").decode()  # a lone surrogate could not be saved
         return Admission(self, text, is_code=is_code).run(reply)
 
     def note_public(self, code: str) -> None:

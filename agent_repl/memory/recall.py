@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import count, islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from agent_repl.errors import Failure
 from agent_repl.events import Compaction, TurnStarted
 from agent_repl.memory.index import Index
 from agent_repl.memory.passages import UNSPACED, WORD_BREAK, open_index, with_word_breaks
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.memory.transcript import Transcript
 
 MOST_RESULTS = 100
 MOST_TERMS = 32
@@ -43,16 +41,16 @@ class Hit(NamedTuple):
     partial: bool
 
 
-def recall(session: "Session", query: str, limit: int = 5) -> list[dict[str, str]]:
+def recall(home: Path, transcript: Transcript, query: str, limit: int) -> list[dict[str, str]]:
+    """`recall()`, as a cell of this transcript's conversation calls it."""
     if not isinstance(query, str) or not isinstance(limit, int) or not 0 < limit <= MOST_RESULTS:
         raise Failure(f"recall() takes some text, and a limit from 1 to {MOST_RESULTS}.")
     # The model has the present turn before it, unless that has been compacted.
-    turn = session.transcript.last_turn()
+    turn = transcript.last_turn()
     in_view = ""
-    if turn and isinstance(turn[0], TurnStarted) and session.transcript.turn_is_open():
+    if turn and isinstance(turn[0], TurnStarted) and transcript.turn_is_open():
         in_view = "" if any(isinstance(record, Compaction) for record in turn) else turn[0].turn
-    with session.mailbox.paused():  # building the index is not the cell's own work
-        hits = search(session.settings.home, query, limit, skipped_turn=in_view)
+    hits = search(home, query, limit, skipped_turn=in_view)
     return [
         {
             "conversation": hit.conversation,

@@ -15,7 +15,7 @@ from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_index import rescoped
 from agent_repl.memory.skill_records import Entry, StateChanged
 from agent_repl.memory.skill_reports import Outcome
-from agent_repl.memory.store import new_id
+from agent_repl.memory.store import Store, new_id
 
 if TYPE_CHECKING:
     from agent_repl.agent.session import Session
@@ -74,11 +74,9 @@ def forget(session: "Session", name: str) -> None:
 
 def redefine(session: "Session", name: str, source: str) -> list[str]:
     """Run new source among the skill's own globals. Return what became of its examples."""
-    from agent_repl.attachments import admit_code
-
     book = session.skills
     scope = book.relative(_recorded(session, name).address).partition(":")[0]
-    source = admit_code(session, source).code
+    source = session.keys.admit(source, is_code=True).code
     _require_definition(name, source)
     with _own_turn(session):
         reply = book.exchange("run", code=source, scope=scope)
@@ -90,9 +88,9 @@ def redefine(session: "Session", name: str, source: str) -> list[str]:
     return notes
 
 
-def carry_over(session: "Session", conversation: str) -> None:
+def carry_over(store: Store, conversation: str) -> None:
     """Copy a conversation's skills, and nothing else, to a transcript that outlives it."""
-    path = session.store.find(conversation)
+    path = store.find(conversation)
     header, records, _damaged = read_transcript(path)
     changes: list[Record] = [
         replace(record, scope=record.scope or header.id)
@@ -100,7 +98,7 @@ def carry_over(session: "Session", conversation: str) -> None:
         if isinstance(record, StateChanged)
     ]
     if changes:
-        kept = session.store.fork(replace(header, kind="api"), changes)
+        kept = store.fork(replace(header, kind="api"), changes)
         try:
             kept.save()
             os.utime(kept.path, (header.created, header.created))  # it is not one to continue

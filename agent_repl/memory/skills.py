@@ -1,13 +1,13 @@
 """The skills that a conversation can use, and the record of those that it makes."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
 from agent_repl.events import Call, Event, Note, Notice, Record, SkillChanged
-from agent_repl.interrupts import deferred, relay
+from agent_repl.interrupts import deferred
 from agent_repl.memory import skill_briefing
 from agent_repl.memory.skill_records import (
     Entry,
@@ -173,16 +173,7 @@ class SkillBook:
 
     def exchange(self, op: str, **fields: Any) -> Reply:
         """Ask the kernel for something outside a cell, and wait for it."""
-        session, replies, passed_on = self.session, [], list[Event]()
-
-        def ask() -> Generator[Event, None, None]:
-            request = session.kernel.request(op, session.settings.timeout, **fields)
-            replies.append((yield from request))
-
-        relay(ask(), passed_on.append)
-        for event in passed_on:
-            session.mailbox.post(event)
-        return replies[0]
+        return self.session.kernel.ask(op, self.session.settings.timeout, **fields)
 
     def request(self, op: str, **fields: Any) -> Report:
         reply = self.exchange(op, **fields)

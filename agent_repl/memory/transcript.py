@@ -12,6 +12,7 @@ from agent_repl.events import (
     AssistantMessage,
     CellResult,
     CellStarted,
+    Irreversible,
     Record,
     TurnEnded,
     TurnStarted,
@@ -37,8 +38,9 @@ class InUse(Failure):
 
 
 class Transcript:
-    """`records` is all that was written, `live` what no undo took back.
+    """One conversation's records, in memory and on disk.
 
+    `records` is all that was written, and `live` what no undo took back.
     A new transcript has no file until its first record.
     """
 
@@ -73,6 +75,13 @@ class Transcript:
             self.records.append(record)
             add_live(self.live, record)
         return record
+
+    def append_posted(self, record: Record) -> bool:
+        """Append a record from background work, unless the turn has it. Return whether it did."""
+        if isinstance(record, Irreversible) and record in self.last_turn():
+            return False
+        self.append(record)
+        return True
 
     def last_turn(self) -> list[Record]:
         for position in range(len(self.live) - 1, -1, -1):

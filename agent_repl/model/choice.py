@@ -1,6 +1,7 @@
 """Works out which model to use, and with which key."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,9 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from agent_repl.background import Background
 from agent_repl.errors import Failure, UsageError
 from agent_repl.json_file import JsonFile
-from agent_repl.model.background import Background
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.servers import list_models
 from agent_repl.providers import CUSTOM, LOCAL, LOCAL_MODEL, PROVIDERS, Provider
@@ -19,6 +20,7 @@ from agent_repl.settings import Settings
 if TYPE_CHECKING:
     from agent_repl.keys import Keys
 
+KeepChoice = Callable[[str, str | None], None]  # given the new `model` and `base_url` settings
 STORE = "the key store"
 HOW_TO_CONNECT = (
     "No model is connected. Set or paste a provider's key, such as XAI_API_KEY, "
@@ -35,10 +37,11 @@ class MissingKey(Failure):
 
 
 class Chooser:
-    """Its methods may ask servers for their models, and so load the SDK."""
+    """Finds the model to use. Its methods may ask servers for theirs, and so load the SDK."""
 
-    def __init__(self, settings: Settings, keys: "Keys") -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, keys: "Keys", keep_choice: KeepChoice) -> None:
+        self._keep_choice = keep_choice
+        self.settings = settings
         self._keys = keys
         self._saved = JsonFile(settings.home / "model.json", dict[str, str])
         self._base_url = settings.base_url
@@ -49,7 +52,7 @@ class Chooser:
             _parse(settings.model)
 
     def default(self, *, without_pasted: bool = False) -> Endpoint | None:
-        settings = self._settings
+        settings = self.settings
         if settings.base_url:
             return self._on_server(self._custom(settings.base_url), settings.model or "")
         if settings.model:
@@ -91,13 +94,13 @@ class Chooser:
 
     def remember(self, endpoint: Endpoint) -> None:
         """Keep the choice for this agent's other conversations, and for the next start."""
-        if endpoint.provider is CUSTOM:
-            self._settings.base_url = endpoint.url
-        else:
-            self._settings.base_url = None
+        is_custom = endpoint.provider is CUSTOM
+        if not is_custom:
             with self._saved.edit() as saved:
                 saved["model"] = endpoint.name
-        self._settings.model = endpoint.name
+        base_url = endpoint.url if is_custom else None
+        self.settings = replace(self.settings, model=endpoint.name, base_url=base_url)
+        self._keep_choice(endpoint.name, base_url)
 
     def with_keys(self) -> list[Endpoint]:
         hosted = (self._at(provider) for provider in PROVIDERS.values() if provider.hosted)
@@ -114,13 +117,13 @@ class Chooser:
 
     def _local_servers(self) -> list[Endpoint]:
         """With no key: anything may be listening on those ports."""
-        if not self._settings.discover:
+        if not self.settings.discover:
             return []
         servers = (item for item in PROVIDERS.values() if item.url and not item.hosted)
         return [Endpoint(provider, "", url) for provider in servers for url in self._urls(provider)]
 
     def _urls(self, provider: Provider) -> list[str]:
-        if url := self._settings.provider_urls.get(provider.name):
+        if url := self.settings.provider_urls.get(provider.name):
             return [_checked_url(url, f"provider_urls.{provider.name}")]
         return [provider.url, *provider.former_urls]
 

@@ -3,7 +3,7 @@
 import json
 import re
 import ssl
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
@@ -12,8 +12,8 @@ from urllib.parse import urljoin
 import httpx2
 
 from agent_repl import __version__
+from agent_repl.background import Background
 from agent_repl.errors import Failure
-from agent_repl.model.background import Background
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.provider_errors import Transient, refusal
 from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
@@ -60,13 +60,22 @@ class Client:
                 "Check the address, the proxy variables and SSL_CERT_FILE."
             ) from None
 
-    def stream(self, path: str, body: bytes, headers: dict[str, str]) -> Generator[Any, None, None]:
-        """Yield a reply's events as plain JSON, with `DONE` for its closing mark."""
+    def stream(
+        self,
+        path: str,
+        body: bytes,
+        headers: dict[str, str],
+        check: Callable[[], object] | None = None,
+    ) -> Generator[Any, None, None]:
+        """Yield a reply's events as plain JSON, with `DONE` for its closing mark.
+
+        `check` raises to give up waiting for the reply to begin.
+        """
         endpoint = self._endpoint
         post = partial(self._sdk.post, path, cast_to=httpx2.Response, content=body, stream=True)
         try:
-            # On another thread, because the system's resolver does not give way to Ctrl-C.
-            response = Background(lambda: post(options={"headers": headers})).result()
+            # On another thread, because nothing can interrupt the system's resolver.
+            response = Background(lambda: post(options={"headers": headers})).result(check)
         except (KeyboardInterrupt, SystemExit):
             self.abort()
             raise

@@ -1,6 +1,5 @@
 """One model in use: sends it requests, retries those that can succeed, and prices them."""
 
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
@@ -8,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from agent_repl.background import Background
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Retrying, SideRequest, Usage
-from agent_repl.model.background import Background
 from agent_repl.model.chat import Chat
 from agent_repl.model.draft import Counts, Draft, encodable
 from agent_repl.model.endpoint import Endpoint
@@ -30,7 +30,10 @@ LONGEST_WAIT = 120
 
 
 class Connection:
-    """Several threads may send at once. `spent` is told of requests whose replies are lost."""
+    """Sends requests to one model. Several threads may do so at once.
+
+    `spent` is told of requests that cost something, but whose replies were lost.
+    """
 
     def __init__(
         self,
@@ -38,6 +41,7 @@ class Connection:
         settings: Settings,
         trace: "Trace",
         spent: Callable[[SideRequest], None],
+        cancellation: Cancellation,
     ) -> None:
         self.endpoint = endpoint
         self.wire = (Responses if endpoint.provider.wire == "responses" else Chat)(endpoint)
@@ -45,6 +49,7 @@ class Connection:
         self._settings = settings
         self._trace = trace
         self._spent = spent
+        self._cancellation = cancellation
         self._client = Background(partial(new_client, endpoint))
         self._listing = Background(self._find_listing)
         self._window: Background[int | None] | None = None
@@ -61,7 +66,7 @@ class Connection:
         if not self._settings.context_window or self.endpoint.provider.cuts_silently:
             search = self._window = self._window or Background(self._find_window)
             if wait:
-                search.result()
+                search.result(self._cancellation.check)
         return self.known_window
 
     def send(
@@ -82,7 +87,7 @@ class Connection:
                 if (retries := retries + 1) > error.retries:
                     raise
                 yield Retrying(reason=str(error), seconds=wait)
-                time.sleep(wait)
+                self._cancellation.sleep(wait)
 
     def ask(self, prompt: str) -> Generator[Event, None, tuple[Draft, Usage]]:
         """One question, with no history and no tool."""
@@ -123,11 +128,17 @@ class Connection:
     def _read(
         self, body: bytes, conversation: str | None, draft: Draft
     ) -> Generator[Event, None, None]:
-        events = self._client.result().stream(self.wire.path, body, self.wire.headers(conversation))
+        cancellation, headers = self._cancellation, self.wire.headers(conversation)
+        client = self._client.result(cancellation.check)
+        events = client.stream(self.wire.path, body, headers, cancellation.check)
         try:
-            with closing(events):
+            with closing(events), cancellation.on_cancel(client.abort):
+                cancellation.check()
                 for event in events:
                     yield from self.wire.read(event, draft)
+                    cancellation.check()
+                if draft.ending is None:  # being hung up on can look like the stream's end
+                    cancellation.check()
         except Transient:
             if draft.ending != "done":  # or else only the count of tokens is lost
                 raise

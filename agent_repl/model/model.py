@@ -7,10 +7,11 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from agent_repl.background import Background
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure, LimitReached, UsageError
 from agent_repl.events import AssistantMessage, Compaction, Event, Notice, SideRequest, Usage
-from agent_repl.model.background import Background
-from agent_repl.model.choice import HOW_TO_CONNECT, Chooser, MissingKey
+from agent_repl.model.choice import HOW_TO_CONNECT, Chooser, KeepChoice, MissingKey
 from agent_repl.model.connection import Connection
 from agent_repl.model.dialogue import Dialogue
 from agent_repl.model.endpoint import Endpoint
@@ -31,7 +32,10 @@ T = TypeVar("T")
 
 
 class Status(NamedTuple):
-    """`tokens` is the size of the conversation as the model sees it. What is not known is None."""
+    """What the status line and `/cost` show. What is not known is None.
+
+    `tokens` is the size of the conversation as the model sees it.
+    """
 
     model: str | None
     tokens: int
@@ -42,14 +46,23 @@ class Status(NamedTuple):
 
 
 class Model:
+    """The model in use: connects to it, gets its replies, and counts what they cost."""
+
     def __init__(
-        self, settings: Settings, keys: "Keys", mailbox: "Mailbox", trace: "Trace"
+        self,
+        settings: Settings,
+        keys: "Keys",
+        mailbox: "Mailbox",
+        trace: "Trace",
+        cancellation: Cancellation,
+        keep_choice: KeepChoice,
     ) -> None:
         self._settings = settings
         self._keys = keys
         self._mailbox = mailbox
         self._trace = trace
-        self._chooser = Chooser(settings, keys)
+        self._cancellation = cancellation
+        self._chooser = Chooser(settings, keys, keep_choice)
         self._spending = Spending()
         self._lock = threading.Lock()
         self._endpoint: Endpoint | None = None
@@ -171,7 +184,7 @@ class Model:
                 used = record.usage.input_tokens + record.usage.output_tokens
                 break
         share = min(used / window, 1.0) if window else None
-        name = endpoint.name if endpoint else self._settings.model
+        name = endpoint.name if endpoint else self._chooser.settings.model
         return Status(name, used, window, share, *self._spending.totals(transcript))
 
     def close(self) -> None:
@@ -190,11 +203,12 @@ class Model:
     def _finish_warming(self) -> None:
         if self._warming:
             with suppress(Failure):  # the caller meets it again
-                self._warming.result()
+                self._warming.result(self._cancellation.check)
 
     def _asking_for_key(self, find: Callable[[], T]) -> T:
+        """`find` may wait for a server, so it runs where a cancelled turn can leave it behind."""
         try:
-            return find()
+            return Background(find).result(self._cancellation.check)
         except MissingKey as error:
             if not ask_for_key(self._mailbox, self._keys, error.provider):
                 raise
@@ -212,7 +226,9 @@ class Model:
             if not (self._connection and self._connection.endpoint == served):
                 if self._connection:
                     self._connection.close()
-                self._connection = Connection(served, self._settings, self._trace, self.spent)
+                self._connection = Connection(
+                    served, self._settings, self._trace, self.spent, self._cancellation
+                )
             if self._status_is_shown and not served.provider.cuts_silently:
                 self._connection.window(wait=False)
             return self._connection
@@ -222,7 +238,7 @@ class Model:
 
         if self._engine and self._engine.serves(endpoint.model):
             return self._engine
-        engine = Engine(endpoint.model, self._settings)
+        engine = Engine(endpoint.model, self._settings, self._cancellation)
         yield from engine.start()
         return engine
 
@@ -238,7 +254,7 @@ class Model:
             question = f"Switch from {current.name} to {name}:{PROVIDERS[name].model}?"
             if confirm(self._mailbox, question):
                 yield from self.switch(name)
-            elif not self._settings.model:  # or the next start would find the new key first
+            elif not self._chooser.settings.model:  # or the next start would find the new key first
                 self._chooser.remember(current)
 
     def _talk(self, system: str, transcript: "Transcript") -> Dialogue:

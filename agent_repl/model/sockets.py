@@ -17,7 +17,7 @@ class Sockets:
     """The open sockets of one HTTP client, which has `watch` as a hook on its requests."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may call `hang_up`
         self._open: WeakSet[socket.socket] = WeakSet()
         self._hang_ups = 0
 

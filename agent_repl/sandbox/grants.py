@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.protected_paths import PROTECTED, VENV
+from agent_repl.sandbox.skill_roots import readable_roots, skills_at
 from agent_repl.sandbox.workspace import PACKAGE, handed_over, in_image, libraries
 from agent_repl.settings import Settings
-from agent_repl.skills.folders import readable_roots, skills_at
 
 PROGRAMS = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
 MAC_PROGRAMS = """
@@ -108,7 +109,7 @@ class Grants:
             if os.path.realpath(path) == path
         ]
 
-    def _chosen(self, paths: list[Path], settings: Settings, *, write: bool) -> list[str]:
+    def _chosen(self, paths: Sequence[Path], settings: Settings, *, write: bool) -> list[str]:
         """Each was resolved when the user named it, since code may plant a symlink later."""
         chosen = []
         for path in paths:

@@ -1,22 +1,25 @@
-"""The functions that cells can call in the host."""
+"""Helpers: the functions that cells call and the host runs, such as `install` and `llm`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
+from agent_repl.keys import Keys
+from agent_repl.mailbox import Mailbox, NotServed
 from agent_repl.sandbox.switchboard import HostCall
 
 if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+    from agent_repl.sandbox.kernel import Kernel
 
 
 class Helper(NamedTuple):
-    """One whose name starts with `_` serves the kernel itself, and is not in the namespace.
+    """A function of the host, and how cells see it.
 
+    One whose name starts with `_` serves the kernel itself, and is not in the namespace.
     It runs on the turn's thread unless it is `concurrent`. If it has `members`, cells call
     `name.member(...)`, and the member's name is its first argument.
     """
@@ -28,70 +31,41 @@ class Helper(NamedTuple):
     members: bool = False
 
 
-def built_in_helpers(session: "Session") -> dict[str, Helper]:
-    def lazy(module: str, function: str) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return getattr(import_module(f"agent_repl.{module}"), function)(
-                session, *args, **kwargs
-            )
-
-        return call
-
-    return {
-        "recall": Helper(
-            lazy("memory.recall", "recall"),
-            "(query, limit=5) -> list[dict]",
-            "Find passages in all past conversations.",
-        ),
-        "install": Helper(
-            lazy("sandbox.packages", "install"),
-            "(*packages) -> str",
-            "Install packages from the package index, if the user agrees.",
-            concurrent=True,
-        ),
-        "ask_key": Helper(
-            lazy("keys.ask", "ask_key"),
-            "(name, host) -> str",
-            "Ask the user for an API key. Returns its stand-in, also put in os.environ[name].",
-        ),
-        "llm": Helper(
-            lazy("model.llm", "llm"),
-            "(prompt) -> str",
-            "Ask the model one question, with no history. Threads may call it at once.",
-            concurrent=True,
-        ),
-        "read_output": Helper(
-            session.cells.long_outputs.read,
-            "(number, start=0, length=8000) -> str",
-            "Read part of a long output that was cut.",
-        ),
-        "cite": Helper(
-            session.cells.cite, "(url, title='')", "Show the user a link to a source of this cell."
-        ),
-        "_picture": Helper(session.cells.add_picture),
-        "_certificate": Helper(lambda: session.gate.certificate(), concurrent=True),
-    }
+def describe_helpers(helpers: Mapping[str, Helper]) -> list[list[object]]:
+    """What a new kernel needs in order to put the helpers in the namespace."""
+    visible = (item for item in helpers.items() if not item[0].startswith("_"))
+    return [[name, helper.signature, helper.doc, helper.members] for name, helper in visible]
 
 
-def answer_call(session: "Session", call: HostCall) -> dict[str, Any]:
+def answer_call(
+    call: HostCall,
+    helpers: Mapping[str, Helper],
+    kernel: "Kernel",
+    keys: Keys,
+    mailbox: Mailbox,
+    cancellation: Cancellation,
+) -> dict[str, Any]:
     """Run a call from the kernel. Keys are masked on the way in and on the way out."""
-    helper = session.helpers.get(call.name)
+    helper, is_internal = helpers.get(call.name), call.name.startswith("_")
     if helper is None:
         raise Failure(f"The host has no function {call.name}.")
-    if not session.kernel.busy and not call.name.startswith("_"):
+    if not (kernel.busy or is_internal):
         raise Failure(f"{call.name}() works only while a cell runs.")
-    mask = session.keys.mask_data
-    work = partial(helper.call, *mask(call.args), **mask(call.kwargs))
+    work = partial(helper.call, *keys.mask_data(call.args), **keys.mask_data(call.kwargs))
+    if not (helper.concurrent or is_internal):
+        work = partial(cancellation.interruptible, work)
     try:
-        result = work() if helper.concurrent else session.mailbox.call(work)
+        result = work() if helper.concurrent else mailbox.call(work)
         reply = {"result": msgspec.to_builtins(result, enc_hook=str, str_keys=True)}
+    except KeyboardInterrupt:
+        reply = {"error": str(NotServed())}
     except Failure as error:
         reply = {"error": str(error)}
     except Exception as error:  # the user's own functions may raise anything
         reply = _described(error)
     # What the kernel restores from must be exact, and was masked by shape when it was recorded.
-    masker = session.keys.masker(by_shape=not call.name.startswith("_"))
-    return {**masker.mask_data(reply), "environment": session.kernel.environment_changes()}
+    masker = keys.masker(by_shape=not is_internal)
+    return {**masker.mask_data(reply), "environment": kernel.environment_changes()}
 
 
 def _described(error: Exception) -> dict[str, Any]:

@@ -9,15 +9,17 @@ from typing import Any, Literal
 
 import msgspec
 
+from agent_repl.cancellation import Cancellation
 from agent_repl.events import Event, Notice
 from agent_repl.interrupts import deferred
 from agent_repl.kernel.channel import MESSAGE_LIMIT
 from agent_repl.keys import Keys
-from agent_repl.mailbox import Mailbox
+from agent_repl.mailbox import Mailbox, run_to_end
 from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.sandbox.output import CHUNK, BackgroundOutput, Output
 from agent_repl.sandbox.switchboard import Switchboard
 from agent_repl.sandbox.writes import Write
+from agent_repl.settings import Settings
 
 INTERRUPTS_BEFORE_KILL = 2
 INTERRUPT_PATIENCE = 0.5
@@ -26,7 +28,10 @@ PIPE_CAPACITY = 2**20
 
 
 class Reply(msgspec.Struct):
-    """`body` is masked. It is empty if the kernel was lost, and `lost` then says how."""
+    """The kernel's answer to a request.
+
+    `body` is masked. It is empty if the kernel was lost, and `lost` then says how.
+    """
 
     body: dict[str, Any] = {}
     stopped: Literal["timeout", "interrupted"] | None = None
@@ -34,7 +39,11 @@ class Reply(msgspec.Struct):
 
 
 class Kernel:
-    """Starts a process when one is needed, also after the last one was lost."""
+    """The host's handle on the kernel. It starts a process whenever it needs one and has none.
+
+    `greeting` gives what a new process is told first. `request_over` is an event of the present
+    request, set when that ends: a helper keeps it to learn that its cell is over.
+    """
 
     def __init__(
         self,
@@ -43,12 +52,14 @@ class Kernel:
         switchboard: Switchboard,
         mailbox: Mailbox,
         keys: Keys,
+        cancellation: Cancellation,
     ) -> None:
         self._launch = launch
         self._greeting = greeting
         self._switchboard = switchboard
         self._mailbox = mailbox
         self._keys = keys
+        self._cancellation = cancellation
         self._process: KernelProcess | None = None
         self._environment: dict[str, str] = {}
         self._announced = False
@@ -56,7 +67,19 @@ class Kernel:
         self._taking_writes = threading.Lock()
         self.background = BackgroundOutput(keys)
         self.greeted = False
-        self.busy = False
+        self.request_over = threading.Event()
+        self.request_over.set()
+
+    @property
+    def busy(self) -> bool:
+        return not self.request_over.is_set()
+
+    def adopt(self, process: KernelProcess | None, settings: Settings) -> None:
+        """Use a process that was launched ahead, if it is confined by these very settings."""
+        if process and process.settings == settings and not self._process:
+            self._process = process
+        elif process:
+            process.kill()
 
     def start(self) -> KernelProcess:
         """Does not wait: the kernel gets ready while the host does other things."""
@@ -69,7 +92,7 @@ class Kernel:
         """Wait until the sandbox has passed its probe."""
         process = self.start()
         try:
-            process.wait_ready()
+            process.wait_ready(self._cancellation.check)
         except Exception:
             self.stop()
             raise
@@ -81,7 +104,10 @@ class Kernel:
     def request(
         self, op: str, timeout: float, output: Output | None = None, **fields: Any
     ) -> Generator[Event, None, Reply]:
-        """Ctrl-C stops the request and is reported in the reply, not raised."""
+        """Make a request, and yield what happens while it runs. Only a cell has an `output`.
+
+        A timeout, or cancelling once it is sent, stops it and is reported in the reply.
+        """
         process = self.ready()
         with self.background.reading if output else nullcontext():
             if not self.greeted:
@@ -89,6 +115,12 @@ class Kernel:
                 if reply.lost or reply.stopped:
                     return reply
             return (yield from self._exchange(process, {"op": op, **fields}, timeout, output))
+
+    def ask(self, op: str, timeout: float, **fields: Any) -> Reply:
+        """Make a request outside a cell, and wait for the reply. Posted events stay posted."""
+        self._mailbox.claim()
+        with self._cancellation.scope(), self._cancellation.on_ctrl_c():
+            return run_to_end(self.request(op, timeout, **fields), self._mailbox.post)
 
     def environment_changes(self) -> dict[str, str | None]:
         """The stand-ins for keys that the kernel has not been told of yet."""
@@ -125,10 +157,9 @@ class Kernel:
         self, process: KernelProcess, output: Output | None
     ) -> Generator[Event, None, Reply]:
         try:
-            with deferred():
-                self._switchboard.attend(process.switchboard)
-                self.background.watch(process.output)
-                self.greeted = True
+            self._switchboard.attend(process.switchboard)
+            self.background.watch(process.output)
+            self.greeted = True
             greeting = {"op": "start", **self._greeting()}
             return (yield from self._exchange(process, greeting, START_TIMEOUT, output))
         except BaseException:
@@ -138,101 +169,116 @@ class Kernel:
     def _exchange(
         self, process: KernelProcess, message: dict[str, Any], timeout: float, output: Output | None
     ) -> Generator[Event, None, Reply]:
-        exchange = _Exchange(process, self._mailbox, output, timeout)
+        if self._cancellation.requested and message["op"] != "start":
+            return Reply(stopped="interrupted")
+        exchange = _Exchange(process, self._mailbox, self._cancellation, output, timeout)
         if changes := self.environment_changes():
             message["environment"] = changes
-        self.busy = True
+        self.request_over = threading.Event()
         try:
-            while True:
-                try:
-                    yield from exchange.run(msgspec.json.encode(message) + b"\n")
-                    return self._conclude(exchange)
-                except KeyboardInterrupt:
-                    exchange.stop("interrupted")
+            with self._cancellation.on_cancel(self._mailbox.ring):
+                yield from exchange.run(msgspec.json.encode(message) + b"\n")
+            return self._conclude(exchange)
         except BaseException:
             self.stop()  # it is in mid-request, and its next reply would answer the wrong one
             raise
         finally:
-            self.busy = False
+            self.request_over.set()
 
     def _conclude(self, exchange: "_Exchange") -> Reply:
         problem = exchange.problem
         if problem is None:
             try:
                 body = msgspec.json.decode(exchange.received, type=dict[str, Any])
-                return Reply(self._keys.mask_data(body), exchange.stopped)
+                # A helper that the cancelling cut short can fail the cell before any signal does.
+                was_cut_short = self._cancellation.requested and body.get("error")
+                stopped = "interrupted" if was_cut_short else exchange.stopped
+                return Reply(self._keys.mask_data(body), stopped)
             except (ValueError, RecursionError):
                 problem = "it sent a message that is not valid"
         ending = self.stop()
-        return Reply(stopped=exchange.stopped, lost=problem or ending)
+        return Reply(stopped=exchange.stopped, lost=problem or ending or "it was stopped")
 
 
 class _Exchange:
-    """One request's state. `run` can be called again after Ctrl-C cut it short."""
+    """One request on its way: sends it, reads output, serves calls, and enforces its deadline."""
 
     def __init__(
-        self, process: KernelProcess, mailbox: Mailbox, output: Output | None, timeout: float
+        self,
+        process: KernelProcess,
+        mailbox: Mailbox,
+        cancellation: Cancellation,
+        output: Output | None,
+        timeout: float,
     ) -> None:
         self._process = process
         self._mailbox = mailbox
+        self._cancellation = cancellation
         self._output = output
+        self._shows_events = output is not None
         self._deadline = mailbox.clock() + timeout
         self._interrupts = 0
         self._sent = 0
         self._events: list[Event] = []
         self._poller = select.poll()
         self._poller.register(mailbox.bell, select.POLLIN)
-        self._poller.register(process.control, select.POLLIN)
+        self._control = process.control.fileno()
+        self._poller.register(self._control, select.POLLIN)
         if output:
             self._poller.register(process.output, select.POLLIN)
         self.received = bytearray()
         self.stopped: Literal["timeout", "interrupted"] | None = None
         self.problem: str | None = None  # empty if the kernel died, and so must say why itself
 
-    def stop(self, why: Literal["timeout", "interrupted"]) -> None:
-        if not self.stopped:
-            self._deadline = 0
-        if self.stopped != "interrupted":
-            self.stopped = why
-
     def run(self, request: bytes) -> Iterator[Event]:
         while self.problem is None and not self.received.endswith(b"\n"):
             self._send(request)
-            wait = min(max(self._deadline - self._mailbox.clock(), 0), 1.0)
-            ready = dict(self._poller.poll(wait * 1000 + 1))
-            with deferred():
-                self._receive(ready)
-            yield from self._hand_over(mail=self._mailbox.bell in ready)
-        with deferred():
-            if self._output:
-                self._read_output(PIPE_CAPACITY)
-        yield from self._hand_over(mail=False)
+            wait = 0 if self._is_due() else min(self._deadline - self._mailbox.clock(), 1.0)
+            ready = dict(self._poller.poll(max(wait, 0) * 1000 + 1))
+            self._receive(ready)
+            yield from self._take_output()
+            if self._mailbox.bell in ready:
+                yield from self._serve_mailbox()
+        if self._output:
+            self._read_output(PIPE_CAPACITY)
+        yield from self._take_output()
 
-    def _hand_over(self, *, mail: bool) -> Iterator[Event]:
-        while self._events:
-            yield self._events.pop(0)
-        if mail:
-            yield from self._mailbox.drain(serve=not self.stopped)
+    def _is_due(self) -> bool:
+        """Whether it is time to interrupt the kernel, or to do so again."""
+        newly_cancelled = self._cancellation.requested and not self.stopped
+        return newly_cancelled or self._mailbox.clock() >= self._deadline
+
+    def _take_output(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+    def _serve_mailbox(self) -> Iterator[Event]:
+        self._mailbox.answer_bell()
+        while True:
+            if self._shows_events:
+                yield from self._mailbox.take_events()
+            is_stopping = bool(self.stopped) or self._cancellation.requested
+            if not self._mailbox.serve_call(refuse=is_stopping):
+                return
 
     def _send(self, request: bytes) -> None:
         if self._sent == len(request):
             return
-        with deferred():
-            control = self._process.control
+        control = self._process.control
+        try:
             control.setblocking(False)
-            try:
-                self._sent += control.send(request[self._sent :])
-            except BlockingIOError:
-                pass
-            except OSError:
-                self._sent = len(request)  # it has died, which the next read finds
-            more = select.POLLOUT if self._sent < len(request) else 0
-            self._poller.modify(control, select.POLLIN | more)
+            self._sent += control.send(request[self._sent :])
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._sent = len(request)  # it has died, which the next read finds
+        more = select.POLLOUT if self._sent < len(request) else 0
+        self._poller.modify(self._control, select.POLLIN | more)
 
     def _receive(self, ready: dict[int, int]) -> None:
         if self._process.output in ready:
             self._read_output(CHUNK)
-        if ready.get(self._process.control.fileno(), 0) & ~select.POLLOUT:
+        if ready.get(self._control, 0) & ~select.POLLOUT:
             try:
                 data = self._process.control.recv(PIPE_CAPACITY)
             except OSError:
@@ -246,11 +292,11 @@ class _Exchange:
             return
         if not ready and not self._process.alive():  # a child of it holds the socket open
             self.problem = ""
-        elif self._mailbox.clock() >= self._deadline:
+        elif self._is_due():
             self._interrupt()
 
     def _interrupt(self) -> None:
-        self.stopped = self.stopped or "timeout"
+        self.stopped = "interrupted" if self._cancellation.requested else "timeout"
         if self._interrupts == INTERRUPTS_BEFORE_KILL:
             self.problem = "it did not stop when interrupted"
             return

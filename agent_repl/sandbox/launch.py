@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,24 +25,19 @@ BOOT = "from agent_repl.kernel.boot import main; main()"
 START_SECONDS = 60
 END_SECONDS = 10
 SPARED_SECONDS = 130
+CHECK_INTERVAL = 0.05
 
-_early: list["KernelProcess"] = []
 
-
-def launch_early(**options: object) -> None:
-    """Have a kernel start while the rest of the agent is imported. `launch` then takes it over."""
+def launch_early(**options: object) -> "KernelProcess | None":
+    """Have a kernel start while the rest of the agent is imported. `Kernel.adopt` takes it over."""
     with suppress(Failure):  # the agent meets the same fault, and reports it
         settings = load_settings(**options)
-        _early.append(launch(settings, choose_workspace(settings)[0]))
+        return launch(settings, choose_workspace(settings)[0])
+    return None
 
 
 def launch(settings: Settings, workspace: Path, *, writable: bool = True) -> "KernelProcess":
     """Does not wait: call `wait_ready` before using the process."""
-    if _early:
-        process = _early.pop()
-        if writable and (process.settings, process.grants.workspace) == (settings, str(workspace)):
-            return process
-        process.kill()
     return KernelProcess(settings, Grants(settings, workspace, writable=writable))
 
 
@@ -77,12 +73,15 @@ class KernelProcess:
         enforced = self.kind in backends.WITH_READ_ONLY_PATHS
         return tuple(self.grants.still_protected()) if enforced else ()
 
-    def wait_ready(self) -> None:
-        """Wait for a kernel that has passed its probe, or raise `Failure`."""
+    def wait_ready(self, check: Callable[[], object] = lambda: None) -> None:
+        """Wait for a kernel that has passed its probe, or raise `Failure`. `check` may raise."""
         while not self._ready:
             if self._warden is None:
                 raise Failure(backends.explain_failure(self.settings, self.passed_over))
-            answered = _readable(self.control, START_SECONDS)
+            for _ in range(round(START_SECONDS / CHECK_INTERVAL)):
+                if answered := _readable(self.control, CHECK_INTERVAL):
+                    break
+                check()
             with deferred():
                 self._ready = answered and self.control.recv(1) == READY
                 if not self._ready:

@@ -1,18 +1,20 @@
 """`install()`: packages for cells, kept in the agent's home."""
 
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure
-from agent_repl.events import CellResult, Irreversible
-from agent_repl.user import Question
+from agent_repl.events import Irreversible
+from agent_repl.mailbox import Mailbox, run_to_end
+from agent_repl.settings import Settings
+from agent_repl.user import Question, User
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-    from agent_repl.agent.session import Session
 
 MOST_AT_ONCE = 50
 
@@ -22,29 +24,30 @@ def packages_folder(home: Path) -> Path:
     return home / "packages" / f"{sys.implementation.cache_tag}{sys.abiflags}"
 
 
-def install(session: "Session", *packages: str | list[str]) -> str:
+def install_packages(
+    packages: Iterable[str | list[str]],
+    settings: Settings,
+    mailbox: Mailbox,
+    cell_over: threading.Event,
+) -> str:
     """Runs on a background thread, while the cell that called it waits."""
-    from agent_repl.wheels import parse_requirement, versions_in
+    from agent_repl.wheels import install_wheels, parse_requirement, versions_in
 
-    records, start = session.transcript.records, len(session.transcript.records)
     texts = [text for item in packages for text in (item if isinstance(item, list) else [item])]
     if not 0 < len(texts) <= MOST_AT_ONCE:
         raise Failure(f"install() takes 1 to {MOST_AT_ONCE} names, as in install('pandas').")
-    folder = packages_folder(session.settings.home)
+    folder = packages_folder(settings.home)
     missing = _missing([parse_requirement(text) for text in texts], folder)
     if not missing:
         return f"Already there: {', '.join(texts)}. Just import it."
-    _get_consent(session, ", ".join(missing))
-
-    def cell_has_ended() -> bool:
-        ended = (isinstance(record, CellResult) for record in records[start:])
-        return not session.kernel.busy or any(ended)
-
+    if not settings.allow_install:
+        _get_consent(mailbox, ", ".join(missing))
     before = versions_in(folder)
-    with session.mailbox.paused():
-        added = _install(session, folder, missing, cell_has_ended)
+    steps = install_wheels(folder, missing, cache=settings.home / "cache/uv", stop=cell_over.is_set)
+    with mailbox.paused():
+        added = run_to_end(steps, mailbox.post)
     for package in added:
-        session.mailbox.post(Irreversible(kind="package", what=package))
+        mailbox.post(Irreversible(kind="package", what=package))
     replaced = [
         name
         for name, version in versions_in(folder).items()
@@ -73,24 +76,9 @@ def _missing(wanted: "list[Requirement]", folder: Path) -> list[str]:
     return [str(package) for package in wanted if not is_present(package)]
 
 
-def _get_consent(session: "Session", names: str) -> None:
-    if session.settings.allow_install:
-        return
-    answer = session.mailbox.ask(Question(f"Install {names}?", {"yes": "yes", "no": "no"}))
+def _get_consent(user: User, names: str) -> None:
+    answer = user.ask(Question(f"Install {names}?", {"yes": "yes", "no": "no"}))
     if answer is None:
         raise Failure(f"{names} was not installed. The user can allow that with --allow-install.")
     if answer != "yes":
         raise Failure(f"The user declined to install {names}.")
-
-
-def _install(
-    session: "Session", folder: Path, names: list[str], stop: Callable[[], bool]
-) -> list[str]:
-    from agent_repl.wheels import install_wheels
-
-    steps = install_wheels(folder, names, cache=session.settings.home / "cache" / "uv", stop=stop)
-    try:
-        while True:
-            session.mailbox.post(next(steps))
-    except StopIteration as end:
-        return list(end.value)

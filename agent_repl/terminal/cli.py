@@ -102,7 +102,7 @@ def _run(argv: Sequence[str]) -> int:
     if name == "eval":  # the kernel starts while the rest of the host loads
         from agent_repl.sandbox.launch import launch_early
 
-        launch_early(**options)
+        launched = launch_early(**options)
     from agent_repl.terminal import headless
 
     if name is None:
@@ -112,7 +112,7 @@ def _run(argv: Sequence[str]) -> int:
     if name == "eval":
         if len(words) != 1:
             raise UsageError("eval takes one CODE argument. Put the code in quotes.")
-        return headless.run_cell(words[0], options, as_json=arguments.json)
+        return headless.run_cell(words[0], options, launched, as_json=arguments.json)
     if name not in SHELL_COMMANDS:
         known = ", ".join(["eval", *SHELL_COMMANDS])
         raise UsageError(f"There is no command {name!r}. Use -p TEXT to ask, or one of: {known}.")

@@ -24,7 +24,8 @@ from agent_repl.events import (
     Retrying,
     TurnEnded,
 )
-from agent_repl.interrupts import relay
+from agent_repl.interrupts import on_ctrl_c
+from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.text import printable
 
@@ -39,11 +40,14 @@ def run_turn(text: str, options: dict[str, Any], *, as_json: bool) -> int:
         if not (text.strip() or piped):
             raise UsageError("-p needs a message.")
         events = agent.turn(_argument("TEXT", text), [Attachment("stdin", piped)] if piped else [])
-        return _follow(events, _show_json if as_json else _show_answer)
+        return _follow(events, agent.cancel, _show_json if as_json else _show_answer)
 
 
-def run_cell(code: str, options: dict[str, Any], *, as_json: bool) -> int:
+def run_cell(
+    code: str, options: dict[str, Any], launched: KernelProcess | None, *, as_json: bool
+) -> int:
     with Agent(kind="eval", **options) as agent:
+        agent.session.kernel.adopt(launched, agent.settings)
         _open(agent)
         if code == "-":
             code = decode_text("stdin", sys.stdin.buffer.read(ATTACHMENT_LIMIT))
@@ -51,7 +55,7 @@ def run_cell(code: str, options: dict[str, Any], *, as_json: bool) -> int:
             code = _argument("CODE", code)
         # Output that goes to a file or a pipe is data, and must not be cut.
         events = agent.eval(code, show_whole=not (as_json or sys.stdout.isatty()))
-        return _follow(events, _show_json if as_json else _CellPrinter().show)
+        return _follow(events, agent.cancel, _show_json if as_json else _CellPrinter().show)
 
 
 def run_command(name: str, words: list[str], options: dict[str, Any]) -> int:
@@ -88,21 +92,17 @@ def _piped_input() -> bytes:
     return sys.stdin.buffer.read(ATTACHMENT_LIMIT + 1)
 
 
-def _follow(events: Events, show: Callable[[Event], None]) -> int:
+def _follow(events: Events, cancel: Callable[[], None], show: Callable[[Event], None]) -> int:
     status = EXIT_STATUS["interrupted"]
     progress = ""
-
-    def listen(event: Event) -> None:
-        nonlocal status, progress
-        drawn, progress = progress, _progress_line(event)
-        if drawn or progress:
-            print(f"\r{progress.ljust(len(drawn))}\r", end="", file=sys.stderr, flush=True)
-        if isinstance(event, TurnEnded):
-            status = EXIT_STATUS[event.outcome]
-        show(event)
-
-    with closing(events):
-        relay(events, listen)
+    with on_ctrl_c(cancel), closing(events):
+        for event in events:
+            drawn, progress = progress, _progress_line(event)
+            if drawn or progress:
+                print(f"\r{progress.ljust(len(drawn))}\r", end="", file=sys.stderr, flush=True)
+            if isinstance(event, TurnEnded):
+                status = EXIT_STATUS[event.outcome]
+            show(event)
     return status
 
 

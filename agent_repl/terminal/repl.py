@@ -88,10 +88,11 @@ class Repl:
         return read_message(self._screen.keyboard), False
 
     def _take_draft(self, *, wants_editor: bool) -> None:
-        from agent_repl.attachments import admit
+        from agent_repl.agent.messages import admit
 
         try:
-            text, self._draft = admit(self._opening.agent.session, self._draft), ""
+            session = self._opening.agent.session
+            text, self._draft = admit(session.keys, session.transcript, self._draft), ""
             if wants_editor:
                 self._draft = text  # in case the editor fails
                 self._draft = self._screen.edit(text, ".md").rstrip("\n")
@@ -129,7 +130,7 @@ class Repl:
 
             attached = attachments_in(text, agent.session, screen)
             offer_paths(agent, screen, text)
-            screen.play(agent.turn(text, attached))
+            screen.play(agent.turn(text, attached), agent.cancel)
         if not screen.interactive:
             self._note_outcome()
 
@@ -144,7 +145,7 @@ class Repl:
     def _show_mail(self) -> None:
         from agent_repl.events import Notice
 
-        for event in self._opening.agent.session.mail():
+        for event in self._opening.agent.session.mailbox.collect():
             if isinstance(event, Notice):
                 (self._screen.warn if event.level == "warning" else self._screen.note)(event.text)
 

@@ -1,11 +1,11 @@
 """What commands draw with. Text is shown as it is, on a terminal or in a pipe."""
 
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from agent_repl.interrupts import relay
+from agent_repl.interrupts import on_ctrl_c
 from agent_repl.terminal.drawing.canvas import Canvas
 from agent_repl.terminal.drawing.spinner import Spinner
 from agent_repl.terminal.drawing.style import Style
@@ -76,15 +76,18 @@ class Screen:
         with self.canvas.showing(None), self.keyboard.held():
             return put_question(self.canvas, self.keyboard, question, show_detail=not is_shown)
 
-    def play(self, events: "Generator[Event, None, None]") -> "TurnEnded | None":
-        """Draw the events as they come. Ctrl-C goes to whatever makes them."""
+    def play(
+        self, events: "Generator[Event, None, None]", cancel: Callable[[], object]
+    ) -> "TurnEnded | None":
+        """Draw the events as they come. Ctrl-C calls `cancel`, which is to end them."""
         from agent_repl.terminal.drawing.turn_view import TurnView
 
         view = self._view = TurnView(self.canvas, self.keyboard)
         try:
-            with closing(events), self.canvas.showing(view.live_rows):
+            with on_ctrl_c(cancel), closing(events), self.canvas.showing(view.live_rows):
                 try:
-                    relay(events, view.show)
+                    for event in events:
+                        view.show(event)
                 finally:
                     view.finish()
         finally:

@@ -2,46 +2,86 @@
 
 import builtins
 import keyword
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from agent_repl.errors import UsageError
-from agent_repl.sandbox.helpers import Helper, built_in_helpers
+from agent_repl.keys import Keys
+from agent_repl.mailbox import Mailbox
+from agent_repl.sandbox.helpers import Helper
+from agent_repl.sandbox.kernel import Kernel
+from agent_repl.settings import Settings
 from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.files import functions_in
 from agent_repl.tools.functions import as_helper
+from agent_repl.tools.program import Program
 from agent_repl.tools.servers import Server, identifier
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.tools.trust import TrustedFiles
 
 KERNEL_NAMES = ("show", "skills")
 
 
-def load_tools(session: "Session", functions: Sequence[Callable[..., Any]]) -> dict[str, Helper]:
-    background = EventLoop(session)
-    session.on_close(background.close)
-    taken = {*built_in_helpers(session), *KERNEL_NAMES, *vars(builtins)}
-    tools: dict[str, Helper] = {}
+class UserTools:
+    """Makes helpers of the user's functions, tool files and MCP servers."""
 
-    def add(name: str, helper: Helper) -> None:
-        if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
-            raise UsageError(f"{name!r} cannot name a tool: use a Python name with no leading _.")
-        if name in tools or name in taken:
-            holder = "another tool" if name in tools else "a built-in function"
-            raise UsageError(f"The tool {name} has the name of {holder}. Rename it.")
-        tools[name] = helper
+    def __init__(
+        self,
+        kernel: Kernel,
+        trusted: TrustedFiles,
+        keys: Keys,
+        mailbox: Mailbox,
+        show_picture: Callable[[str], None],
+    ) -> None:
+        self._event_loop = EventLoop(lambda: kernel.request_over)
+        self._trusted = trusted
+        self._keys = keys
+        self._mailbox = mailbox
+        self._show_picture = show_picture
 
-    for function in functions:
-        if not callable(function):
-            raise UsageError(f"A tool must be a function, not {type(function).__name__}.")
-        add(*as_helper(session, background, function))
-    for path in dict.fromkeys(session.settings.tool_files):
-        for name, function in functions_in(session, path).items():
-            add(*as_helper(session, background, function, name))
-    for name, config in session.settings.mcp_servers.items():
-        if not config.disabled:
-            clash = identifier(name) in taken
-            server = Server(session, background, name, config, identifier(name) + "_mcp" * clash)
-            add(server.name, server.helper())
-    return tools
+    def load(
+        self, functions: Sequence[Callable[..., Any]], settings: Settings, taken: Iterable[str]
+    ) -> dict[str, Helper]:
+        """`taken` are the names of the built-in helpers."""
+        taken = {*taken, *KERNEL_NAMES, *vars(builtins)}
+        tools: dict[str, Helper] = {}
+        for name, tool in [*self._functions(functions, settings), *self._servers(settings, taken)]:
+            if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+                raise UsageError(
+                    f"{name!r} cannot name a tool: use a Python name with no leading _."
+                )
+            if name in tools or name in taken:
+                holder = "another tool" if name in tools else "a built-in function"
+                raise UsageError(f"The tool {name} has the name of {holder}. Rename it.")
+            tools[name] = tool
+        return tools
+
+    def close(self) -> None:
+        self._event_loop.close()
+
+    def _functions(
+        self, functions: Sequence[Callable[..., Any]], settings: Settings
+    ) -> Iterator[tuple[str, Helper]]:
+        for function in functions:
+            if not callable(function):
+                raise UsageError(f"A tool must be a function, not {type(function).__name__}.")
+            yield as_helper(function, self._event_loop, self._mailbox)
+        for path in dict.fromkeys(settings.tool_files):
+            for name, function in functions_in(path, self._trusted).items():
+                yield as_helper(function, self._event_loop, self._mailbox, name)
+
+    def _servers(self, settings: Settings, taken: set[str]) -> Iterator[tuple[str, Helper]]:
+        for key, config in settings.mcp_servers.items():
+            if not config.disabled:
+                name = identifier(key) + "_mcp" * (identifier(key) in taken)
+                server = Server(
+                    name,
+                    key,
+                    config,
+                    partial(Program, key, config, settings.home, self._trusted),
+                    self._event_loop,
+                    self._keys,
+                    self._mailbox,
+                    self._show_picture,
+                )
+                yield name, server.helper()

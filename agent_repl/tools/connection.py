@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
@@ -17,11 +17,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
 
 from agent_repl.errors import Failure
+from agent_repl.keys import Keys
 from agent_repl.settings import McpServer
 from agent_repl.tools.program import Program, expanded
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
 
 T = TypeVar("T")
 LOG_TAIL = 1500
@@ -34,14 +32,14 @@ for _logger in ("mcp", "client"):
 
 
 class Connection:
-    """It connects when first asked. Its coroutines all run on the background loop."""
+    """A client of one MCP server. It connects when first asked, on the tools' event loop."""
 
-    def __init__(self, session: "Session", key: str, config: McpServer) -> None:
+    def __init__(self, key: str, config: McpServer, program: Program | None, keys: Keys) -> None:
         self.is_lost = False
         self.instructions: str | None = None
         self._key = key
         self._config = config
-        self._program = Program(session, key, config) if config.command else None
+        self._program = program
         if self._program:
             self._program.prepare()
         self._env, self._headers = (
@@ -51,7 +49,7 @@ class Connection:
         self._url = expanded(key, config.url or "")
         query = parse_qsl(urlsplit(self._url).query)
         for name, text in [*self._env.items(), *self._headers.items(), *query]:
-            session.keys.hide_if_key(name, text)  # the server may echo it
+            keys.hide_if_key(name, text)  # the server may echo it
         self._log: TextIO | None = None
         self._tools: list[Tool] | None = None
         self._client: asyncio.Future[Client] | None = None

@@ -1,22 +1,22 @@
 """One event loop for async tools and MCP servers, on a thread that starts on first use."""
 
 import threading
-import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from agent_repl.agent.session import Session
 
 T = TypeVar("T")
 CLOSING_TIME = 10.0
 
 
 class EventLoop:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    """Runs coroutines for cells. `cell_over` gives an event, set when the present cell ends."""
+
+    def __init__(self, cell_over: Callable[[], threading.Event]) -> None:
+        self._cell_over = cell_over
         self._lock = threading.Lock()
         self._running: tuple[AbstractEventLoop, threading.Thread] | None = None
 
@@ -25,11 +25,10 @@ class EventLoop:
         import asyncio
         from concurrent.futures import wait
 
+        cell_over = self._cell_over()
         future = asyncio.run_coroutine_threadsafe(work, self._loop())
-        limit = self._session.settings.timeout
-        deadline = time.monotonic() + limit + 1
         while not wait([future], 0.05).done:
-            if not self._session.kernel.busy or time.monotonic() > deadline:
+            if cell_over.is_set():
                 future.cancel()
                 raise TimeoutError("The call was cancelled, as its cell is over.")
         return future.result()

@@ -7,22 +7,19 @@ import types
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agent_repl.errors import UsageError
-from agent_repl.tools.trust import is_writable, read_trusted, vouch_for
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.tools.trust import TrustedFiles
 
 
-def functions_in(session: "Session", path: Path) -> dict[str, Callable[..., Any]]:
+def functions_in(path: Path, trusted: TrustedFiles) -> dict[str, Callable[..., Any]]:
     """Those named in `__all__`, or else the public ones that the file itself defines."""
-    if is_writable(session, path):
-        vouch_for(session, path)
+    if trusted.is_writable(path):
+        trusted.vouch_for(path)
     elif str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
-    module = _run(path, read_trusted(session, path))
+    module = _run(path, trusted.read(path))
     names = vars(module)
     chosen = names.get("__all__") or [
         name

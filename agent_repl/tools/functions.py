@@ -5,21 +5,19 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import Any, get_type_hints
 
 import msgspec
 
 from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
+from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.helpers import Helper
 from agent_repl.tools.event_loop import EventLoop
 
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
-
 
 def as_helper(
-    session: "Session", background: EventLoop, function: Callable[..., Any], alias: str = ""
+    function: Callable[..., Any], event_loop: EventLoop, mailbox: Mailbox, alias: str = ""
 ) -> tuple[str, Helper]:
     inner = function.func if isinstance(function, partial) else function
     name = alias or getattr(function, "__name__", getattr(inner, "__name__", type(inner).__name__))
@@ -28,13 +26,13 @@ def as_helper(
 
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = _bind(name, signature, _hints(inner), args, kwargs)
-        session.mailbox.post(Irreversible(kind="function", what=f"{name}()"))
+        mailbox.post(Irreversible(kind="function", what=f"{name}()"))
         try:
             result = function(*bound.args, **bound.kwargs)
         except SystemExit as error:
             raise _exited(name, error) from None
         if isinstance(result, Awaitable | AsyncIterator):
-            result = background.run(_awaited(name, result))
+            result = event_loop.run(_awaited(name, result))
         return msgspec.to_builtins(result, enc_hook=_plain, str_keys=True)
 
     doc = inspect.getdoc(inner) or "(no description)"

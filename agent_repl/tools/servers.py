@@ -6,11 +6,14 @@ The prompt names only the server, so it needs no server running and never change
 import keyword
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Irreversible
+from agent_repl.keys import Keys
+from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.helpers import Helper
 from agent_repl.settings import McpServer
 from agent_repl.tools.event_loop import EventLoop
@@ -19,7 +22,6 @@ from agent_repl.tools.program import Program
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
 
-    from agent_repl.agent.session import Session
     from agent_repl.tools.connection import Connection
 
 PYTHON_TYPES = {
@@ -40,19 +42,33 @@ def identifier(name: str) -> str:
 
 
 class Server:
-    """`key` is its name in the config, and `name` the one in the namespace."""
+    """An MCP server as cells see it: `name` in the namespace, and `key` in the config.
+
+    `program` makes its command line, if it has one. That can fail, on a variable that is not set.
+    """
 
     def __init__(
-        self, session: "Session", background: EventLoop, key: str, config: McpServer, name: str
+        self,
+        name: str,
+        key: str,
+        config: McpServer,
+        program: Callable[[], Program],
+        event_loop: EventLoop,
+        keys: Keys,
+        mailbox: Mailbox,
+        show_picture: Callable[[str], None],
     ) -> None:
         if bool(config.command) == bool(config.url):
             raise UsageError(f"mcpServers.{key} needs either a command or a url.")
         if config.command:
             with suppress(Failure):  # reported at its first use
-                Program(session, key, config).vouch()
+                program().vouch()
         self.name = name
-        self._session = session
-        self._background = background
+        self._program = program
+        self._event_loop = event_loop
+        self._keys = keys
+        self._mailbox = mailbox
+        self._show_picture = show_picture
         self._key = key
         self._config = config
         self._lock = threading.Lock()
@@ -67,13 +83,13 @@ class Server:
     def _call(self, member: str | None = None, /, *args: Any, **kwargs: Any) -> Any:
         connection = self._connected()
         if member is None:
-            return self._listing(connection, self._background.run(connection.tools(fresh=True)))
+            return self._listing(connection, self._event_loop.run(connection.tools(fresh=True)))
         tool = self._find(connection, member)
         arguments = self._arguments(tool, args, kwargs)
         if not (tool.annotations and tool.annotations.read_only_hint):
             what = f"{self.name}.{identifier(tool.name)}()"
-            self._session.mailbox.post(Irreversible(kind="function", what=what))
-        return self._value(self._background.run(connection.call(tool.name, arguments)))
+            self._mailbox.post(Irreversible(kind="function", what=what))
+        return self._value(self._event_loop.run(connection.call(tool.name, arguments)))
 
     def _connected(self) -> "Connection":
         """A server that has stopped is started again."""
@@ -86,12 +102,13 @@ class Server:
             ) from None
         with self._lock:
             if self._connection is None or self._connection.is_lost:
-                self._connection = Connection(self._session, self._key, self._config)
+                program = self._program() if self._config.command else None
+                self._connection = Connection(self._key, self._config, program, self._keys)
             return self._connection
 
     def _find(self, connection: "Connection", member: str) -> "Tool":
         for fresh in (False, True):
-            tools = self._background.run(connection.tools(fresh=fresh))
+            tools = self._event_loop.run(connection.tools(fresh=fresh))
             named = {identifier(tool.name): tool for tool in tools}
             if tool := (named | {tool.name: tool for tool in tools}).get(member):
                 return tool
@@ -117,7 +134,7 @@ class Server:
             if block.type == "text":
                 parts.append(block.text)
             elif block.type == "image":
-                self._session.cells.add_picture(block.data)
+                self._show_picture(block.data)
                 parts.append("(a picture, shown with this cell)")
             else:
                 parts.append(block.model_dump(mode="json", by_alias=True, exclude_none=True))

@@ -102,11 +102,11 @@ def test_reaching_into_the_kernel_is_refused(agent, code):
 
 def test_a_timeout_keeps_the_namespace(agent):
     value(agent, "before = 1")
-    agent.settings.timeout = 0.5
+    agent.change_settings(timeout=0.5)
     result = run(agent, "while True: pass")
     assert result.status == "timeout"
     assert "Timed out after 0.5 s" in result.error
-    agent.settings.timeout = 60
+    agent.change_settings(timeout=60)
     assert value(agent, "before") == "1"
 
 
@@ -120,9 +120,9 @@ def test_a_timeout_keeps_the_namespace(agent):
 )
 def test_a_lost_kernel_is_replaced_with_its_skills(agent, code, timeout):
     value(agent, "table = [1, 2]\ndef double(n):\n    return 2 * n")
-    agent.settings.timeout = timeout
+    agent.change_settings(timeout=timeout)
     result = run(agent, code)
-    agent.settings.timeout = 60
+    agent.change_settings(timeout=60)
     assert "kernel was lost" in result.error
     assert "table" in " ".join(result.notes)
     assert value(agent, "double(21)") == "42"

@@ -9,7 +9,7 @@ from support.cells import value
 from support.command import agent_repl
 
 from agent_repl import Agent
-from agent_repl.interrupts import relay
+from agent_repl.interrupts import on_ctrl_c
 
 TOOLS = """
 import signal, sys, threading, time
@@ -62,13 +62,16 @@ def test_it_is_not_lost_in_pythons_own_code(tools, code):
     assert "Exception ignored" not in done.stderr
 
 
+STOPPING = ("/agent.py", "/runner.py", "/cancellation.py", "/interrupts.py")
+
+
 def interrupt_at(moment, work):
     """Python handles a signal as a function starts or returns. Say whether `work` got so far."""
     moments = itertools.count()
 
     def watch(frame, event, _argument):
         files = (place.f_code.co_filename for place in (frame, frame.f_back))
-        is_ours = any(file.endswith(("/agent.py", "/interrupts.py")) for file in files)
+        is_ours = any(file.endswith(STOPPING) for file in files)
         if is_ours and event in ("call", "c_return") and next(moments) == moment:
             signal.raise_signal(signal.SIGINT)
 
@@ -99,8 +102,8 @@ def test_it_leaves_no_checkpoint_running_as_a_turn_begins(monkeypatch):
 
 def test_a_turn_ends_properly_wherever_it_lands():
     def turn():
-        with closing(agent.eval("1")) as events:
-            relay(events, lambda _event: None)
+        with closing(agent.eval("1")) as events, on_ctrl_c(agent.cancel):
+            list(events)
 
     with Agent() as agent:
         value(agent, "kept = 1")

@@ -20,7 +20,7 @@ def test_flags_win_over_the_environment_which_wins_over_the_file(config, monkeyp
 
 def test_lists_add_up(config):
     config.write_text('allow_host = ["a.example"]')
-    assert load_settings(allow_host=["b.example"]).allow_host == ["a.example", "b.example"]
+    assert load_settings(allow_host=["b.example"]).allow_host == ("a.example", "b.example")
 
 
 def test_a_named_provider_is_not_sent_to_a_configured_server(config):

@@ -8,8 +8,9 @@ from support.command import AGENT_REPL
 
 from agent_repl import Agent
 from agent_repl.agent.cells import CODE_LIMIT
-from agent_repl.attachments import MESSAGE_LIMIT, Attachment
+from agent_repl.attachments import Attachment
 from agent_repl.errors import Failure
+from agent_repl.keys.keyring import MESSAGE_LIMIT
 
 FLOOD = """
 import os, stat

@@ -13,7 +13,6 @@ from support.model_server import cell
 
 from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
-from agent_repl.gate.allowed import allow_host, list_hosts, revoke_host
 
 
 def get(url):
@@ -86,7 +85,7 @@ def test_the_users_time_counts_against_neither_the_cell_nor_the_client(code, sta
     user.seconds = 2.5
     agent = start(user=user)
     value(agent, f"import anyio, httpcore, httpx; url = '{plain.url}'")
-    agent.settings.timeout = 2.4
+    agent.change_settings(timeout=2.4)
     assert value(agent, code) == "200"
 
 
@@ -147,23 +146,23 @@ def test_code_cannot_use_up_the_agents_descriptors(start, plain, monkeypatch):
 def test_hosts_are_allowed_listed_and_revoked(start, web, plain):
     agent = start(plain)
     session = agent.session
-    allow_host(session, web.url + "/page")
-    allow_host(session, "*.Example.com", always=True)
-    assert list_hosts(session) == [
+    session.gate.allowed.allow(web.url + "/page")
+    session.gate.allowed.allow("*.Example.com", always=True)
+    assert session.gate.allowed.listing() == [
         (plain.host, "--allow-host or config.toml"),
         (web.host, "this conversation"),
         ("*.example.com", "always"),
     ]
     again = f"client.get('{web.url}').status_code"
     assert value(agent, f"import httpx; client = httpx.Client(); {again}") == "200"
-    revoke_host(session, web.host)
-    revoke_host(session, "*.example.com")
+    session.gate.allowed.revoke(web.host)
+    session.gate.allowed.revoke("*.example.com")
     assert value(agent, again) == "403"
-    assert len(list_hosts(session)) == 1
+    assert len(session.gate.allowed.listing()) == 1
     with pytest.raises(Failure, match="still"):
-        revoke_host(session, plain.host)
+        session.gate.allowed.revoke(plain.host)
     with pytest.raises(Failure, match="not among"):
-        revoke_host(session, web.host)
+        session.gate.allowed.revoke(web.host)
 
 
 def test_a_damaged_list_of_hosts_allows_nothing_and_is_named(start, web, home):

@@ -82,7 +82,7 @@ def test_git_reaches_an_allowed_host(start, web):
 def test_a_kernel_that_uses_no_network_builds_no_gate(start):
     agent = start()
     value(agent, "import asyncio, httpx, requests; httpx.Client(); requests.Session()")
-    assert agent.session._gate is None
+    assert not agent.session.has_built("gate")
 
 
 def test_a_server_that_is_down_raises_as_it_would_with_no_gate(start):

@@ -95,7 +95,7 @@ def test_allowing_a_host(command):
 def test_what_cannot_be_allowed(agent, command, words, message):
     with pytest.raises(Failure, match=message):
         command(*words)
-    assert agent.settings.allow_read == agent.settings.allow_write == []
+    assert agent.settings.allow_read == agent.settings.allow_write == ()
 
 
 @pytest.mark.parametrize(

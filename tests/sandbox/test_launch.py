@@ -141,12 +141,10 @@ def test_a_kernel_outlives_the_thread_that_started_it(agent):
 
 
 @pytest.mark.parametrize("same", [True, False])
-def test_an_early_kernel_is_used_only_with_the_same_settings(same, outside, monkeypatch):
-    early = []
-    monkeypatch.setattr(launch, "_early", early)
-    launch.launch_early(allow_read=[] if same else [outside])
-    (process,) = early
+def test_an_early_kernel_is_used_only_with_the_same_settings(same, outside):
+    process = launch.launch_early(allow_read=[] if same else [outside])
     with Agent() as agent:
+        agent.session.kernel.adopt(process, agent.settings)
         assert run(agent, f"open('{outside}/secret.txt')").status == "error"
         assert (agent.session.kernel.ready() is process) == process.alive() == same
 

@@ -173,9 +173,9 @@ def test_nothing_outlives_a_killed_host(kind):
 def test_a_timeout_interrupts_the_cells_children_and_keeps_the_namespace(start):
     agent = start()
     value(agent, "import subprocess; child = subprocess.Popen(['sleep', '100'])")
-    agent.settings.timeout = 0.3
+    agent.change_settings(timeout=0.3)
     assert run(agent, "while True: pass").status == "timeout"
-    agent.settings.timeout = 60
+    agent.change_settings(timeout=60)
     assert value(agent, "child.wait()") == "-2"
 
 

@@ -31,9 +31,9 @@ def test_tools_are_listed_and_called_like_functions():
         assert "It has: add, get_weather" in run(agent, "my_tools.sum()").error
         assert "it has no argument c" in run(agent, "my_tools.add(1, c=2)").error
 
-        agent.settings.timeout = 0.3
+        agent.change_settings(timeout=0.3)
         assert run(agent, "my_tools.wait()").status == "timeout"
-        agent.settings.timeout = 60
+        agent.change_settings(timeout=60)
         assert "out of cheese" in run(agent, "my_tools.crash()").error
         assert value(agent, "my_tools.add(1)") == "2"
 

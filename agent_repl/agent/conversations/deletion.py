@@ -16,10 +16,10 @@ from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, lock
 from agent_repl.model.trace import trace_path
 from agent_repl.safe_files import remove_all
-from agent_repl.skills.folders import imported_root
+from agent_repl.sandbox.skill_roots import imported_root
 
 if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+    from agent_repl.memory.skills import SkillBook
 
 # By name, because the home also holds the user's own files: config.toml and the private workspace.
 REMEMBERED = (
@@ -44,30 +44,30 @@ def id_of(transcript: Path) -> str:
     return transcript.stem.rpartition("-")[2]
 
 
-def skills_at_stake(session: "Session", transcript: Path) -> list[str]:
+def skills_at_stake(skills: "SkillBook", transcript: Path) -> list[str]:
     """The skills that it made, and what it changed or forgot of other conversations' skills."""
     conversation = id_of(transcript)
-    names = set(session.skills.catalogue.made_in(conversation))
+    names = set(skills.catalogue.made_in(conversation))
     with suppress(Failure):
         for record in live_records(read_transcript(transcript).records):
             for entry in entries_of(record, conversation):
                 if not entry.address.startswith(f"{conversation}:"):
-                    names.add(session.skills.index.name_for(entry.address))
+                    names.add(skills.index.name_for(entry.address))
     return sorted(names)
 
 
-def delete(session: "Session", transcript: Path, *, keep_skills: bool) -> list[str]:
+def delete(home: Path, transcript: Path, *, keep_skills: bool) -> list[str]:
     """Return the ids of the conversations that, through forking, hold some of the same turns."""
     from agent_repl.memory.skill_actions import carry_over
     from agent_repl.workspace.pruning import delete_checkpoints
 
-    home, conversation = session.settings.home, id_of(transcript)
+    store, conversation = Store(home), id_of(transcript)
     with _closed(transcript), deferred():
         first_turn = _first_turn(transcript)
-        others = (path for path in session.store.paths() if path != transcript)
+        others = (path for path in store.paths() if path != transcript)
         relatives = [path for path in others if first_turn and _first_turn(path) == first_turn]
         if keep_skills:
-            carry_over(session, conversation)
+            carry_over(store, conversation)
         _remove_pictures(home, transcript, relatives)
         delete_checkpoints(home, conversation)
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.
@@ -75,11 +75,11 @@ def delete(session: "Session", transcript: Path, *, keep_skills: bool) -> list[s
     return sorted(map(id_of, relatives))
 
 
-def clear_indexes(session: "Session") -> None:
+def clear_indexes(home: Path, skills: "SkillBook") -> None:
     """Must follow `delete`. It is apart because they take a while to rebuild."""
     with deferred():
-        session.skills.catalogue.refresh(thorough=True)  # other agents hold this index open
-        remove_all(session.settings.home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
+        skills.catalogue.refresh(thorough=True)  # other agents hold this index open
+        remove_all(home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
 
 
 def require_closed(store: Store, own: Path | None) -> None:

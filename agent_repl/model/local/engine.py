@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
 from agent_repl.model.endpoint import Endpoint
@@ -31,9 +32,10 @@ class _Report(msgspec.Struct):
 
 
 class Engine:
-    """The process ends when its stdin closes, so it cannot outlive the agent."""
+    """The process that serves a local model. It ends with its stdin, and so with the agent."""
 
-    def __init__(self, model: str, settings: Settings) -> None:
+    def __init__(self, model: str, settings: Settings, cancellation: Cancellation) -> None:
+        self._cancellation = cancellation
         self._model = model
         self._settings = settings
         self._packages = settings.home / "engine" / f"{sys.implementation.cache_tag}{sys.abiflags}"
@@ -45,8 +47,9 @@ class Engine:
 
     def start(self) -> Generator[Event, None, None]:
         try:
-            yield from self._install()
-            yield from self._launch()
+            with self._cancellation.on_cancel(self._kill):
+                yield from self._cancellation.checked(self._install())
+                yield from self._cancellation.checked(self._launch())
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -59,6 +62,10 @@ class Engine:
                 process.kill()
             shutil.rmtree(self._partial, ignore_errors=True)
 
+    def _kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
     def _install(self) -> Generator[Event, None, None]:
         done = self._packages / "installed.txt"
         if done.exists() and done.read_text() == " ".join(PACKAGES):
@@ -66,7 +73,12 @@ class Engine:
         from agent_repl.wheels import install_wheels
 
         yield Notice(text=f"Installing the local engine into {self._packages.parent}.")
-        yield from install_wheels(self._packages, PACKAGES, cache=self._settings.home / "cache/uv")
+        yield from install_wheels(
+            self._packages,
+            PACKAGES,
+            cache=self._settings.home / "cache/uv",
+            stop=lambda: self._cancellation.requested,
+        )
         done.write_text(" ".join(PACKAGES))
 
     def _launch(self) -> Generator[Event, None, None]:
@@ -89,6 +101,7 @@ class Engine:
                 cwd="/",
                 start_new_session=True,  # Ctrl-C ends a turn, not the engine
             )
+            self._cancellation.check()
             assert process.stdin and process.stdout
             os.write(process.stdin.fileno(), msgspec.json.encode(orders) + b"\n")
             for line in process.stdout:

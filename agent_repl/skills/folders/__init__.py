@@ -10,20 +10,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_repl.errors import Failure
+from agent_repl.sandbox.skill_roots import (
+    AGENTS_SKILLS,
+    Origin,
+    folders_in,
+    has_manifest,
+    shared_roots,
+    skills_at,
+)
 
 if TYPE_CHECKING:
     from agent_repl.skills.folders.files import Files
 
-Origin = Literal["workspace", "imported", "shipped", "user"]
-
-AGENTS_SKILLS = ".agents/skills"
 LONGEST_NAME = 64
 LONGEST_LINE = 200
-MANIFESTS = ("SKILL.md", "skill.md")
-COLLECTION_LEVELS = 3
 
 
 class Script(NamedTuple):
@@ -66,27 +69,6 @@ def folder_name(python_name: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", python_name.lower()))[:LONGEST_NAME].rstrip("-")
 
 
-def imported_root(home: Path) -> Path:
-    return home / "skills"
-
-
-def readable_roots(home: Path) -> list[Path]:
-    """What code must be able to read, since instructions refer to the files beside them."""
-    with suppress(OSError):  # a sandbox cannot be given a folder that is made after it starts
-        imported_root(home).mkdir(exist_ok=True)
-    return [root for root in _own_roots(home).values() if os.path.isdir(root)]
-
-
-def _own_roots(home: Path) -> dict[Origin, Path]:
-    package = Path(__file__).parents[2]
-    in_wheel = package / "shipped_skills"
-    return {
-        "imported": imported_root(home),
-        "shipped": in_wheel if in_wheel.is_dir() else package.parent / "skills",
-        "user": Path(os.path.expanduser("~"), AGENTS_SKILLS),
-    }
-
-
 class SkillFolders:
     """Where two folders have one name, that of the earlier origin is used."""
 
@@ -95,7 +77,7 @@ class SkillFolders:
         self._workspace = workspace
         self._roots: dict[Origin, Path] = {
             "workspace": workspace / AGENTS_SKILLS,
-            **_own_roots(home),
+            **shared_roots(home),
         }
 
     def script(self, name: str) -> Script | None:
@@ -236,24 +218,3 @@ def _script(name: str, origin: Origin, files: "Files") -> Script | None:
     source, path = files.text(relative), files.path / relative
     signature = offered_signature(source, name, path, files.beside_scripts() - {name})
     return None if signature is None else Script(name, origin, path, source, signature)
-
-
-def skills_at(folder: Path, levels: int = COLLECTION_LEVELS) -> list[Path]:
-    """The folder if it is a skill, or else the skills in it. No link below it is searched."""
-    if has_manifest(folder):
-        return [folder]
-    inner = [path for path in folders_in(folder) if path.name != "node_modules"] if levels else []
-    return [it for path in inner for it in skills_at(path, 0 if path.is_symlink() else levels - 1)]
-
-
-def has_manifest(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in MANIFESTS)
-
-
-def folders_in(root: Path) -> list[Path]:
-    try:
-        with os.scandir(root) as entries:
-            names = [entry.name for entry in entries if os.path.isdir(entry)]
-    except OSError:
-        return []
-    return [root / name for name in sorted(names) if not name.startswith((".", "__"))]

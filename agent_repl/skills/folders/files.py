@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.safe_files import FILE_FLAGS, open_real_folder, opened, read_whole
-from agent_repl.skills.folders import MANIFESTS
+from agent_repl.sandbox.skill_roots import MANIFESTS
 
 TEXT_LIMIT = 16 * 2**20
 FOLDER_LIMIT = 64 * 2**20

@@ -1,30 +1,24 @@
-"""Copies Agent Skills folders into the home."""
+"""Copies Agent Skills folders into the home.
+
+`writable` are the folders that code can write in. No link that lies in one is followed.
+"""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agent_repl import safe_files
 from agent_repl.errors import Failure
-from agent_repl.skills.folders import (
-    MANIFESTS,
-    Folder,
-    describe,
-    folder_name,
-    imported_root,
-    skills_at,
-)
+from agent_repl.sandbox.skill_roots import MANIFESTS, imported_root, skills_at
+from agent_repl.skills.folders import Folder, describe, folder_name
 from agent_repl.skills.folders.files import Snapshot
 from agent_repl.skills.folders.manifest import parse_manifest
-
-if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
+from agent_repl.user import User
 
 
-def skill_folders_at(session: "Session", given: Path) -> list[Path]:
+def skill_folders_at(given: Path, writable: list[Path]) -> list[Path]:
     """`given` is a skill's folder, its SKILL.md, or a collection of skills."""
     real = safe_files.resolve_trusted_links(
-        given.parent if given.name in MANIFESTS else given, session.writable_folders
+        given.parent if given.name in MANIFESTS else given, writable
     )
     if not os.path.isdir(real):
         raise Failure(f"{given} is not a folder.")
@@ -34,15 +28,15 @@ def skill_folders_at(session: "Session", given: Path) -> list[Path]:
     return found
 
 
-def import_folder(session: "Session", path: Path, *, force: bool) -> Folder:
-    files = Snapshot(safe_files.resolve_trusted_links(path, session.writable_folders))
+def import_folder(
+    path: Path, home: Path, writable: list[Path], user: User, *, force: bool
+) -> Folder:
+    files = Snapshot(safe_files.resolve_trusted_links(path, writable))
     name = folder_name(parse_manifest(files.manifest(), path).name)
     if not name:
         raise Failure(f"{path / 'SKILL.md'}: the name needs a letter or a digit.")
     folder = describe(name, "imported", files)
-    target = imported_root(session.settings.home) / name
-    real, replace = safe_files.choose_target(
-        target, session.writable_folders, session.mailbox, force=force
-    )
+    target = imported_root(home) / name
+    real, replace = safe_files.choose_target(target, writable, user, force=force)
     safe_files.write_folder(real, files.contents, files.executable, replace=replace)
     return folder._replace(path=real)

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
-from agent_repl.errors import Failure, UsageError
-from agent_repl.events import Note
-from agent_repl.sandbox.grants import Grants, check_grant
+from agent_repl.agent.allowed_paths import real
+from agent_repl.errors import UsageError
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.user import confirm
 
@@ -31,8 +30,6 @@ _declined: WeakKeyDictionary["Agent", set[Path]] = WeakKeyDictionary()
 
 
 def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
-    from agent_repl.gate.allowed import allow_host, revoke_host
-
     parser = CommandParser(prog="/allow", description="Let code reach a path or a host.")
     parser.add_argument("target", nargs="*", metavar="PATH|HOST", help="with none: list them")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -49,15 +46,15 @@ def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         if arguments.always:
             config = session.settings.home / "config.toml"
             raise UsageError(f"To allow a path for good, list it under allow_read in {config}.")
-        path = _absolute(session, target)
+        path, paths = _absolute(session, target), session.allowed_paths
         change = (
-            _revoke(session, path) if arguments.remove else _grant(session, path, arguments.write)
+            paths.revoke(path) if arguments.remove else paths.allow(path, write=arguments.write)
         )
         screen.say(change)
     elif arguments.remove:
-        screen.say(revoke_host(session, target))
+        screen.say(session.gate.allowed.revoke(target))
     else:
-        screen.say(allow_host(session, target, always=arguments.always))
+        screen.say(session.gate.allowed.allow(target, always=arguments.always))
 
 
 def offer_paths(agent: "Agent", screen: "Screen", text: str) -> None:
@@ -66,13 +63,14 @@ def offer_paths(agent: "Agent", screen: "Screen", text: str) -> None:
     declined = _declined.setdefault(agent, set())
     offers = 0
     for named in _named_paths(session, text):
-        path = _real(named)
-        if path in declined or not _worth_offering(session, path):
+        path = real(named)
+        is_settled = path in declined or path.is_relative_to(session.workspace)
+        if is_settled or not session.allowed_paths.is_worth_offering(path):
             continue
         what = f"everything in {path}" if path.is_dir() else str(path)
         cost = " Variables will be lost; skills stay." if session.kernel.greeted else ""
         if confirm(screen, f"Let code read {what}?{cost}"):
-            screen.note(_grant(session, named, write=False))
+            screen.note(session.allowed_paths.allow(named, write=False))
         else:
             declined.add(path)
         if (offers := offers + 1) == MOST_OFFERS:
@@ -80,12 +78,10 @@ def offer_paths(agent: "Agent", screen: "Screen", text: str) -> None:
 
 
 def _listing(session: "Session") -> Iterator[tuple[str, str, str]]:
-    from agent_repl.gate.allowed import list_hosts
-
     yield "write" if session.workspace_writable else "read", str(session.workspace), "the workspace"
     yield from (("write", str(path), "allowed") for path in session.settings.allow_write)
     yield from (("read", str(path), "allowed") for path in session.settings.allow_read)
-    yield from (("reach", host, source) for host, source in list_hosts(session))
+    yield from (("reach", host, source) for host, source in session.gate.allowed.listing())
 
 
 def _means_path(session: "Session", target: str) -> bool:
@@ -104,56 +100,6 @@ def _absolute(session: "Session", text: str) -> Path:
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
     return Path(os.path.abspath(session.settings.workspace / os.path.expanduser(text)))
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _grant(session: "Session", named: Path, write: bool) -> str:
-    settings, path = session.settings, _real(named)
-    check_grant(path, settings, write=write)
-    if not os.path.exists(path):
-        raise UsageError(f"{path} does not exist.")
-    verb = "read and change" if write else "read"
-    grants = _grants(session)
-    if grants.can_write(path) if write else grants.can_read(path):
-        return f"Code may already {verb} {path}."
-    (settings.allow_write if write else settings.allow_read).extend(dict.fromkeys([path, named]))
-    session.transcript.append(Note(text=f"The user has let code {verb} {path}."))
-    return f"Code may {verb} {path} until you leave.{_restart(session)}"
-
-
-def _revoke(session: "Session", named: Path) -> str:
-    path = _real(named)
-    lists = (session.settings.allow_read, session.settings.allow_write)
-    if not any(path in allowed for allowed in lists):
-        raise Failure(f"{path} is not among the allowed paths. /allow lists them.")
-    for allowed in lists:
-        allowed[:] = [other for other in allowed if _real(other) != path]
-    if _grants(session).can_read(path):
-        return f"Removed, but code may still read {path} by its folder.{_restart(session)}"
-    return f"Code may no longer reach {path}.{_restart(session)}"
-
-
-def _restart(session: "Session") -> str:
-    was_used = session.kernel.greeted
-    session.restart_kernel()
-    return " The kernel was restarted: variables are lost, skills stay." if was_used else ""
-
-
-def _grants(session: "Session") -> Grants:
-    return Grants(session.settings, session.workspace, writable=session.workspace_writable)
-
-
-def _worth_offering(session: "Session", path: Path) -> bool:
-    if path.is_relative_to(session.workspace) or not (path.is_file() or path.is_dir()):
-        return False
-    try:
-        check_grant(path, session.settings, write=False)
-    except UsageError:
-        return False
-    return not _grants(session).can_read(path)
 
 
 def _named_paths(session: "Session", text: str) -> Iterator[Path]:

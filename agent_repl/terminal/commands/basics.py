@@ -40,7 +40,7 @@ def show_help(agent: Agent, screen: Screen, words: list[str]) -> None:
 def run_python(agent: Agent, screen: Screen, words: list[str]) -> None:
     if not words:
         raise UsageError("/py needs code, as in /py 6 * 7.")
-    screen.play(agent.eval(textwrap.dedent(words[0])))
+    screen.play(agent.eval(textwrap.dedent(words[0])), agent.cancel)
 
 
 def show_variables(agent: Agent, screen: Screen, words: list[str]) -> None:
@@ -58,8 +58,8 @@ def approve(agent: Agent, screen: Screen, words: list[str]) -> None:
     settings = agent.settings
     if settings.sandbox == "restricted" and state != "on":
         raise UsageError("With --sandbox restricted, every cell needs your approval.")
-    settings.approve = state == "on" if state else not settings.approve
-    screen.note("Each cell waits for your yes." if settings.approve else "Cells run unasked.")
+    agent.change_settings(approve=state == "on" if state else not settings.approve)
+    screen.note("Each cell waits for your yes." if agent.settings.approve else "Cells run unasked.")
 
 
 def copy(agent: Agent, screen: Screen, words: list[str]) -> None:

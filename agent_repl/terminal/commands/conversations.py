@@ -103,7 +103,7 @@ def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
                     _delete(agent, screen, path, arguments)
             finally:
                 if not all(path.exists() for path in paths):
-                    deletion.clear_indexes(agent.session)
+                    deletion.clear_indexes(agent.settings.home, agent.session.skills)
         case "wipe":
             _wipe(agent, screen, arguments)
 
@@ -243,7 +243,7 @@ def _delete(agent: "Agent", screen: "Screen", path: Path, arguments: argparse.Na
     with suppress(Failure):  # one that cannot be read can still be deleted
         about += f" ({session.keys.mask(summarise(path).title)})"
     _confirm(screen, f"Delete conversation {about}?", arguments)
-    skills = deletion.skills_at_stake(session, path)
+    skills = deletion.skills_at_stake(session.skills, path)
     named = _named(skills)
     fate = arguments.skills
     if skills and fate is None:
@@ -257,7 +257,7 @@ def _delete(agent: "Agent", screen: "Screen", path: Path, arguments: argparse.Na
     if session.open_transcript and session.open_transcript.path == path:
         _start(agent)
         _make_latest(agent.session)
-    copies = deletion.delete(agent.session, path, keep_skills=bool(skills) and fate == "keep")
+    copies = deletion.delete(agent.settings.home, path, keep_skills=bool(skills) and fate == "keep")
     forget_history(agent.settings.home, name)
     screen.say(f"Deleted {name}.{_outcome(agent.session, skills, kept=fate == 'keep')}")
     if copies:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from agent_repl import __version__
 from agent_repl.errors import Failure
-from agent_repl.gate.allowed import list_hosts
 from agent_repl.model.choice import HOW_TO_CONNECT
 from agent_repl.sandbox.backends import NOTES
 from agent_repl.sandbox.trial import try_sandbox
@@ -32,7 +31,7 @@ def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         "Workspace": _workspace,
         "Model": _model,
         "Keys": lambda _: ", ".join(key.name for key in session.keys.all()) or "none",
-        "Hosts": lambda _: ", ".join(host for host, _source in list_hosts(session)) or "none",
+        "Hosts": lambda _: ", ".join(dict(session.gate.allowed.listing())) or "none",
         "Sandbox": _sandbox,
     }
     failed = []

@@ -18,7 +18,7 @@ def choose(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     parser = CommandParser(prog="/model", description="List models, or switch to one.")
     parser.add_argument("name", nargs="?", metavar="PROVIDER:ID")
     if name := parser.parse_args(words).name:
-        screen.play(agent.session.model.switch(name))
+        screen.play(agent.switch_model(name), agent.cancel)
     else:
         _list_models(agent, screen)
 
@@ -38,8 +38,7 @@ def show_cost(agent: "Agent", screen: "Screen", words: list[str]) -> None:
 
 def compact(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     CommandParser(prog="/compact", description="Summarise older turns.").parse_args(words)
-    session = agent.session
-    screen.play(session.model.compact(session.system_prompt, session.transcript))
+    screen.play(agent.compact(), agent.cancel)
 
 
 def _list_models(agent: "Agent", screen: "Screen") -> None:

@@ -8,7 +8,8 @@ from agent_repl import safe_files
 from agent_repl.errors import Failure, UsageError
 from agent_repl.memory import skill_actions
 from agent_repl.memory.catalogue import Skill
-from agent_repl.skills.folders import AGENTS_SKILLS, Folder, describe, folder_name
+from agent_repl.sandbox.skill_roots import AGENTS_SKILLS
+from agent_repl.skills.folders import Folder, describe, folder_name
 from agent_repl.skills.folders.files import Snapshot
 from agent_repl.skills.folders.trust import Trust
 from agent_repl.user import confirm
@@ -71,10 +72,10 @@ def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
 def import_(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     from agent_repl.skills.folders.importing import import_folder, skill_folders_at
 
-    problems = []
-    for path in [it for given in arguments.paths for it in skill_folders_at(session, Path(given))]:
+    problems, home, writable = [], session.settings.home, session.writable_folders
+    for path in [it for given in arguments.paths for it in skill_folders_at(Path(given), writable)]:
         try:
-            folder = import_folder(session, path, force=arguments.force)
+            folder = import_folder(path, home, writable, session.mailbox, force=arguments.force)
         except Failure as error:
             problems.append(str(error))
             continue

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from agent_repl.attachments import admit_code
 from agent_repl.errors import Failure
 from agent_repl.memory import skill_actions
 from agent_repl.memory.catalogue import Skill
@@ -204,7 +203,7 @@ def _edit(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     skill = skill_folders.made_by_cell(session, arguments.name)
     source = skill.source + "\n"
     while True:
-        source = admit_code(session, screen.edit(source)).code
+        source = session.keys.admit(screen.edit(source), is_code=True).code
         if source.strip() in ("", skill.source.strip()):
             screen.note(f"{skill.name} is unchanged.")
             return

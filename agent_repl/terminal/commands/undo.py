@@ -60,9 +60,9 @@ def retry(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     if not _take_back(agent.session, screen, options):
         return
     if isinstance(opening, CellStarted):
-        screen.play(agent.eval(opening.code))
+        screen.play(agent.eval(opening.code), agent.cancel)
     else:
-        screen.play(agent.resend(opening))
+        screen.play(agent.resend(opening), agent.cancel)
 
 
 def _parse(command: str, words: list[str]) -> argparse.Namespace:

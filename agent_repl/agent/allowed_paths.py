@@ -1,0 +1,70 @@
+"""Changes which paths code may touch, while the agent runs."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent_repl.errors import Failure, UsageError
+from agent_repl.events import Note
+from agent_repl.memory.transcript import Transcript
+from agent_repl.sandbox.grants import Grants, check_grant
+from agent_repl.settings import Settings
+
+
+class AllowedPaths(Struct, kw_only=True):
+    """The `allow_read` and `allow_write` settings. Each change returns what to tell the user.
+
+    A sandbox cannot be changed once it has started, so `restart_with` replaces the kernel. It
+    returns whether the old one had been used.
+    """
+
+    settings: Callable[[], Settings]
+    grants: Callable[[], Grants]
+    restart_with: Callable[[Settings], bool]
+    transcript: Transcript
+
+    def allow(self, named: Path, *, write: bool) -> str:
+        settings, path = self.settings(), real(named)
+        check_grant(path, settings, write=write)
+        if not os.path.exists(path):
+            raise UsageError(f"{path} does not exist.")
+        verb, grants = "read and change" if write else "read", self.grants()
+        if grants.can_write(path) if write else grants.can_read(path):
+            return f"Code may already {verb} {path}."
+        name = "allow_write" if write else "allow_read"
+        paths = (*getattr(settings, name), *dict.fromkeys([path, named]))
+        self.transcript.append(Note(text=f"The user has let code {verb} {path}."))
+        return f"Code may {verb} {path} until you leave.{self._change(**{name: paths})}"
+
+    def revoke(self, named: Path) -> str:
+        settings, path = self.settings(), real(named)
+        if path not in (*settings.allow_read, *settings.allow_write):
+            raise Failure(f"{path} is not among the allowed paths. /allow lists them.")
+        restarted = self._change(
+            allow_read=tuple(other for other in settings.allow_read if real(other) != path),
+            allow_write=tuple(other for other in settings.allow_write if real(other) != path),
+        )
+        if self.grants().can_read(path):
+            return f"Removed, but code may still read {path} by its folder.{restarted}"
+        return f"Code may no longer reach {path}.{restarted}"
+
+    def is_worth_offering(self, path: Path) -> bool:
+        """Whether code cannot read this real path, but could if the user agreed."""
+        if not (path.is_file() or path.is_dir()):
+            return False
+        try:
+            check_grant(path, self.settings(), write=False)
+        except UsageError:
+            return False
+        return not self.grants().can_read(path)
+
+    def _change(self, **paths: tuple[Path, ...]) -> str:
+        was_used = self.restart_with(replace(self.settings(), **paths))
+        return " The kernel was restarted: variables are lost, skills stay." if was_used else ""
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
