@@ -15,6 +15,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 faults: $(VENV)/.dev
 	AGENT_REPL_TEST_LONG=1 $(BIN)/pytest -n auto --timeout 0 tests/faults $(ARGS)

@@ -9,8 +9,17 @@ class Event(Struct, tag=True, kw_only=True):
     """Something that happened. In JSON, `type` holds the name of the class."""
 
 
-class Record(Event):
-    """An event that is appended to the transcript before anyone is shown it."""
+def _demand_tag(class_name: str) -> str:
+    if class_name != "Record":
+        raise TypeError(f'A record needs a tag: class {class_name}(Record, tag="{class_name}").')
+    return class_name
+
+
+class Record(Event, tag=_demand_tag):
+    """An event that is appended to the transcript before anyone is shown it.
+
+    Each kind spells out its `tag`, the `type` that is stored, so renaming a class changes no file.
+    """
 
 
 class Image(Struct):
@@ -44,28 +53,28 @@ class Call(Struct):
     problem: str | None = None
 
 
-class TurnStarted(Record):
+class TurnStarted(Record, tag="TurnStarted"):
     """Opens a turn: a message with all that answers it, or one cell that the user ran."""
 
     turn: str
     time: float
 
 
-class UserMessage(Record):
+class UserMessage(Record, tag="UserMessage"):
     """What the user said and attached, with keys masked."""
 
     text: str
     images: list[Image] = []
 
 
-class Note(Record):
+class Note(Record, tag="Note"):
     """What the agent itself tells the model. The last note on a topic outlives compaction."""
 
     text: str
     topic: str | None = None
 
 
-class AssistantMessage(Record):
+class AssistantMessage(Record, tag="AssistantMessage"):
     """One whole reply. `reasoning` and `extras` go back only to `origin`, which sent them."""
 
     text: str
@@ -77,7 +86,7 @@ class AssistantMessage(Record):
     usage: Usage | None = None
 
 
-class CellStarted(Record):
+class CellStarted(Record, tag="CellStarted"):
     """A cell is about to run. For the model's cells, `id` is that of the call."""
 
     id: str
@@ -88,7 +97,7 @@ class CellStarted(Record):
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "crashed", "refused"]
 
 
-class CellResult(Record):
+class CellResult(Record, tag="CellResult"):
     """How a cell ended. `output` and `value` are cut to their head and tail."""
 
     id: str
@@ -108,7 +117,7 @@ class CellResult(Record):
         return "\n".join(part for part in parts if part) or "(no output)"
 
 
-class Compaction(Record):
+class Compaction(Record, tag="Compaction"):
     """Shortens what the model is sent. Positions count the transcript's live records.
 
     `summary` stands for the records before `summarised_until`. The outputs of those before
@@ -120,7 +129,7 @@ class Compaction(Record):
     summary: str = ""
 
 
-class SideRequest(Record):
+class SideRequest(Record, tag="SideRequest"):
     """A request outside the conversation, such as `llm()` or a summary, kept for its cost."""
 
     purpose: str
@@ -128,19 +137,19 @@ class SideRequest(Record):
     usage: Usage | None = None
 
 
-class HostAllowed(Record):
+class HostAllowed(Record, tag="HostAllowed"):
     """The user let this conversation reach a host. `*` stands for every public site."""
 
     host: str
 
 
-class HostRevoked(Record):
+class HostRevoked(Record, tag="HostRevoked"):
     """The user took back a host that this conversation could reach."""
 
     host: str
 
 
-class Irreversible(Record):
+class Irreversible(Record, tag="Irreversible"):
     """Something that a cell did and that undo cannot take back. A turn has each one once."""
 
     kind: Literal["request", "package", "function"]
@@ -150,14 +159,14 @@ class Irreversible(Record):
 TurnOutcome = Literal["done", "failed", "limit", "interrupted"]
 
 
-class TurnEnded(Record):
+class TurnEnded(Record, tag="TurnEnded"):
     """Closes a turn. `message` says why, unless it is simply done."""
 
     outcome: TurnOutcome
     message: str = ""
 
 
-class TurnUndone(Record):
+class TurnUndone(Record, tag="TurnUndone"):
     """Takes back every record from that turn's start up to this one."""
 
     turn: str

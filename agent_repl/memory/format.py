@@ -1,5 +1,6 @@
 """The transcript format: a header line, then one record a line."""
 
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -17,7 +18,7 @@ VERSION = 1
 ConversationKind = Literal["repl", "print", "eval", "api"]
 
 
-class Conversation(Struct, tag=True, kw_only=True):
+class Conversation(Struct, tag="Conversation", kw_only=True):
     """A transcript's first line. A fork starts with `inherited` records of its parent."""
 
     version: int
@@ -29,7 +30,7 @@ class Conversation(Struct, tag=True, kw_only=True):
     inherited: int = 0
 
 
-class DamageSeen(Record):
+class DamageSeen(Record, tag="DamageSeen"):
     """The user has been told that this line of the file cannot be read."""
 
     line: int
@@ -39,15 +40,48 @@ class _Version(Struct):
     version: int
 
 
+class _Tagged(Struct):
+    type: str
+
+
 class Contents(NamedTuple):
+    """All that a transcript's file holds. Lines are numbered from 1."""
+
     header: Conversation
     records: list[Record]
     damaged_lines: list[int]
 
 
-AnyRecord: Any = reduce(or_, Record.__subclasses__())
-decode_record = msgspec.json.Decoder(AnyRecord).decode
-encode_lines = msgspec.json.Encoder().encode_lines
+_KINDS = Record.__subclasses__()
+_TAGS = {kind.__struct_config__.tag for kind in _KINDS}
+AnyRecord: Any = reduce(or_, _KINDS)
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(AnyRecord)
+_encoder = msgspec.json.Encoder()
+
+
+class UnknownRecord(Record, tag=False):
+    """A record of a kind that a later version added. It is never read, and is copied as it is.
+
+    It keeps its place among the live records, since a `Compaction` counts those.
+    """
+
+    line: bytes
+
+
+def decode_record(line: bytes) -> Record:
+    """Raise ValueError if the line is damaged."""
+    try:
+        return _decoder.decode(line)
+    except msgspec.ValidationError:
+        if msgspec.json.decode(line, type=_Tagged).type in _TAGS:
+            raise
+    return UnknownRecord(line=line.strip())
+
+
+def encode_lines(items: Iterable[Conversation | Record]) -> bytes:
+    return _encoder.encode_lines(
+        [msgspec.Raw(it.line) if isinstance(it, UnknownRecord) else it for it in items]
+    )
 
 
 def decode_header(line: bytes, path: Path) -> Conversation:
@@ -73,7 +107,7 @@ def read_transcript(path: Path) -> Contents:
             for number, line in enumerate(lines, start=2):
                 try:
                     records.append(decode_record(line))
-                except ValueError:
+                except (ValueError, RecursionError):
                     if line.strip():
                         damaged.append(number)
     except OSError as error:

@@ -35,7 +35,7 @@ class Entry(Struct, omit_defaults=True):
     base: str | None = None
 
 
-class StateChanging(Record):
+class StateChanging(Record, tag="StateChanging"):
     """Comes just before its `StateChanged`, and shows what was lost if that cannot be read."""
 
     version: str
@@ -43,7 +43,7 @@ class StateChanging(Record):
     addresses: list[str]
 
 
-class StateChanged(Record, omit_defaults=True):
+class StateChanged(Record, tag="StateChanged", omit_defaults=True):
     """New entries. An empty scope in an address is `scope`, or else this conversation."""
 
     version: str
@@ -60,7 +60,7 @@ class RecordedCall(Struct):
     result: str
 
 
-class NamesUsed(Record):
+class NamesUsed(Record, tag="NamesUsed"):
     """The variables that a cell bound or deleted, and the skills that it called or read."""
 
     bound: list[str]

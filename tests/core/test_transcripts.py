@@ -9,7 +9,7 @@ from support.cells import value
 
 from agent_repl import Agent
 from agent_repl.errors import Failure
-from agent_repl.events import CellResult, Notice, UserMessage
+from agent_repl.events import CellResult, Notice, Record, UserMessage
 from agent_repl.memory.format import read_transcript
 from agent_repl.memory.store import Store
 
@@ -44,6 +44,39 @@ def test_a_damaged_line_in_the_middle_costs_only_itself(server, kind):
     assert "damaged" in converse(server, "three", resume=True)[1]
     assert said(path)[-2:] == ["two", "three"]
     assert server.rejected == []
+
+
+LATER_RECORD = '{"type":"FromALaterVersion","when":[1.50,{"é":null}]}\n'.encode()
+
+
+def test_a_record_of_an_unknown_kind_is_skipped_and_kept_also_by_a_fork(server):
+    path, _ = converse(server, "one")
+    known = len(read_transcript(path).records)
+    path.write_bytes(path.read_bytes() + LATER_RECORD)
+    with Agent(**server.options, resume=True) as holder:
+        assert len(holder.session.transcript.live) == known + 1  # a Compaction counts it
+        assert notices(holder.turn("two")) == ""
+        assert "one" in value(holder, "recall('one')")
+        fork, told = converse(server, "three", resume=True)
+    assert "is a fork" in told
+    assert "damaged" not in told
+    assert said(fork) == ["one", "two", "three"]
+    assert path.read_bytes().count(LATER_RECORD) == fork.read_bytes().count(LATER_RECORD) == 1
+    assert "FromALaterVersion" not in server.requests[-1].text
+
+
+@pytest.mark.parametrize(
+    "line", ['{"type":"UserMessage"}', '{"type":7}', '{"text":"x"}', "[]", '{"type":"Later",']
+)
+def test_a_line_that_is_no_record_of_any_version_is_damage(server, line):
+    path, _ = converse(server, "one")
+    path.write_text(f"{path.read_text()}{line}\n")
+    assert "damaged" in converse(server, "two", resume=True)[1]
+
+
+def test_a_kind_of_record_must_spell_out_its_tag():
+    with pytest.raises(TypeError, match="needs a tag"):
+        type(Record)("Untagged", (Record,), {})
 
 
 def test_a_newer_transcript_is_refused_and_left_alone(server):
