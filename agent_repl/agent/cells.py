@@ -3,6 +3,7 @@
 import binascii
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -114,7 +115,8 @@ class Cells(Struct, kw_only=True):
             yield from events
             result.notes += self.kernel.background.take_notes(self.long_outputs)
             result.notes += self.gate_notes()
-            with self.cancellation.shielded():
+            # Cancelling one of its questions must not keep the result from being shown.
+            with self.cancellation.shielded(), suppress(KeyboardInterrupt):
                 result.notes += self.watcher.after_cell()
         finally:
             self.transcript.append(result)

@@ -8,10 +8,12 @@ from agent_repl.hosts import Host
 T = TypeVar("T")
 
 IDLE_SECONDS = 1.0  # well under the time after which servers hang up
-MOST_SPARES = 16
+MOST_IDLE = 16
 
 
 class ConnectionPool(Generic[T]):
+    """Idle connections. The thread that used one last waits with it, and closes it if untaken."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._offers: dict[threading.Event, tuple[Host, T]] = {}
@@ -20,7 +22,7 @@ class ConnectionPool(Generic[T]):
         """Wait a moment for someone to take it. Return whether anyone did."""
         taken = threading.Event()
         with self._lock:
-            if len(self._offers) >= MOST_SPARES:
+            if len(self._offers) >= MOST_IDLE:
                 return False
             self._offers[taken] = destination, connection
         taken.wait(IDLE_SECONDS)

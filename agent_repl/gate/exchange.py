@@ -4,21 +4,19 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import h11
 
 from agent_repl.gate import masking
+from agent_repl.gate.allowed import AllowedHosts
 from agent_repl.gate.http_peer import Body, Headers, Peer, gather, header, with_length, without
 from agent_repl.gate.layered_socket import splice
 from agent_repl.gate.ranges import Range, asks_for_bytes
-from agent_repl.gate.reports import BadRequest, Dropped, Unreachable
+from agent_repl.gate.reports import BadRequest, Dropped, Reports, Unreachable
 from agent_repl.gate.server_connection import Server
 from agent_repl.gate.substitution import Substitution
 from agent_repl.hosts import Host
-
-if TYPE_CHECKING:
-    from agent_repl.gate import Gate
+from agent_repl.keys import Keys
 
 LARGEST_BODY_WITH_KEY = 4 * 2**20
 LARGEST_REPLY_KEPT_WHOLE = 2**20
@@ -26,11 +24,25 @@ NOT_FORWARDED = (b"proxy-authorization", b"proxy-connection", b"expect", b"http2
 
 
 class Exchange:
-    def __init__(self, gate: "Gate", client: Peer, destination: Host, *, secure: bool) -> None:
-        self._gate = gate
+    """One HTTP request and its reply. Keys go into the request, and are masked in the reply."""
+
+    def __init__(
+        self,
+        keys: Keys,
+        allowed: AllowedHosts,
+        reports: Reports,
+        client: Peer,
+        destination: Host,
+        *,
+        secure: bool,
+    ) -> None:
+        self._keys = keys
+        self._reports = reports
         self._client = client
         self._destination = destination
-        self._substitution = Substitution(gate, destination, client.kept_waiting, secure=secure)
+        self._substitution = Substitution(
+            keys, allowed, reports, destination, client.kept_waiting, secure=secure
+        )
         self._range: Range | None = None
 
     def run(self, request: h11.Request, target: bytes, connect: Callable[[], Server]) -> None:
@@ -44,7 +56,7 @@ class Exchange:
         if self._client.http.they_are_waiting_for_100_continue:
             self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
         body = self._request_body(headers)  # first, so that no client is stuck sending it meanwhile
-        with self._gate.reports.deciding():
+        with self._reports.deciding():
             target = self._substitution.in_target(target)
             headers = self._substitution.in_headers(headers)
             if body and isinstance(body, bytes):
@@ -53,13 +65,11 @@ class Exchange:
                 headers = headers if body == given else with_length(headers, body)
             if self._substitution.asked and self._client.link.has_hung_up():
                 raise Dropped(gave_up(self._destination))
-        masks = self._substitution.swapped or masking.knows_a_key(
-            self._gate.keys, self._destination
-        )
+        masks = self._substitution.swapped or masking.knows_a_key(self._keys, self._destination)
         if masks:
             headers = masking.asking_for_readable(headers)
             if asks_for_bytes(headers):
-                self._range = Range(self._gate.keys, headers)
+                self._range = Range(self._keys, headers)
                 if request.method == b"GET":  # with other methods, it can say where to write
                     headers = self._range.widened(headers)
         server = connect()
@@ -73,7 +83,7 @@ class Exchange:
             )
         except h11.LocalProtocolError:  # its text would quote the key
             raise BadRequest("The key has characters that a header cannot hold.") from None
-        self._gate.reports.sent(f"{request.method[:20].decode()} {self._destination}")
+        self._reports.sent(f"{request.method[:20].decode()} {self._destination}")
         with suppress(OSError):  # a server may answer and hang up before it has read everything
             server.peer.send_message(outgoing, body)
         self._pass_reply(server.peer, has_body=request.method != b"HEAD", masks=masks)
@@ -87,16 +97,16 @@ class Exchange:
         start, is_whole = gather(pieces, LARGEST_BODY_WITH_KEY)
         if is_whole:
             return start
-        if self._gate.keys.keys_in(start):
+        if self._keys.keys_in(start):
             limit = LARGEST_BODY_WITH_KEY >> 20
-            self._gate.reports.note(f"No key is put in a request's body of over {limit} MB.")
+            self._reports.note(f"No key is put in a request's body of over {limit} MB.")
         return chain([start], pieces)
 
     def _pass_reply(self, server: Peer, *, has_body: bool, masks: bool) -> None:
         reply = self._reply_head(server)
         status, reason, headers = reply.status_code, reply.reason, reply.headers.raw_items()
         if masks:
-            reason, headers = masking.masked_head(self._gate.keys, reason, headers)
+            reason, headers = masking.masked_head(self._keys, reason, headers)
         if isinstance(reply, h11.InformationalResponse):
             self._client.send(type(reply)(status_code=status, reason=reason, headers=headers))
             return self._carry_websocket(server, masks=masks)
@@ -126,7 +136,7 @@ class Exchange:
 
     def _masked(self, headers: Headers, body: Iterator[bytes]) -> tuple[Headers, Body]:
         """A mask changes the length: a small reply gets the new one, and a large one none."""
-        body = self._checked(masking.masked_body(self._gate.keys, body, headers))
+        body = self._checked(masking.masked_body(self._keys, body, headers))
         length = header(headers, b"content-length")
         if length and int(length) <= LARGEST_REPLY_KEPT_WHOLE:
             start, is_whole = gather(body, 2 * LARGEST_REPLY_KEPT_WHOLE)
@@ -149,7 +159,7 @@ class Exchange:
             return splice(*links)
         from agent_repl.gate.websocket import MaskedFrames
 
-        return splice(*links, MaskedFrames(self._gate.keys).feed)
+        return splice(*links, MaskedFrames(self._keys).feed)
 
 
 def gave_up(destination: Host) -> str:

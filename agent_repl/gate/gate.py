@@ -23,35 +23,26 @@ DESCRIPTORS_FOR_THE_REST = 96
 
 
 class Gate:
-    """An HTTP proxy. Any thread may call it."""
+    """The HTTP proxy through which all of a kernel's connections go. Any thread may call it."""
 
     def __init__(
         self, settings: Settings, keys: Keys, mailbox: Mailbox, transcript: Transcript
     ) -> None:
-        self.keys = keys
-        self.mailbox = mailbox
+        self._keys = keys
         self.allowed = AllowedHosts(settings, keys, mailbox, transcript)
-        self.reports = Reports(keys, mailbox)
-        self.pool: ConnectionPool[Server] = ConnectionPool()
-        self._authority: Authority | None = None
+        self._reports = Reports(keys, mailbox)
+        self._pool: ConnectionPool[Server] = ConnectionPool()
+        self._made_authority: Authority | None = None
         self._lock = threading.Lock()
         self._clients: set[socket.socket] = set()
         self._capacity = _capacity()
 
-    @property
-    def authority(self) -> "Authority":
-        from agent_repl.gate.authority import Authority
-
-        with self._lock:
-            self._authority = self._authority or Authority()
-            return self._authority
-
     def certificate(self) -> str:
-        return self.authority.certificate
+        return self._authority().certificate
 
     def take_notes(self) -> list[str]:
         """What the model must hear about the cell that just ended: a client may have hidden it."""
-        return self.reports.take_notes()
+        return self._reports.take_notes()
 
     def serve(self, client: socket.socket) -> None:
         with self._lock:
@@ -59,7 +50,7 @@ class Gate:
                 self._clients.add(client)
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
                 return
-        self.reports.note(f"Code can have at most {self._capacity} connections open at once.")
+        self._reports.note(f"Code can have at most {self._capacity} connections open at once.")
         client.close()
 
     def close(self) -> None:
@@ -69,12 +60,26 @@ class Gate:
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
 
+    def _authority(self) -> "Authority":
+        from agent_repl.gate.authority import Authority
+
+        with self._lock:
+            self._made_authority = self._made_authority or Authority()
+            return self._made_authority
+
     def _serve(self, client: socket.socket) -> None:
         from agent_repl.gate.proxy_connection import ProxyConnection
 
         try:
             with suppress(OSError):
-                ProxyConnection(self, client).serve()
+                ProxyConnection(
+                    client,
+                    self._keys,
+                    self.allowed,
+                    self._reports,
+                    self._pool,
+                    lambda host: self._authority().context_for(host),
+                ).serve()
         finally:
             with self._lock:
                 self._clients.remove(client)

@@ -3,23 +3,24 @@
 import re
 import select
 import socket
+import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import h11
 
 from agent_repl.errors import Failure, UsageError
+from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
 from agent_repl.gate.layered_socket import LayeredSocket, splice, wait_for
 from agent_repl.gate.masking import guarded_hosts
-from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal
+from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal, Reports
 from agent_repl.gate.server_connection import Server, ServerSide
 from agent_repl.hosts import Host, parse_host
-
-if TYPE_CHECKING:
-    from agent_repl.gate import Gate
+from agent_repl.keys import Keys
 
 TLS_HANDSHAKE = b"\x16"
 LOOKS_LIKE_HTTP = re.compile(rb"[A-Z-]+( (/|\* |https?://)|\Z| \Z)")
@@ -29,13 +30,26 @@ MOST_READ_BEFORE_REFUSING = 2**26
 
 
 class ProxyConnection:
-    def __init__(self, gate: "Gate", client: socket.socket) -> None:
-        self._gate = gate
+    """One client in the sandbox: checks where each of its requests goes, and carries it there."""
+
+    def __init__(
+        self,
+        client: socket.socket,
+        keys: Keys,
+        allowed: AllowedHosts,
+        reports: Reports,
+        pool: ConnectionPool[Server],
+        tls_context: Callable[[Host], ssl.SSLContext],
+    ) -> None:
+        self._keys = keys
+        self._allowed = allowed
+        self._reports = reports
+        self._tls_context = tls_context
         self._client = Peer(LayeredSocket(client), h11.SERVER)
         self._tunnel: Host | None = None
         self._tunnel_is_secure = False
         self._is_python = False
-        self._server = ServerSide(gate, self._client.link)
+        self._server = ServerSide(pool, allowed, self._client.link)
         self._failure: Refusal | None = None
 
     def serve(self) -> None:
@@ -43,9 +57,9 @@ class ProxyConnection:
             while self._serve_request():
                 pass
             self._client.link.finish()
-            self._server.pass_on()
+            self._server.release_to_pool()
         except Dropped as error:
-            self._gate.reports.note(str(error))
+            self._reports.note(str(error))
         except h11.RemoteProtocolError:
             if not self._client.link.has_hung_up():
                 self._refuse(BadRequest("The request is not valid HTTP/1.1."))
@@ -73,7 +87,9 @@ class ProxyConnection:
             self._is_python and request.http_version == b"1.1" and not upgrades
         )
         self._require(destination)  # each time, so that revoking a host ends its connections
-        exchange = Exchange(self._gate, self._client, destination, secure=secure)
+        exchange = Exchange(
+            self._keys, self._allowed, self._reports, self._client, destination, secure=secure
+        )
         exchange.run(request, target, lambda: self._connect(destination, secure=secure))
         self._server.end_request()
         return self._client.start_next_cycle()
@@ -98,8 +114,8 @@ class ProxyConnection:
         return destination, secure, target
 
     def _require(self, destination: Host) -> None:
-        with self._gate.reports.deciding():
-            if self._gate.allowed.require(destination) and self._client.link.has_hung_up():
+        with self._reports.deciding():
+            if self._allowed.require(destination) and self._client.link.has_hung_up():
                 raise Dropped(gave_up(destination))
 
     def _open_tunnel(self, request: h11.Request) -> bool:
@@ -132,19 +148,19 @@ class ProxyConnection:
         if opening == b"" or (opening and LOOKS_LIKE_HTTP.match(opening)):
             return True
         # Nothing in other protocols can be checked or masked.
-        if any(host.covers(destination) for host in guarded_hosts(self._gate.keys)):
+        if any(host.covers(destination) for host in guarded_hosts(self._keys)):
             raise Dropped(
                 f"This connection to {destination} is not HTTP. A key is for that host, so only "
                 "HTTP and WebSocket, in which the key can be masked, may go there. If the key is "
                 "for another port, the user can add it anew with that port."
             )
-        if not self._gate.allowed.names_port(destination):
+        if not self._allowed.names_port(destination):
             raise Dropped(
                 f"This connection to {destination} is not HTTP. For that, the user must allow "
                 f"the host with its port: /allow {destination}"
             )
         server = self._connect(destination, secure=self._tunnel_is_secure, for_http=False)
-        self._gate.reports.sent(f"a connection to {destination}")
+        self._reports.sent(f"a connection to {destination}")
         splice(self._client.link, server.peer.link)
         return False
 
@@ -166,7 +182,7 @@ class ProxyConnection:
 
     def _start_tls(self, destination: Host) -> None:
         try:
-            self._client.link.start_tls(self._gate.authority.context_for(Host(destination.name)))
+            self._client.link.start_tls(self._tls_context(Host(destination.name)))
         except OSError:
             raise Dropped(
                 f"The client broke off TLS with {destination}. HTTPS passes through a proxy, whose "
@@ -185,7 +201,7 @@ class ProxyConnection:
 
     def _refuse(self, error: Failure) -> None:
         """The explanation is in the status line too, which is all that many clients show."""
-        self._gate.reports.note(str(error))
+        self._reports.note(str(error))
         text = " ".join(str(error).split()).encode("ascii", "replace")
         headers = [(b"Content-Type", b"text/plain"), (b"Connection", b"close")]
         refusal = h11.Response(

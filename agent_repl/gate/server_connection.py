@@ -1,20 +1,22 @@
 """The gate's connection to a server, on behalf of one client."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import h11
 
 from agent_repl.gate import upstream
+from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.http_peer import Headers, Peer
 from agent_repl.gate.layered_socket import LayeredSocket
 from agent_repl.hosts import Host
 
-if TYPE_CHECKING:
-    from agent_repl.gate import Gate
-
 
 class Server(NamedTuple):
-    """`prefix` and `headers` are added to each request, if the user's proxy is to forward it."""
+    """An open connection to a server, or to the user's own proxy.
+
+    `prefix` and `headers` are added to each request, if that proxy is to forward it.
+    """
 
     peer: Peer
     destination: Host
@@ -25,25 +27,28 @@ class Server(NamedTuple):
 
 
 class ServerSide:
-    """Holds at most one connection, and replaces it when it will not do."""
+    """One client's connection to its server, replaced when a request cannot go over it."""
 
-    def __init__(self, gate: "Gate", client: LayeredSocket) -> None:
-        self._gate = gate
+    def __init__(
+        self, pool: ConnectionPool[Server], allowed: AllowedHosts, client: LayeredSocket
+    ) -> None:
+        self._pool = pool
+        self._allowed = allowed
         self._client = client
         self.current: Server | None = None
 
     def prepare(self, destination: Host) -> None:
         """Connect before the client has said what for, so that it hears of a failure at once."""
-        if spare := self._gate.pool.take(destination):
-            spare.peer.link.client = self._client
-            self.current = spare
+        if idle := self._pool.take(destination):
+            idle.peer.link.client = self._client
+            self.current = idle
         # Which of the user's proxies applies is known only once the client has spoken.
         elif not any(upstream.proxy_for(destination, secure=tls) for tls in (True, False)):
             self.connect(destination, secure=False)
 
     def connect(self, destination: Host, *, secure: bool, for_http: bool = True) -> Server:
         server = self.current
-        if not (server and _will_do(server, destination, secure=secure, for_http=for_http)):
+        if not (server and _can_carry(server, destination, secure=secure, for_http=for_http)):
             self.close()
             self.current = server = self._dial(destination, tunnel=secure or not for_http)
         if secure and not server.secure:
@@ -63,11 +68,11 @@ class ServerSide:
         else:
             self.close()
 
-    def pass_on(self) -> None:
+    def release_to_pool(self) -> None:
         """The client has finished: another may have the connection."""
         server = self.current
         is_worth_keeping = server and server.secure and server.used
-        if server and is_worth_keeping and self._gate.pool.offer(server.destination, server):
+        if server and is_worth_keeping and self._pool.offer(server.destination, server):
             self.current = None
 
     def close(self) -> None:
@@ -76,7 +81,7 @@ class ServerSide:
         self.current = None
 
     def _dial(self, destination: Host, *, tunnel: bool) -> Server:
-        allowed = self._gate.allowed.covers
+        allowed = self._allowed.covers
         proxy = upstream.proxy_for(destination, secure=tunnel)
         if proxy:
             link = upstream.connect_by_proxy(
@@ -90,7 +95,7 @@ class ServerSide:
         return server
 
 
-def _will_do(server: Server, destination: Host, *, secure: bool, for_http: bool) -> bool:
+def _can_carry(server: Server, destination: Host, *, secure: bool, for_http: bool) -> bool:
     if server.destination != destination or (server.secure and not secure):
         return False
     if server.used and not (for_http and server.secure == secure):

@@ -5,17 +5,14 @@ import binascii
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from agent_repl.gate.allowed import rule, rule_for
+from agent_repl.gate.allowed import AllowedHosts, rule, rule_for
 from agent_repl.gate.http_peer import Headers
+from agent_repl.gate.reports import Reports
 from agent_repl.hosts import Host
-from agent_repl.keys import Key
+from agent_repl.keys import Key, Keys
 from agent_repl.user import Question
-
-if TYPE_CHECKING:
-    from agent_repl.gate import Gate
 
 PLAIN_IN_A_PATH = "/:@!$&'()*+,;="
 YES_OR_NO = {"yes": "yes", "no": "no"}
@@ -32,13 +29,25 @@ def is_safe_route(destination: Host, *, secure: bool) -> bool:
 
 
 class Substitution:
-    """For one request. A stand-in that may not be swapped is sent as it is, and the model told.
+    """Puts the real keys in one request.
 
+    A stand-in that may not be swapped is sent as it is, and the model is told why.
     Questions to the user are asked within `waiting()`.
     """
 
-    def __init__(self, gate: "Gate", destination: Host, waiting: Waiting, *, secure: bool) -> None:
-        self._gate = gate
+    def __init__(
+        self,
+        keys: Keys,
+        allowed: AllowedHosts,
+        reports: Reports,
+        destination: Host,
+        waiting: Waiting,
+        *,
+        secure: bool,
+    ) -> None:
+        self._keys = keys
+        self._allowed = allowed
+        self._reports = reports
         self._destination = destination
         self._secure = secure
         self._waiting = waiting
@@ -49,7 +58,7 @@ class Substitution:
         """Whether there is a key that might go in the body."""
         return any(
             not key.hosts or is_for(key, self._destination)
-            for key in self._gate.keys.all()
+            for key in self._keys.all()
             if not key.provider
         )
 
@@ -81,9 +90,9 @@ class Substitution:
         return self._swap(value, str)
 
     def _swap(self, data: bytes, written: Callable[[str], str], *, in_body: bool = False) -> bytes:
-        for key in self._gate.keys.keys_in(data):
+        for key in self._keys.keys_in(data):
             if obstacle := self._obstacle(key, in_body=in_body):
-                self._gate.reports.note(
+                self._reports.note(
                     f"{self._destination} got the stand-in of {key.name}, not the key: {obstacle}"
                 )
             else:
@@ -112,8 +121,8 @@ class Substitution:
         return None
 
     def _consult(self, key: Key, wanted: Host, *, in_body: bool) -> Key:
-        keys, self.asked = self._gate.keys, True
-        with self._waiting(), self._gate.allowed.asking:
+        keys, self.asked = self._keys, True
+        with self._waiting(), self._allowed.asking:
             key = keys.get(key.name) or key  # another request may have asked meanwhile
             if not key.hosts and self._agrees(f"Is the key {key.name} for {wanted}?"):
                 key = keys.bind(key.name, str(wanted))
@@ -124,7 +133,7 @@ class Substitution:
         return key
 
     def _agrees(self, question: str, detail: str = "") -> bool:
-        return self._gate.allowed.ask(Question(question, YES_OR_NO, detail=detail)) == "yes"
+        return self._allowed.ask(Question(question, YES_OR_NO, detail=detail)) == "yes"
 
 
 # Masking must know every form that is written here, because a server may echo it.

@@ -8,7 +8,7 @@ from RestrictedPython.transformer import RestrictingNodeTransformer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from agent_repl.kernel.strict import StrictPolicy
+    from typing import Any
 
 MACHINERY = frozenset(
     [
@@ -53,10 +53,10 @@ class ThinPolicy(RestrictingNodeTransformer):
         """A skill may hold anything that an import gives."""
 
 
-_policy: type[ThinPolicy | StrictPolicy] = ThinPolicy
+_policy: Any = ThinPolicy  # or `strict.StrictPolicy`, which also has `check_restored`
 
 
-def use(policy: type[ThinPolicy | StrictPolicy]) -> None:
+def use(policy: type[RestrictingNodeTransformer]) -> None:
     global _policy
     _policy = policy
 

@@ -1,6 +1,6 @@
 """Recognises, stores and masks keys."""
 
-from agent_repl.keys.keyring import Keys
+from agent_repl.keys.admission import Keys
 from agent_repl.keys.marks import has_mask
 from agent_repl.keys.store import Key
 

@@ -1,7 +1,9 @@
 """Takes the keys out of what the user typed, and stores them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from agent_repl.errors import Failure
+from agent_repl.keys.keyring import Keyring
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.masking import replaced
 from agent_repl.keys.sentences import find_called_keys
@@ -12,9 +14,7 @@ from agent_repl.keys.validation import is_name
 from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
 
-if TYPE_CHECKING:
-    from agent_repl.keys.keyring import Keys
-
+MESSAGE_LIMIT = 20_000_000
 MOST_STORED = 50
 MOST_QUESTIONS = 5
 _GENERIC = r"(?:API_?|ACCESS_|AUTH_|SECRET_|X_|URL_|PRIVATE_|BEARER_)*(?:KEY|TOKEN|SECRET|PASSWORD)"
@@ -24,16 +24,36 @@ _CODE_COMMAND = r"\s*/py\s"
 
 
 class Admitted(NamedTuple):
-    """`text` is safe to keep and to show. Of code, `code` is what is to run."""
+    """What the user typed, with its keys taken out. `text` is safe to keep and to show.
+
+    If it was code, `code` is what to run: it still has the tokens that nobody confirmed as keys.
+    """
 
     text: str
     code: str
 
 
-class Admission:
-    """One message's way in. A question with no answer keeps the token secret and loses no key."""
+class Keys(Keyring):
+    """The keyring as the rest of the agent sees it: it also takes in what the user types."""
 
-    def __init__(self, keys: "Keys", text: str, *, is_code: bool) -> None:
+    def admit(self, text: str, *, reply: str = "", is_code: bool = False) -> Admitted:
+        """The user's own words, with each key stored and replaced by its mark.
+
+        `reply` is what the model said last, which may have been a request for a key.
+        """
+        if len(text) > MESSAGE_LIMIT:
+            raise Failure(f"That message is over the limit of {MESSAGE_LIMIT:,} characters.")
+        text = text.encode(errors="replace").decode()  # a lone surrogate could not be saved
+        return _Admission(self, text, is_code=is_code).run(reply)
+
+
+class _Admission:
+    """Finds and stores the keys of one message, asking the user about doubtful tokens.
+
+    If nobody answers, the token is treated as a key.
+    """
+
+    def __init__(self, keys: Keyring, text: str, *, is_code: bool) -> None:
         self._keys = keys
         self._text = text
         self._is_code = is_code

@@ -1,13 +1,13 @@
 """`ask_key`, as cells call it."""
 
 from agent_repl.errors import Failure
-from agent_repl.keys.keyring import Keys
+from agent_repl.keys.keyring import Keyring
 from agent_repl.keys.services import PROVIDER_VARIABLES
 from agent_repl.keys.validation import check_hosts, check_name
 from agent_repl.user import Question, confirm
 
 
-def ask_key(keys: Keys, name: str, host: str) -> str:
+def ask_key(keys: Keyring, name: str, host: str) -> str:
     """Code names the host, so a key that is already stored goes there only if the user agrees."""
     (host,) = check_hosts([str(host)])
     key = keys.get(check_name(str(name)))

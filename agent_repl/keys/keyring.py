@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
-from agent_repl.keys.admission import Admission, Admitted
 from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.marks import LONGEST_NAME, STAND_IN_PREFIX, one_way_mask
 from agent_repl.keys.masking import ByteStream, Masker, TextStream
@@ -20,7 +19,6 @@ from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.user import User, confirm
 
 T = TypeVar("T")
-MESSAGE_LIMIT = 20_000_000
 SHORTEST_IN_ENVIRONMENT = 8  # local servers are given keys such as "x" and "none"
 _LITERAL_WITH_A_DIGIT = r"""["']((?=[^\s"']{0,99}\d)[^\s"']{6,200}+)(?=["'])"""
 
@@ -41,8 +39,12 @@ class _View:
         self.values = KnownValues(marks)
 
 
-class Keys:
-    """`notify` tells the user of a key that was stored. Any thread may call any method."""
+class Keyring:
+    """The keys that are stored or in the environment. Any thread may call any method.
+
+    `notify` tells the user of a key that was stored. `not_keys` are tokens that look like keys but
+    are known not to be, and `pasted_providers` the providers whose keys the user has just pasted.
+    """
 
     def __init__(
         self,
@@ -98,16 +100,6 @@ class Keys:
     def is_stored(self, key: Key) -> bool:
         """If not, it comes from the environment."""
         return key.name in self._view().stored
-
-    def admit(self, text: str, *, reply: str = "", is_code: bool = False) -> Admitted:
-        """The user's own words, with each key stored and replaced by its mark.
-
-        `reply` is what the model said last, which may have been a request for a key.
-        """
-        if len(text) > MESSAGE_LIMIT:
-            raise Failure(f"That message is over the limit of {MESSAGE_LIMIT:,} characters.")
-        text = text.encode(errors="replace").decode()  # a lone surrogate could not be saved
-        return Admission(self, text, is_code=is_code).run(reply)
 
     def note_public(self, code: str) -> None:
         """A cell's code is on record, so a sample password that it spells out needs no mask."""

@@ -235,11 +235,14 @@ class _Exchange:
             self._send(request)
             wait = 0 if self._is_due() else min(self._deadline - self._mailbox.clock(), 1.0)
             ready = dict(self._poller.poll(max(wait, 0) * 1000 + 1))
+            if self._process.control.fileno() < 0:  # `Kernel.stop` has closed its descriptors
+                self.problem = ""
+                break
             self._receive(ready)
             yield from self._take_output()
             if self._mailbox.bell in ready:
                 yield from self._serve_mailbox()
-        if self._output:
+        if self._output and self._process.control.fileno() >= 0:
             self._read_output(PIPE_CAPACITY)
         yield from self._take_output()
 

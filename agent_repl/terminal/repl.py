@@ -126,7 +126,7 @@ class Repl:
             command.run(agent, screen, words)
         else:
             from agent_repl.terminal.commands.allow import offer_paths
-            from agent_repl.terminal.reading.mentions import attachments_in
+            from agent_repl.terminal.mentions import attachments_in
 
             attached = attachments_in(text, agent.session, screen)
             offer_paths(agent, screen, text)

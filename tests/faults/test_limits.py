@@ -10,7 +10,7 @@ from agent_repl import Agent
 from agent_repl.agent.cells import CODE_LIMIT
 from agent_repl.attachments import Attachment
 from agent_repl.errors import Failure
-from agent_repl.keys.keyring import MESSAGE_LIMIT
+from agent_repl.keys.admission import MESSAGE_LIMIT
 
 FLOOD = """
 import os, stat

@@ -8,8 +8,7 @@ import stat
 from _weakref import ref
 
 from agent_repl.kernel.confine import is_sqlite_scratch
-from agent_repl.kernel.effects.mapped import mapped_paths
-from agent_repl.kernel.effects.paths import Stamp, is_users, of_descriptor, stamp
+from agent_repl.kernel.effects.paths import Stamp, is_users, mapped_paths, of_descriptor, stamp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from agent_repl.kernel.effects.paths import proc_lines
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -79,27 +81,14 @@ class MappedFiles:
                 yield mapping, descriptors[mapping.inode]
 
 
-def mapped_paths() -> set[str]:
-    lines = (line.split(maxsplit=5) for line in _lines("maps"))
-    return {os.fsdecode(fields[5]) for fields in lines if len(fields) > 5}
-
-
 def _read_mappings() -> list[Mapping]:
     found: list[Mapping] = []
-    for line in _lines("smaps"):
+    for line in proc_lines("smaps"):
         if not line[:1].isupper():
             found.append(Mapping(line))
         elif line.startswith((b"Anonymous:", b"Swap:")) and int(line.split()[1]):
             found[-1].has_own_pages = True
     return found
-
-
-def _lines(table: str) -> list[bytes]:
-    try:
-        with open(f"/proc/self/{table}", "rb") as file:
-            return file.read().split(b"\n")[:-1]
-    except OSError:  # there is no /proc, or Landlock hides it from a forked child
-        return []
 
 
 def _map_again(mapping: Mapping, descriptor: int, how: int) -> bool:

@@ -81,3 +81,16 @@ def named_by(argument: str) -> set[str]:
 
 def _prefixes(*folders: str) -> tuple[str, ...]:
     return tuple(folder.rstrip("/") + "/" for folder in folders)
+
+
+def mapped_paths() -> set[str]:
+    lines = (line.split(maxsplit=5) for line in proc_lines("maps"))
+    return {os.fsdecode(fields[5]) for fields in lines if len(fields) > 5}
+
+
+def proc_lines(table: str) -> list[bytes]:
+    try:
+        with open(f"/proc/self/{table}", "rb") as file:
+            return file.read().split(b"\n")[:-1]
+    except OSError:  # there is no /proc, or Landlock hides it from a forked child
+        return []
