@@ -25,10 +25,26 @@ WORKLOADS = {
         "import copy\nrows = [{'n': n, 'tags': [n]} for n in range(1000)]\n"
         "for _ in range(60):\n    copy.deepcopy(rows)"
     ),
-    "opening a small file": (
-        "open('small', 'w').close()\nfor _ in range(30_000):\n    open('small').close()"
+    "id()": "for n in range(3 * 10**6):\n    id(n)",
+}
+# Python's open() is wrapped, and the warden opens a file that is to be written.
+FILE_WORKLOADS = {
+    "reading a small file": (
+        "with open('small', 'w') as file:\n    file.write('text')\n"
+        "for _ in range(30_000):\n    with open('small') as file:\n        file.read()"
+    ),
+    "logging to a file": (
+        "import logging\nlogging.basicConfig(filename='log', filemode='w')\n"
+        "for n in range(30_000):\n    logging.warning('step %d', n)"
     ),
 }
+NEW_FILES = 2000
+CREATING = f"""
+import os
+os.mkdir(folder := os.urandom(8).hex())
+for n in range({NEW_FILES}):
+    open(os.path.join(folder, str(n)), "w").close()
+"""
 # Each run has a process of its own, since two processes can differ by a tenth on the same code.
 PLAIN = """
 import sys, time
@@ -67,7 +83,10 @@ def rows() -> Iterator[Row]:
         with Agent() as agent:
             own_turn = median_milliseconds(lambda: value(agent, "pass"), runs=101)
         yield Row("Empty cell as a turn of its own, synced to disk", own_turn, "ms")
-        for name, code in WORKLOADS.items():
+        for name, code in (WORKLOADS | FILE_WORKLOADS).items():
             trials = {"cell": partial(in_a_cell, code), "plain": partial(in_plain_python, code)}
             times = side_by_side(trials, runs=9)
-            yield Row(f"Cell ÷ CPython: {name}", times["cell"] / times["plain"], "×", 1.05)
+            target = 1.05 if name in WORKLOADS else 1.1
+            yield Row(f"Cell ÷ CPython: {name}", times["cell"] / times["plain"], "×", target)
+        added = in_a_cell(CREATING) - in_plain_python(CREATING)
+        yield Row("Added to creating a file, with its checkpoint", added / NEW_FILES, "ms")

@@ -338,6 +338,7 @@ def test_audit_events_stand_in_where_no_warden_sees_calls(workspace):
 from agent_repl.kernel.confine import Plan
 plan, here = Plan(), os.getcwd()
 vars(plan).update(workspace=here, granted=[here], writable=[here], scratch="/no", packages="/no")
+plan.kind = "seatbelt"
 effects.install(plan, None, -1)
 assert not effects.sees_native_code()
 assert watch("open('a.csv'); os.listdir('sub')") == dict(read=["a.csv"], listed=["sub"])

@@ -154,3 +154,16 @@ def test_a_spared_child_outlives_the_kernel_but_can_write_nothing_new(start, wor
     assert (workspace / "other").read_text() == "g-"
     assert (workspace / "spared.log").read_text() == ""
     assert not (workspace / "late").exists()
+
+
+def test_a_spared_child_with_children_of_its_own_is_ended(agent):
+    code = """
+import os, time
+from agent_repl.kernel import effects
+if not (pid := os.fork()):
+    os.fork() or os.setsid()
+    time.sleep(60)
+effects.spare(pid)
+time.sleep(0.2)
+os._exit(3)"""
+    assert "status 3" in run(agent, code).text()

@@ -91,6 +91,7 @@ class Family:
             others = [member for member in members if member.pid not in self.spared]
             if members and not others:
                 break
+            self.spared -= {member.parent for member in others}  # it might never collect them
             # A whole group at once, so that a process cannot outrun this by forking.
             for group in {member.group for member in others}:
                 _send(-group, signal.SIGKILL)

@@ -1,4 +1,7 @@
-"""What the warden does with files on the kernel's behalf, where the plan allows it."""
+"""What the warden does with files on the kernel's behalf, where the plan allows it.
+
+It makes every change itself, so that what it records is what happened.
+"""
 
 from __future__ import annotations
 
@@ -149,8 +152,7 @@ class Files:
         target = self._new(to_folder, to_address)
         arguments = AT_FDCWD, source, AT_FDCWD, target, AT_SYMLINK_FOLLOW
         self._change("open", [target], syscall, "linkat", *arguments)
-        if not self._witness.is_users(self._real[target]):  # a write by that name goes unrecorded
-            self._witness.changed([], "open", self._real[source])
+        self._witness.changed([], "open", self._real[source])  # the new name can change it
 
     def symlink(self, text: int, folder: int, address: int) -> None:
         target = self._new(folder, address)

@@ -45,20 +45,22 @@ def install(plan: Plan, kernels_board: board.Board | None, to_warden: int) -> No
     signal.signal(signal.SIGXFSZ, stop_code)
     signal.signal(signal.SIGURG, tracker.guard_new_mappings)
     os.register_at_fork(after_in_child=_after_fork)
-    opening = _Builtin(_like(_python_open, _open))
+    # The restricted sandbox keeps cells from changing a library's functions, but not its objects.
+    finish: Callable[[Any], Any] = (lambda it: it) if plan.kind == "restricted" else _Builtin
+    opening = finish(_like(_python_open, _open))
     for module in (builtins, io, _io):
         vars(module)["open"] = opening
     for name in ("chdir", "fchdir"):
-        vars(os)[name] = _preceded(vars(os)[name], tracker.settle_names)
+        vars(os)[name] = finish(_preceded(vars(os)[name], tracker.settle_names))
     os.supports_fd.add(os.chdir)
-    _see_threads()
+    _see_threads(finish)
     _excuse_imports()
 
 
 def spare(pid: int) -> None:
     """Let this forked child finish sending to the host, though the kernel is stopped or dies.
 
-    It must have its line to the host by then: it can open no file or connection afterwards.
+    It must have its line to the host by then: afterwards it can make none, nor write a file.
     """
     try:
         os.setpgid(pid, pid)  # Ctrl-C goes to the kernel's group
@@ -122,11 +124,11 @@ def _open_to_go_on(name: str | bytes, flags: int) -> int:
     return descriptor
 
 
-def _see_threads() -> None:
+def _see_threads(finish: Callable[[Any], Any]) -> None:
     """To the warden, a thread of Python's looks like one of a native library's pool."""
     threading = vars(sys.modules["threading"]) if "threading" in sys.modules else {}
     for name in vars(_thread).keys() & THREAD_STARTERS:
-        vars(_thread)[name] = _preceded(vars(_thread)[name], lambda: note("thread"))
+        vars(_thread)[name] = finish(_preceded(vars(_thread)[name], lambda: note("thread")))
         if "_" + name in threading:
             threading["_" + name] = vars(_thread)[name]
 
@@ -165,7 +167,7 @@ def _preceded(function: Callable[..., Any], first: Callable[[], None]) -> Any:
         first()
         return function(*args, **kwargs)
 
-    return _Builtin(_like(function, run))
+    return _like(function, run)
 
 
 def _like(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
