@@ -170,6 +170,13 @@ class TurnUndone(Record, tag="TurnUndone"):
     """Takes back every record from that turn's start up to this one."""
 
     turn: str
+    time: float = 0.0
+
+
+class TurnRedone(Record, tag="TurnRedone"):
+    """Puts the records that the last undo of that turn took back in force again."""
+
+    turn: str
 
 
 class TextDelta(Event):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
@@ -30,6 +30,9 @@ from agent_repl.memory.store import Store, new_id
 from agent_repl.memory.transcript import Transcript
 from agent_repl.settings import Settings, load_settings
 from agent_repl.user import Nobody, User
+
+if TYPE_CHECKING:
+    from agent_repl.agent.undo import Review, UndoReport
 
 # For each kind of agent, the kinds of conversation that `resume=True` may continue.
 CONTINUES: dict[ConversationKind, tuple[ConversationKind, ...]] = {
@@ -112,6 +115,20 @@ class Agent:
     def change_settings(self, **changes: Any) -> None:
         """Replace settings that are read at each use: `approve`, `timeout` and the paths."""
         self.session.settings = replace(self.settings, **changes)
+
+    def undo(
+        self, *, everything: bool = False, discard: bool = False, review: "Review | None" = None
+    ) -> "UndoReport":
+        """Take back the last turn. `review` is shown the plan first, and may refuse it."""
+        with self._runner.reserved():
+            return self.session.undoer.undo(review, everything=everything, discard=discard)
+
+    def redo(
+        self, turn: str = "", *, everything: bool = False, review: "Review | None" = None
+    ) -> "UndoReport":
+        """Take back the last undo, or that of the turn with this id."""
+        with self._runner.reserved():
+            return self.session.undoer.redo(turn, review, everything=everything)
 
     def switch(self, opener: Opener) -> None:
         """Go on in another conversation, with the same settings."""

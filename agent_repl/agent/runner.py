@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import UsageError
@@ -43,6 +44,17 @@ class Runner:
     def run(self, work: Work) -> Events:
         """`work` starts at the first read, but can be cancelled from now on."""
         return self._read(_Job(self._scoped(work, self._cancels)))
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Keep jobs out while the caller does work that yields no events."""
+        self._admit(_Job(event for event in list[Event]()))
+        try:
+            with self._running:
+                self._on_step()
+                yield
+        finally:
+            self._job = None
 
     def cancel(self, *, final: bool = False) -> None:
         self._cancels += 1

@@ -31,6 +31,7 @@ from agent_repl.user import User
 
 if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
+    from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
     from agent_repl.memory.skills import SkillBook
     from agent_repl.memory.values import ValueStore
@@ -191,10 +192,18 @@ class Session:
         settings, kernel = self.settings, self.kernel
         vault = partial(WorkspaceVault, settings.home, self.folder, self.workspace)
         megabytes = settings.checkpoint_mb if settings.checkpoints else None
-        checkpoints = Checkpoints(vault, megabytes, kernel, self.mailbox, set_writable)
+        checkpoints = Checkpoints(
+            vault, self.workspace, megabytes, kernel, self.mailbox, set_writable
+        )
         watcher = WorkspaceWatcher(self.workspace, checkpoints, kernel, self.keys, self.mailbox)
         self.on_close(watcher.close)
         return watcher
+
+    @part
+    def undoer(self) -> "Undoer":
+        from agent_repl.agent.undo import Undoer
+
+        return Undoer(self.transcript, self.watcher, self.skills, self.kernel, self.restart_kernel)
 
     @part
     def allowed_paths(self) -> "AllowedPaths":

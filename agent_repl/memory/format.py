@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from agent_repl.errors import Failure
-from agent_repl.events import Record, TurnStarted, TurnUndone
+from agent_repl.events import Compaction, Record, TurnRedone, TurnStarted, TurnUndone
 from agent_repl.memory import skill_records  # noqa: F401  (it defines more kinds of record)
 
 VERSION = 1
@@ -115,20 +115,49 @@ def read_transcript(path: Path) -> Contents:
     return Contents(header, records, damaged)
 
 
-def add_live(live: list[Record], record: Record) -> None:
-    """Extend the records that are in force: an undo takes its turn out of them."""
-    if not isinstance(record, TurnUndone):
-        live.append(record)
-        return
-    for position in range(len(live) - 1, -1, -1):
-        earlier = live[position]
-        if isinstance(earlier, TurnStarted) and earlier.turn == record.turn:
-            del live[position:]
-            return
+class UndoneTurn(NamedTuple):
+    """The records that an undo took back. They stood at `position`, after the turn `follows`."""
+
+    records: list[Record]
+    position: int
+    follows: str
+    time: float
 
 
-def live_records(records: list[Record]) -> list[Record]:
-    live: list[Record] = []
-    for record in records:
-        add_live(live, record)
-    return live
+class Timeline:
+    """A transcript's records as undo and redo leave them.
+
+    `live` are those in force. `undone` has the other turns by id, in the order of their undoing.
+    """
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.live: list[Record] = []
+        self.undone: dict[str, UndoneTurn] = {}
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, TurnUndone):
+            self._undo(record)
+        elif not isinstance(record, TurnRedone):
+            self.live.append(record)
+        elif turn := self.undone.pop(record.turn, None):
+            # A compaction counts positions, which are wrong if others have been recorded since.
+            in_place = turn.position == len(self.live)
+            self.live += (it for it in turn.records if in_place or not isinstance(it, Compaction))
+
+    def last_turn_id(self) -> str:
+        return next((it.turn for it in reversed(self.live) if isinstance(it, TurnStarted)), "")
+
+    def _undo(self, record: TurnUndone) -> None:
+        for position in range(len(self.live) - 1, -1, -1):
+            earlier = self.live[position]
+            if isinstance(earlier, TurnStarted) and earlier.turn == record.turn:
+                records, self.live[position:] = self.live[position:], []
+                turn = UndoneTurn(records, position, self.last_turn_id(), record.time)
+                self.undone[record.turn] = turn
+                return
+
+
+def live_records(records: Iterable[Record]) -> list[Record]:
+    return Timeline(records).live

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agent_repl.errors import Failure
-from agent_repl.events import Record, TurnUndone
+from agent_repl.events import Record, TurnRedone, TurnUndone
 from agent_repl.memory.format import Conversation, decode_header, decode_record, live_records
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Index:
     `schema` creates the `tables`, each with IF NOT EXISTS and a column `conversation`. `add` is
     given a transcript's header and its new records with their numbers; a record is inherited if
     its number is below `header.inherited`. Rows are dropped here, when their conversation is
-    deleted or must be read again, as after an undo.
+    deleted or must be read again, as after an undo or a redo.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Index:
             if status.st_size <= size:  # it was not appended to, but rewritten
                 offset = count = 0
             header, records, end = _read_from(path, offset)
-            if offset and any(isinstance(record, TurnUndone) for record in records):
+            if offset and any(isinstance(record, TurnUndone | TurnRedone) for record in records):
                 offset = count = 0
                 header, records, end = _read_from(path, 0)
         except (OSError, Failure):

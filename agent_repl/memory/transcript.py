@@ -21,9 +21,8 @@ from agent_repl.interrupts import deferred
 from agent_repl.memory.format import (
     Conversation,
     DamageSeen,
-    add_live,
+    Timeline,
     encode_lines,
-    live_records,
     read_transcript,
 )
 
@@ -48,7 +47,7 @@ class Transcript:
         self.path = path
         self.header = header
         self.records = list(records)
-        self.live = live_records(self.records)
+        self.timeline = Timeline(records)
         self.warnings: list[str] = []
         self._file: int | None = None
         self._unwritten = encode_lines([header, *records])
@@ -62,18 +61,22 @@ class Transcript:
             os.close(file)
             raise
         transcript = cls(path, header)
-        transcript.records, transcript.live = records, live_records(records)
+        transcript.records, transcript.timeline = records, Timeline(records)
         transcript._file = file
         ends_whole = os.pread(file, 1, os.fstat(file).st_size - 1) == b"\n"
         transcript._unwritten = b"" if ends_whole else b"\n"
         transcript._report_damage(damaged_lines)
         return transcript
 
+    @property
+    def live(self) -> list[Record]:
+        return self.timeline.live
+
     def append(self, record: R) -> R:
         with deferred():
             self._write(encode_lines([record]))
             self.records.append(record)
-            add_live(self.live, record)
+            self.timeline.add(record)
         return record
 
     def append_posted(self, record: Record) -> bool:

@@ -20,13 +20,16 @@ class Write(msgspec.Struct, frozen=True):
 
     Paths are absolute, with symlinks resolved. "open" means opened so that it can be written,
     created or truncated. Only a "move" has `to`, and one of its ends may be a temporary path.
-    `time_ns` is taken just before the call.
+    `time_ns` is taken just before the call, and so are the mtimes of the two paths. An mtime is 0
+    where there was no file, or a temporary one.
     """
 
     kind: Literal["open", "remove", "mkdir", "attributes", "move"]
     path: str
     to: str | None
     time_ns: int
+    mtime_ns: int = 0
+    to_mtime_ns: int = 0
 
 
 class WriteRecord:
@@ -66,8 +69,10 @@ class WriteRecord:
         if (self._count() or 0) + LONGEST_ENTRY - start > RING_SIZE:
             return None  # the warden has come round meanwhile
         parts: Iterator[Any] = iter(os.fsdecode(data).split("\0")[:-1])
-        entries = zip(parts, parts, parts, parts, strict=True)
-        return [Write(kind, path, to or None, int(time)) for kind, path, to, time in entries]
+        entries = zip(*[parts] * 6, strict=True)
+        return [
+            Write(kind, path, to or None, *map(int, times)) for kind, path, to, *times in entries
+        ]
 
     def _count(self) -> int | None:
         count = b""

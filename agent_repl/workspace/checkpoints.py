@@ -10,9 +10,10 @@ from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.user import Question, User
+from agent_repl.workspace.code_writes import CodeWrites
 from agent_repl.workspace.recorder import Recorder
-from agent_repl.workspace.scan import TooLarge
-from agent_repl.workspace.snapshot import OverBudget
+from agent_repl.workspace.scan import TooLarge, scan
+from agent_repl.workspace.snapshot import OverBudget, Snapshot
 from agent_repl.workspace.vault import WorkspaceVault
 
 PATIENCE = 0.2
@@ -28,6 +29,7 @@ class Checkpoints:
     def __init__(
         self,
         open_vault: Callable[[], WorkspaceVault],
+        workspace: Path,
         megabytes: float | None,
         kernel: Kernel,
         user: User,
@@ -35,6 +37,7 @@ class Checkpoints:
     ) -> None:
         self._open_vault = open_vault
         self._kernel = kernel
+        self.writes = CodeWrites(str(workspace), kernel)
         self._user = user
         self._set_writable = set_writable
         self._writable = True
@@ -43,7 +46,7 @@ class Checkpoints:
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self._recorder: Recorder | None = None
-        self._last_to_write: Recorder | None = None
+        self._turns_that_wrote: list[str] = []
         self._problem: Exception | None = None
         self._decision = "write" if megabytes is None else None
         self._notes: list[str] = []
@@ -55,11 +58,25 @@ class Checkpoints:
         return self._vault
 
     @property
-    def nested_repositories(self) -> list[str]:
-        return self._recorder.snapshot.nested_repositories if self._recorder else []
+    def snapshot(self) -> Snapshot | None:
+        """The workspace at the last look, if this turn has a checkpoint."""
+        return self._recorder.snapshot if self._recorder else None
+
+    def halfway_turns(self) -> set[str]:
+        """The turns whose files an undo or a redo did not finish with."""
+        return self.vault.halfway_turns()
+
+    def changed_files(self) -> list[str]:
+        """Those that may differ from the snapshot now."""
+        with suppress(OSError, TooLarge):
+            if last := self.snapshot:
+                stamps = scan(self.vault.root, last.covers)
+                return [path for path, stamp in stamps.items() if last.stamps.get(path) != stamp]
+        return []
 
     def begin_turn(self, turn: str, conversation: str) -> None:
         self.end_turn()  # on a full disk, the last turn may never have been ended
+        self.writes.begin_turn()
         if self._decision != "write":
             self._turn = f"{turn}-{conversation}"
             self._start()
@@ -87,19 +104,31 @@ class Checkpoints:
         except (OSError, TooLarge) as error:
             return [f"Undo may miss some of this turn's changes to files: {_reason(error)}."]
         if recorder and recorder.saw_changes:
-            self._last_to_write = recorder
+            self._turns_that_wrote.append(recorder.name)
         return []
 
     def close(self) -> None:
         self.end_turn()
-        if self._last_to_write:
+        if self._turns_that_wrote:
+            self.stop_kernel()
+
+    def stop_kernel(self) -> None:
+        """What a file gets as the kernel closes it belongs to the last turn that changed it."""
+        held = self._kernel.open_for_writing() if self._turns_that_wrote else set()
+        if held is None or held:
+            from agent_repl.workspace.flushes import record_flushes
+
             with suppress(OSError):  # undo then leaves such a file, and says so
-                self._last_to_write.record_flushes(self._kernel.stop)
+                record_flushes(self.vault, self._turns_that_wrote, held, self._kernel.stop)
+        self._kernel.stop()
 
     def _start(self) -> None:
         assert self._turn
         try:
-            self._recorder, self._problem = Recorder(self.vault, self._turn, self._budget), None
+            self._recorder, self._problem = (
+                Recorder(self.vault, self.writes, self._turn, self._budget),
+                None,
+            )
         except Failure as error:
             self._problem = error
 

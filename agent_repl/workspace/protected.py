@@ -4,7 +4,7 @@ A back end that can do so mounts them read-only. What it cannot stop is caught h
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from agent_repl.events import Event, Notice
@@ -35,9 +35,15 @@ CLOCK_TICK = 0.01
 
 
 class ProtectedFiles:
-    """The check of protected files, in the workspace and in the other folders that code writes."""
+    """The check of protected files, in the workspace and in the other folders that code writes.
 
-    def __init__(self, kernel: Kernel, keys: Keys, mailbox: Mailbox) -> None:
+    `on_write` is told each path that is changed here in taking something back.
+    """
+
+    def __init__(
+        self, kernel: Kernel, keys: Keys, mailbox: Mailbox, on_write: Callable[[str], None]
+    ) -> None:
+        self._on_write = on_write
         self._kernel = kernel
         self._keys = keys
         self._mailbox = mailbox
@@ -55,7 +61,7 @@ class ProtectedFiles:
         began = time.time_ns()
         known = {watch.root: watch for watch in self._watches}
         self._watches = [
-            known.get(root) or Watch(root, WATCHED, _is_urgent)
+            known.get(root) or Watch(root, WATCHED, _is_urgent, self._on_write)
             for root in map(str, dict.fromkeys(roots))
         ]
         changed = []
@@ -86,12 +92,12 @@ class ProtectedFiles:
             raise KeyboardInterrupt
         return notes
 
-    def end_turn(self) -> list[str]:
+    def end_turn(self, *, code_wrote: bool) -> list[str]:
         began, self._first_cell = self._first_cell, None
         if began is None:
             return []
         notes = [note for watch in self._watches for note in self._review(watch)]
-        for watch in self._to_sweep:
+        for watch in self._to_sweep if code_wrote else ():
             from agent_repl.workspace.protected_venv import sweep
 
             notes += sweep(watch, began, self._keeps)

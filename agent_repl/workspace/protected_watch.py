@@ -51,7 +51,14 @@ class Watch:
     Between surveys, only the paths that are `urgent` and the folders are looked at.
     """
 
-    def __init__(self, root: str, patterns: Iterable[str], urgent: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        root: str,
+        patterns: Iterable[str],
+        urgent: Callable[[str], bool],
+        on_write: Callable[[str], None],
+    ) -> None:
+        self._on_write = on_write
         self.root = root
         self.seen: dict[str, Seen] = {}
         self._patterns = [pattern.split("/") for pattern in patterns]
@@ -104,7 +111,10 @@ class Watch:
                 os.lstat(new, dir_fd=folder)
                 new = f"{name[:100]}-{os.urandom(3).hex()}{SET_ASIDE}"
             os.rename(name, new, src_dir_fd=folder, dst_dir_fd=folder)
-        return path.removesuffix(name) + new
+        aside = path.removesuffix(name) + new
+        for changed in (path, aside):
+            self._on_write(f"{self.root}/{changed}")
+        return aside
 
     def put_back(self, path: str, seen: Seen) -> None:
         mode, _size, mtime, *_rest = seen.stamp
@@ -113,6 +123,7 @@ class Watch:
                 make_folder(folder, name, mode, seen.owner)
             elif seen.content is not None:
                 replace_file(folder, name, mode, [seen.content], seen.owner, mtime)
+        self._on_write(f"{self.root}/{path}")
 
     def _visit(
         self, folder: int, prefix: str, patterns: list[list[str]], found: dict[str, Seen]

@@ -16,18 +16,22 @@ LONGEST_KEPT = 30 * 24 * 3600
 def prune(vault: Vault, budget: float) -> None:
     """Keep the newest turn, and as many before it as the limits allow.
 
-    It is put off if another agent is in mid-turn.
+    Only age ends what an undo has kept, since there may be no other copy of that.
+    Pruning is put off if another agent is in mid-turn.
     """
     with suppress(OSError), vault.locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
         newest_first = sorted(vault.turns.iterdir(), key=_age)
         needed = _copies_in_snapshots(vault)
         for position, path in enumerate(newest_first):
-            history = vault.read_history(path.name)
-            copies = history.copies() if history else {}
-            budget -= sum(size for name, size in copies.items() if name not in needed)
-            if position and (position >= TURNS_KEPT or budget < 0 or _age(path) > LONGEST_KEPT):
+            changes = vault.read_changes(path.name)
+            copies = changes.copies() if changes else {}
+            is_spare = not (changes and changes.undone)
+            if is_spare:
+                budget -= sum(size for name, size in copies.items() if name not in needed)
+            is_extra = is_spare and (position >= TURNS_KEPT or budget < 0)
+            if position and (is_extra or _age(path) > LONGEST_KEPT):
                 path.unlink()
-                (vault.running / path.name).unlink(missing_ok=True)
+                vault.mark_ended(path.name)
             else:
                 needed |= copies.keys()
         _sweep(vault, needed)
@@ -47,10 +51,10 @@ def delete_checkpoints(home: Path, conversation: str) -> None:
             path.unlink(missing_ok=True)
         if own:
             with suppress(OSError), vault.locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                histories = [vault.read_history(name) for name in os.listdir(vault.turns)]
-                if not histories:
+                turns = [vault.read_changes(name) for name in os.listdir(vault.turns)]
+                if not turns:
                     vault.latest.unlink(missing_ok=True)
-                kept = {name for history in histories if history for name in history.copies()}
+                kept = {name for changes in turns if changes for name in changes.copies()}
                 _sweep(vault, kept | _copies_in_snapshots(vault))
 
 
@@ -58,9 +62,9 @@ def _copies_in_snapshots(vault: Vault) -> set[str]:
     snapshots = filter(None, map(vault.read_snapshot, [vault.latest, *vault.running.iterdir()]))
     needed = {version.content for snapshot in snapshots for version in snapshot.versions.values()}
     for name in os.listdir(vault.running):  # such a turn's last state may yet become a `before`
-        if history := vault.read_history(name):
+        if changes := vault.read_changes(name):
             needed |= {
-                steps[-1].after.content for steps in history.steps.values() if steps[-1].after
+                steps[-1].after.content for steps in changes.steps.values() if steps[-1].after
             }
     return needed
 
@@ -71,8 +75,11 @@ def _sweep(vault: Vault, needed: set[str]) -> None:
         (copies / name).unlink()
     for draft in vault.directory.glob("*.draft"):
         draft.unlink()
-    for name in set(os.listdir(vault.running)) - set(os.listdir(vault.turns)):
-        (vault.running / name).unlink()
+    turns = set(os.listdir(vault.turns))
+    for folder in (vault.running, vault.halfway):
+        for path in folder.glob("*"):
+            if path.name not in turns:
+                path.unlink()
 
 
 def _vaults(directory: Path) -> list[Vault]:

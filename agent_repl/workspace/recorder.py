@@ -1,21 +1,22 @@
 """Records one turn: a snapshot before its first cell, and what has changed at each later look.
 
-It also looks while no cell runs, so that what the user saves during a turn is not blamed on it.
+It also looks while no cell runs, so that a file which the user saves then has a copy to go back to.
 """
 
 import os
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from agent_repl.interrupts import deferred
-from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.changes import TurnChanges, differing
+from agent_repl.workspace.code_writes import CodeWrites
 from agent_repl.workspace.scan import TooLarge
 from agent_repl.workspace.snapshot import Camera, Snapshot
-from agent_repl.workspace.stamps import time_resolution
-from agent_repl.workspace.vault import HEARTBEAT, WorkspaceVault
+from agent_repl.workspace.vault import WorkspaceVault
 
+HEARTBEAT = 0.02
+HEARTBEAT_IN_A_CELL = 0.005  # a kill loses what code wrote since the last one
 LOOK_EVERY = 0.1
 REST_PER_LOOK = 10  # times as long as the look took
 
@@ -25,14 +26,18 @@ class _Stale(Exception):
 
 
 class Recorder:
-    """`ready` is set once the first snapshot is taken, or `problem` says why there is none."""
+    """The thread that takes one turn's snapshots, and the changes that it has found.
 
-    def __init__(self, vault: WorkspaceVault, name: str, budget: float) -> None:
+    `ready` is set once the first snapshot is taken, or `problem` says why there is none.
+    """
+
+    def __init__(self, vault: WorkspaceVault, writes: CodeWrites, name: str, budget: float) -> None:
         self._vault = vault
-        self._name = name
+        self._writes = writes
+        self.name = name
         self._budget = budget
         self.snapshot = Snapshot()
-        self._history = TurnChanges(began=time.time_ns())
+        self._changes = TurnChanges(began=writes.began)
         self._marker: int | None = None
         self._lock = threading.Lock()
         self._cells = 0
@@ -41,8 +46,7 @@ class Recorder:
         self._cells_at_look: int | None = None
         self._looks_failed = False
         self._unsaved = False
-        self._idle_since = self._history.began
-        self._pauses: list[tuple[int, int]] = []  # the times with no cell, since the last look
+        self._entries_saved = 0
         self._ending = threading.Event()
         self.camera = Camera(vault.root, vault.copies, self._check)
         self.ready = threading.Event()
@@ -52,19 +56,15 @@ class Recorder:
 
     def begin_cell(self, outside: list[bytes]) -> None:
         with self._lock:
-            self._history.outside = outside
+            self._changes.outside = outside
             if self._marker is None:
-                self._history.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
+                self._changes.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
                 with deferred():  # or the marker could stay locked
-                    self._marker = self._vault.mark_running(
-                        self._name, self.snapshot, self._history
-                    )
-            self._pauses.append((self._idle_since, time.time_ns()))
+                    self._marker = self._vault.mark_running(self.name, self.snapshot, self._changes)
             self._cells += 1
             self._cell_running = True
 
     def end_cell(self) -> None:
-        self._idle_since = time.time_ns()
         self._cell_running = False
         self._beat()
 
@@ -80,37 +80,22 @@ class Recorder:
                 self._thread.join()
                 if self._cells != self._cells_seen or self._looks_failed:
                     # It copies nothing: the next turn does that while the model replies.
-                    camera = Camera(self._vault.root, self._vault.copies)
-                    self._record(camera.take(self.snapshot, budget=None))
-                if self._history.steps:
-                    self._history.ended = time.time_ns()
-                    self._vault.write_history(self._name, self._history)
-                (self._vault.running / self._name).unlink(missing_ok=True)
+                    camera, began = Camera(self._vault.root, self._vault.copies), time.time_ns()
+                    self._record(camera.take(self.snapshot, budget=None), began)
+                for path in self._changes.git_indexes():  # undo has to see what they stage
+                    with suppress(OSError):
+                        Camera(self._vault.root, self._vault.copies).keep(path)
+                if self._changes.steps:
+                    self._changes.ended = time.time_ns()
+                    self._vault.write_changes(self.name, self._changes)
+                self._vault.mark_ended(self.name)
         finally:
             os.close(marker)
         return True
 
     @property
     def saw_changes(self) -> bool:
-        return bool(self._history.steps)
-
-    def record_flushes(self, stop_kernel: Callable[[], object]) -> None:
-        """What a file that the turn left open gets when the kernel stops is the turn's too."""
-        ended, changed_at = self._history.ended, self._vault.changed_at
-        last_steps = {os.fsdecode(name): steps[-1] for name, steps in self._history.steps.items()}
-        untouched = {
-            path: ctime
-            for path, step in last_steps.items()
-            if step.by_cell and step.after and not step.after.is_folder
-            if (ctime := changed_at(path)) and ctime <= ended
-        }
-        stop_kernel()
-        camera = Camera(self._vault.root, self._vault.copies)
-        flushed = [path for path, ctime in untouched.items() if changed_at(path) != ctime]
-        for path in flushed:
-            last_steps[path].after = camera.version(path, None)
-        if flushed:
-            self._vault.write_history(self._name, self._history)
+        return bool(self._changes.steps)
 
     def _run(self) -> None:
         with ExitStack() as stack, suppress(_Stale):
@@ -133,12 +118,12 @@ class Recorder:
         allowance = self.camera.bytes_read + self._budget  # a busy log must not fill the disk
         next_look = time.monotonic() + LOOK_EVERY
         cells_at_last_beat = 0
-        while not self._ending.wait(HEARTBEAT):
+        while not self._ending.wait(HEARTBEAT_IN_A_CELL if self._cell_running else HEARTBEAT):
             calm, cells_at_last_beat = cells_at_last_beat == self._cells, self._cells
             due = self._cells != self._cells_seen or time.monotonic() > next_look
-            if self._cell_running:
-                self._beat()
-            elif calm and due and not self._looks_failed:
+            self._writes.update()
+            self._beat()
+            if calm and due and not (self._cell_running or self._looks_failed):
                 began = time.thread_time()
                 try:
                     self._look()
@@ -153,29 +138,21 @@ class Recorder:
             with self._lock:
                 self._cells_at_look = self._cells
                 self._check()
+            began = time.time_ns()
             snapshot = self.camera.take(self.snapshot, self._budget)
             with self._lock:
                 self._check()
-                self._record(snapshot)
+                self._record(snapshot, began)
 
-    def _record(self, snapshot: Snapshot) -> None:
-        now = time.time_ns()
-        cell_ran = self._cells != self._cells_seen
-        last_pause = (self._idle_since, now + time_resolution(now))
-        # A turn that failed in mid-cell has no time at which the cell ended.
-        pauses = self._pauses if self._cell_running else [*self._pauses, last_pause]
-
-        def by_cell(path: str) -> bool:
-            ctime = self._vault.changed_at(path) or 0
-            blur = time_resolution(ctime)
-            return cell_ran and not any(since + blur < ctime < to - blur for since, to in pauses)
-
-        last, self.snapshot, self._cells_seen = self.snapshot, snapshot, self._cells
-        self._pauses, self._idle_since = [], now
-        if self._cells and self._history.add(last, snapshot, by_cell):
+    def _record(self, new: Snapshot, began: int) -> None:
+        old, idle = self.snapshot, self._cells == self._cells_seen
+        self.snapshot, self._cells_seen = new, self._cells
+        authors = self._writes.attribute(old, new, differing(old, new), began, idle=idle)
+        if self._cells and authors:
+            self._changes.add(old, new, authors)
             self._unsaved = True
         if self._unsaved:
-            self._vault.write_history(self._name, self._history)
+            self._vault.write_changes(self.name, self._changes)
             self._unsaved = False
 
     def _check(self) -> None:
@@ -184,6 +161,10 @@ class Recorder:
             raise _Stale
 
     def _beat(self) -> None:
+        """Leave on disk what it takes to finish the record if this agent is killed."""
         with self._lock, suppress(OSError):
             if self._marker is not None:
+                if entries := self._writes.log[self._entries_saved :]:
+                    self._vault.extend_log(self._marker, entries)
+                    self._entries_saved += len(entries)
                 os.utime(self._marker)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent_repl.safe_files import FOLDER_FLAGS, opened
+from agent_repl.safe_files import FOLDER_FLAGS, open_folder, opened
 from agent_repl.workspace.stamps import Stamp, stamp_of
 
 MOST_ENTRIES = 250_000
@@ -49,7 +49,7 @@ def scan(
     """
     stamps: dict[str, Stamp] = {}
 
-    def list_folder(folder: int, prefix: str, names: list[str]) -> None:
+    def add_folder(folder: int, prefix: str, names: list[str]) -> None:
         check()
         if len(stamps) + len(names) > MOST_ENTRIES:
             raise TooLarge(f"it has over {MOST_ENTRIES:,} files")
@@ -69,13 +69,21 @@ def scan(
             names = os.listdir(folder)
             if covered and not SKIP_MARKERS.isdisjoint(names) and not covered(path):
                 return False
-            list_folder(folder, path + "/", names)
+            add_folder(folder, path + "/", names)
             return True
         return False
 
     with opened(root, FOLDER_FLAGS) as top:
-        list_folder(top, "", os.listdir(top))
+        add_folder(top, "", os.listdir(top))
     return stamps
+
+
+def list_folder(root: str, path: str) -> list[str]:
+    try:
+        with open_folder(root, path) as folder:
+            return os.listdir(folder)
+    except OSError:
+        return []
 
 
 class Fingerprint:

@@ -11,7 +11,7 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
-from agent_repl.safe_files import open_file, open_folder, open_parent, read_chunks
+from agent_repl.safe_files import open_file, open_folder, open_parent, read_chunks, set_mode
 from agent_repl.workspace.copies import Copies
 from agent_repl.workspace.scan import SKIPPED, Fingerprint, TooLarge, scan
 from agent_repl.workspace.stamps import Stamp, is_fresh, stamp_of
@@ -96,9 +96,20 @@ class Snapshot(Struct, dict=True):
 
 
 class Camera:
-    """Takes snapshots of one workspace. `check` is called often, and stops the work by raising."""
+    """The reader of one workspace. `check` is called often, and stops the work by raising.
 
-    def __init__(self, root: str, copies: Copies, check: Callable[[], None] = lambda: None) -> None:
+    With `unlock`, a file or folder that denies its owner access is opened up for a moment.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        copies: Copies,
+        check: Callable[[], None] = lambda: None,
+        *,
+        unlock: bool = False,
+    ) -> None:
+        self._unlock = unlock
         self._root = root
         self._copies = copies
         self._check = check
@@ -127,8 +138,9 @@ class Camera:
             wanted = _smallest(changed, stamps)
         else:
             wanted = changed
-            self._check_disk(sum(stamps[path][1] for path in changed))
-        versions |= {path: _unread(stamps[path]) for path in changed}
+            self._to_read = self.bytes_read + sum(stamps[path][1] for path in changed)
+            self._check_disk(self._to_read - self.bytes_read)
+        versions |= {path: unread(stamps[path]) for path in changed}
         versions |= self._read(wanted, stamps, copy=budget is not None)
         skipped = [path for path, stamp in stamps.items() if stamp[0] & SKIPPED]
         stamps |= {path: UNTRUSTED for path in changed if is_fresh(stamps[path], taken)}
@@ -136,17 +148,26 @@ class Camera:
 
     def version(self, path: str, like: Version | None) -> Version | None:
         """What is at `path` now, in the form that can be compared with `like`."""
+        return self._look_at(path, like, copy=False)
+
+    def keep(self, path: str) -> Version | None:
+        """Read what is at `path` now, and see that it has a copy. Raises OSError for no room."""
+        return self._look_at(path, None, copy=True)
+
+    def _look_at(self, path: str, like: Version | None, *, copy: bool) -> Version | None:
         with ExitStack() as stack:
             try:
-                folder, name = stack.enter_context(open_parent(self._root, path))
+                folder, name = stack.enter_context(
+                    open_parent(self._root, path, unlock=self._unlock)
+                )
                 stamp = stamp_of(os.lstat(name, dir_fd=folder))
             except OSError:
                 return None
             if like and like.mode == stamp[0] | SKIPPED:
                 return like
-            if like and like.is_unread and same(like, _unread(stamp)):
+            if like and like.is_unread and same(like, unread(stamp)):
                 return like
-            return self._read_one(folder, name, stamp, copy=False)
+            return self._read_one(folder, name, stamp, copy=copy)
 
     def _read(
         self, paths: list[str], stamps: dict[str, Stamp], *, copy: bool
@@ -164,7 +185,7 @@ class Camera:
     def _read_one(self, folder: int, name: str, stamp: Stamp, *, copy: bool) -> Version:
         mode, size, mtime, *_rest = stamp
         if mode & SKIPPED:
-            return _unread(stamp)
+            return unread(stamp)
         with ExitStack() as stack:
             try:
                 status = os.lstat(name, dir_fd=folder)
@@ -172,11 +193,14 @@ class Camera:
                 if stat.S_ISLNK(mode):
                     target = os.readlink(os.fsencode(name), dir_fd=folder)
                 elif stat.S_ISREG(mode):
+                    if self._unlock and not os.access(name, os.R_OK, dir_fd=folder):
+                        set_mode(folder, name, mode | stat.S_IRUSR)
+                        stack.callback(set_mode, folder, name, mode)
                     file = stack.enter_context(open_file(folder, name))
                 else:
-                    return Version(mode, owner=owner)
+                    return Version(mode, mtime=0 if stat.S_ISDIR(mode) else mtime, owner=owner)
             except OSError:
-                return _unread(stamp)
+                return unread(stamp)
 
             def content() -> Iterator[bytes]:
                 for chunk in [target] if stat.S_ISLNK(mode) else read_chunks(file, size):
@@ -186,22 +210,25 @@ class Camera:
             # From here on an OSError is the disk's, and fails the whole snapshot.
             copy_name = self._copies.name_of(content())
             if copy and not self._copies.has(copy_name):
+                self._check_disk(size)
                 copy_name = self._copies.add(content())
         self.bytes_read += size
         return Version(mode, copy_name, size, mtime, owner)
 
     def _check_disk(self, needed: int) -> None:
         """Copies must not take the room that the transcript needs."""
-        self._to_read = self.bytes_read + needed
-        disk = os.statvfs(self._copies.directory)
-        if needed > DISK_RESERVE and needed + DISK_RESERVE > disk.f_bavail * disk.f_frsize:
-            raise OSError(0, "The disk has too little room")
+        if needed > DISK_RESERVE:
+            disk = os.statvfs(self._copies.directory)
+            if needed + DISK_RESERVE > disk.f_bavail * disk.f_frsize:
+                raise OSError(0, "The disk has too little room")
 
 
-def _unread(stamp: Stamp) -> Version:
+def unread(stamp: Stamp) -> Version:
+    """The version of a file that is known only by its stamp."""
     mode, size, mtime, ctime, _inode = stamp
-    plain_folder = not mode & SKIPPED and stat.S_ISDIR(mode)
-    return Version(mode) if plain_folder else Version(mode, f"{UNREAD}{size}:{mtime}:{ctime}", size)
+    if not mode & SKIPPED and stat.S_ISDIR(mode):
+        return Version(mode)
+    return Version(mode, f"{UNREAD}{size}:{mtime}:{ctime}", size, mtime)
 
 
 def _smallest(paths: list[str], stamps: dict[str, Stamp]) -> list[str]:

@@ -3,31 +3,37 @@
     latest              the last snapshot, which spares the next one reading unchanged files
     tally               a byte for each turn and for each 4 MB read, since the last pruning
     copies/HASH         the contents of files
-    turns/TURN-CONV     a turn's history
-    running/TURN-CONV   the snapshot that an unfinished turn began with; its agent locks it, and
-                        its mtime says when a cell was last seen running
+    turns/TURN-CONV     what a turn changed, and what an undo of it kept
+    running/TURN-CONV   the snapshot that an unfinished turn began with, and the log of what code
+                        has written; its agent locks it, and its mtime is a heartbeat
+    halfway/TURN-CONV   an empty file, while the turn is being undone or redone
 
 An agent holds a shared lock on the vault through a turn. Pruning needs the vault to itself.
 """
 
+import errno
 import fcntl
 import os
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from agent_repl.encryption import home_secret
 from agent_repl.safe_files import opened
-from agent_repl.workspace.changes import TurnChanges
+from agent_repl.workspace.authorship import Authorship, Entry
+from agent_repl.workspace.changes import Author, TurnChanges, differing
 from agent_repl.workspace.copies import Copies
 from agent_repl.workspace.snapshot import Camera, Snapshot
 from agent_repl.workspace.stamps import SECOND, Stamp, stamp_of, time_resolution
 
 PRUNE_AFTER = 20
-HEARTBEAT = 0.02
+LOG_ROOM = 2**13
+LOG_LAG = SECOND // 100
 DEATH_MARGIN = SECOND // 20
 
 
@@ -38,6 +44,7 @@ class Vault:
         self.directory = directory
         self.turns = directory / "turns"
         self.running = directory / "running"
+        self.halfway = directory / "halfway"
         self.latest = directory / "latest"
         self.tally = directory / "tally"
 
@@ -47,18 +54,21 @@ class Vault:
             fcntl.flock(lock, how)
             yield
 
-    def read_history(self, name: str) -> TurnChanges | None:
+    def read_changes(self, name: str) -> TurnChanges | None:
         try:
             return msgspec.msgpack.decode((self.turns / name).read_bytes(), type=TurnChanges)
         except (FileNotFoundError, ValueError):
             return None
 
-    def write_history(self, name: str, history: TurnChanges) -> None:
-        self._replace(self.turns / name, msgspec.msgpack.encode(history))
+    def write_changes(self, name: str, changes: TurnChanges) -> None:
+        self._replace(self.turns / name, msgspec.msgpack.encode(changes))
+
+    def mark_ended(self, name: str) -> None:
+        (self.running / name).unlink(missing_ok=True)
 
     def read_snapshot(self, path: Path) -> Snapshot | None:
         try:
-            return Snapshot.decode(path.read_bytes())
+            return Snapshot.decode(next(_parts(path.read_bytes()), b""))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -88,9 +98,10 @@ class WorkspaceVault(Vault):
         self._remembered: tuple[Stamp, Snapshot] | None = None
 
     def create(self) -> None:
-        if not self.running.exists():
+        if not self.halfway.exists():
             self.directory.parent.mkdir(mode=0o700, exist_ok=True)
-            for folder in (self.directory, self.copies.directory, self.turns, self.running):
+            inside = (self.copies.directory, self.turns, self.running, self.halfway)
+            for folder in (self.directory, *inside):
                 folder.mkdir(mode=0o700, exist_ok=True)
 
     def last_snapshot(self) -> Snapshot:
@@ -110,19 +121,34 @@ class WorkspaceVault(Vault):
         """A fork finds its parent's turns too."""
         return next((name for name in os.listdir(self.turns) if name.startswith(f"{turn}-")), None)
 
-    def mark_running(self, name: str, start: Snapshot, history: TurnChanges) -> int:
+    def mark_running(self, name: str, start: Snapshot, changes: TurnChanges) -> int:
         """The turn counts as abandoned once the returned descriptor is closed."""
         marker = os.open(self.running / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             fcntl.flock(marker, fcntl.LOCK_EX)
             with open(marker, "wb", closefd=False) as file:
-                file.write(start.encode())
-            self.write_history(name, history)
+                # The room is for the log, in case code fills the disk.
+                file.writelines([_framed(start.encode()), bytes(LOG_ROOM)])
+            os.lseek(marker, -LOG_ROOM, os.SEEK_END)
+            self.write_changes(name, changes)
         except OSError:
             os.close(marker)
             (self.running / name).unlink(missing_ok=True)
             raise
         return marker
+
+    def extend_log(self, marker: int, entries: list[Entry]) -> None:
+        data = _framed(msgspec.msgpack.encode(entries))
+        if (written := os.write(marker, data)) < len(data):
+            os.lseek(marker, -written, os.SEEK_CUR)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def mark_halfway(self, name: str) -> None:
+        self.halfway.mkdir(mode=0o700, exist_ok=True)
+        (self.halfway / name).touch()
+
+    def halfway_turns(self) -> set[str]:
+        return {path.name.partition("-")[0] for path in self.halfway.glob("*")}
 
     def count_turn(self, bytes_read: int) -> bool:
         """Add a turn to the tally of what there may be to prune, and say whether that is due."""
@@ -137,26 +163,66 @@ class WorkspaceVault(Vault):
             return None
 
     def settle_abandoned(self, camera: Camera) -> None:
-        """Finish the history of each turn whose agent was killed, or found the disk full."""
+        """Finish the record of each turn whose agent was killed, or found the disk full."""
         for name in os.listdir(self.running):
             if not (self.turns / name).exists():
                 continue  # its agent may be about to lock it
             with suppress(BlockingIOError):
-                if history := self.whole_history(name, camera):
-                    self.write_history(name, history)
-                (self.running / name).unlink(missing_ok=True)
+                if changes := self.whole_changes(name, camera):
+                    self.write_changes(name, changes)
+                self.mark_ended(name)
 
-    def whole_history(self, name: str, camera: Camera) -> TurnChanges | None:
+    def whole_changes(self, name: str, camera: Camera) -> TurnChanges | None:
         """Writes nothing, as the disk may be full. Raises BlockingIOError for a running turn."""
         with suppress(FileNotFoundError), (self.running / name).open("rb") as marker:
             fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
             last_seen = os.fstat(marker.fileno()).st_mtime_ns
-            start, history = self.read_snapshot(self.running / name), self.read_history(name)
-            if start and history:
-                history.ended = ended = last_seen + time_resolution(last_seen) + DEATH_MARGIN
-                known = history.replay(start)
+            start, changes = self.read_snapshot(self.running / name), self.read_changes(name)
+            if start and changes:
+                changes.ended = last_seen + time_resolution(last_seen) + DEATH_MARGIN
+                known, looked = changes.replay(start), time.time_ns()
                 now = camera.take(known, budget=None)
-                # A deleted file counts as the turn's: bringing it back overwrites nothing.
-                history.add(known, now, lambda path: (self.changed_at(path) or 0) <= ended)
-                return history
-        return self.read_history(name)
+                log = self._read_log(name, changes.began)
+                authors = log.attribute(known, now, differing(known, now), looked, idle=False)
+                for path, author in authors.items():
+                    version = now.versions.get(path)
+                    is_file = version and not version.is_folder
+                    if (
+                        author is Author.OTHER
+                        and abs(self._last_change(path) - last_seen) < LOG_LAG
+                    ):
+                        authors[path] = Author.CODE  # it came too late for the log
+                    elif author is Author.OTHER:
+                        authors[path] = Author.UNKNOWN
+                    elif is_file and self._last_change(path) > changes.ended:
+                        authors[path] = Author.BOTH
+                changes.add(known, now, authors)
+                return changes
+        return self.read_changes(name)
+
+    def _last_change(self, path: str) -> int:
+        """For a path that is gone, that of the nearest folder."""
+        return self.changed_at(path) or (self._last_change(os.path.dirname(path)) if path else 0)
+
+    def _read_log(self, name: str, began: int) -> Authorship:
+        authorship = Authorship(self.root, began)
+        with suppress(FileNotFoundError, ValueError):  # the last batch may be cut short
+            for batch in islice(_parts((self.running / name).read_bytes()), 1, None):
+                for entry in msgspec.msgpack.decode(batch, type=list[Entry]):
+                    authorship.add(entry)
+        return authorship
+
+
+def _framed(part: bytes) -> bytes:
+    return len(part).to_bytes(8) + part
+
+
+def _parts(data: bytes) -> Iterator[bytes]:
+    """Those that `_framed` has joined. A bare snapshot never starts with a zero."""
+    start = 0
+    if not data.startswith(b"\0"):
+        yield data
+        return
+    while size := int.from_bytes(data[start : start + 8]):
+        start += 8 + size
+        yield data[start - size : start]

@@ -25,10 +25,10 @@ from agent_repl.terminal.screen import Screen
 with Agent() as agent:
     # Its result is too long for the room left in the transcript's last block.
     assert list(agent.eval("print('x' * 9000)" + sys.argv[1]))[-1].outcome == "failed"
-    COMMANDS["undo"].run(agent, Screen(), ["--yes"])
+    COMMANDS["undo"].run(agent, Screen(), ["--yes", "--discard"])
 """
 WAYS = {
-    "shell": '"$2" eval "$3" || "$2" undo --yes',
+    "shell": '"$2" eval "$3" || "$2" undo --yes || "$2" undo --yes --discard',
     "one process": '"$4" -c "$5" "$3"',
 }
 
@@ -47,3 +47,4 @@ def test_undo_frees_the_disk_that_a_cell_filled(tmp_path, way, filled):
     arguments = AGENT_REPL, FILL.format(filled), sys.executable, IN_ONE_PROCESS
     done = on_small_disk(tmp_path / "disk", script, *arguments)
     assert done.stdout.endswith("Undone.\nleft: b log 5000 5000\n"), done.stderr
+    assert way != "shell" or "Nothing was changed: cannot keep a copy of new" in done.stderr

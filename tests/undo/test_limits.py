@@ -64,7 +64,7 @@ def test_a_turn_with_no_cell_asks_nothing(large, server):
 def test_a_turn_that_goes_past_the_budget_can_be_undone(workspace, undo):
     with Agent(checkpoint_mb=1) as agent:
         value(agent, "with open('huge', 'w') as file: file.truncate(2**34)")
-        undo(agent=agent)
+        undo("--discard", agent=agent)
         assert not (workspace / "huge").exists()
         value(agent, TOUCH)
 

@@ -1,54 +1,44 @@
-"""Any run of turns, undone in order, passes back through the very states it came by."""
+"""Any run of turns, undone and redone in order, passes through the very states it came by."""
 
 import os
 import shutil
-import tempfile
-from contextlib import suppress
-from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.folders import contents
+from support.cells import value
+from support.folders import contents, write
 
-from agent_repl.workspace.plan import Plan
-from agent_repl.workspace.recorder import Recorder
-from agent_repl.workspace.restore import restore
-from agent_repl.workspace.vault import WorkspaceVault
-
-ACTIONS = {
-    "write": lambda path, other: path.write_text(other.name),
-    "mkdir": lambda path, _other: path.mkdir(parents=True),
-    "delete": lambda path, _other: path.unlink(),
-    "delete tree": lambda path, _other: shutil.rmtree(path),
-    "rename": lambda path, other: path.rename(other),
-    "symlink": lambda path, other: path.symlink_to(other),
-    "hard link": lambda path, other: os.link(other, path, follow_symlinks=False),
-    "chmod": lambda path, _other: path.chmod(path.stat().st_mode ^ 0o011),
-}
+ACTIONS = [
+    # The sandbox cannot follow a file that is made through a dangling link.
+    "Path(os.path.realpath({0!r})).write_text({1!r})",
+    "os.makedirs({0!r})",
+    "os.remove({0!r})",
+    "shutil.rmtree({0!r})",
+    "os.rename({0!r}, {1!r})",
+    "os.symlink({1!r}, {0!r})",
+    "os.link({1!r}, {0!r}, follow_symlinks=False)",
+    "os.chmod({0!r}, os.stat({0!r}).st_mode ^ 0o011)",
+]
 paths = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map("/".join)
-turns = st.lists(st.tuples(st.sampled_from(list(ACTIONS)), paths, paths), min_size=2, max_size=10)
+actions = st.builds(str.format, st.sampled_from(ACTIONS), paths, paths)
+turns = st.lists(actions, min_size=2, max_size=10)
 
 
 @settings(max_examples=120)
-@given(st.lists(turns, min_size=2, max_size=4))
-def test_undo_retraces_the_states(script):
-    with tempfile.TemporaryDirectory() as folder:
-        workspace = Path(folder).resolve() / "workspace"
-        (workspace / "a/b").mkdir(parents=True)
-        (workspace / "a/a").write_text("a")
-        vault = WorkspaceVault(Path(folder), "project", workspace)
-        states = []
-        for number, actions in enumerate(script):
-            states.append(contents(workspace))
-            recorder = Recorder(vault, f"{number}-c", budget=1e9)
-            recorder.ready.wait()
-            recorder.begin_cell([])
-            for action, path, other in actions:
-                with suppress(OSError):
-                    ACTIONS[action](workspace / path, workspace / other)
-            recorder.end_cell()
-            recorder.finish()
-        for number in reversed(range(len(script))):
-            plan = Plan(vault, vault.read_history(f"{number}-c"), everything=False)
-            assert (plan.left, plan.doubtful, restore(vault, plan)) == ({}, {}, {})
-            assert contents(workspace) == states[number]
+@given(script=st.lists(turns, min_size=2, max_size=4))
+def test_undo_and_redo_retrace_the_states(agent, workspace, script):
+    for name in os.listdir(workspace):
+        path = workspace / name
+        (shutil.rmtree if path.is_dir() and not path.is_symlink() else os.unlink)(path)
+    write(workspace, {"a/a": "a"})
+    (workspace / "a/b").mkdir()
+    states = [contents(workspace)]
+    for lines in script:
+        code = "".join(f"try: {line}\nexcept OSError: pass\n" for line in lines)
+        value(agent, "import os, shutil\nfrom pathlib import Path\n" + code)
+        states.append(contents(workspace))
+    backwards = [(agent.undo, state) for state in reversed(states[:-1])]
+    for step, state in [*backwards, *((agent.redo, state) for state in states[1:]), *backwards]:
+        report = step()
+        assert (report.left, report.doubtful, report.missed) == ({}, {}, {})
+        assert contents(workspace) == state

@@ -113,6 +113,8 @@ class Files:
             target, own_flags = self._to_open(path, flags), own_flags & ~os.O_NOFOLLOW
         real = self._real[target]
         is_change = flags & WRITING and (is_new or os.path.isfile(target))
+        if is_change and not is_new:
+            self._witness.note_mtimes(real)
         counted = (
             self._witness.will_change(real) if is_change and (is_new or flags & os.O_TRUNC) else []
         )
@@ -203,6 +205,7 @@ class Files:
         self, kind: str, targets: list[str], make: Callable[..., object], *arguments: object
     ) -> None:
         paths = [self._real[target] for target in targets]
+        self._witness.note_mtimes(*paths)
         counted = self._witness.will_change(*paths)
         make(*arguments)
         self._witness.changed(counted, kind, *paths)

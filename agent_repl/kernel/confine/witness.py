@@ -36,6 +36,7 @@ class Witness:
         self._time = time.time_ns()
         self._fields = [0] * 8
         self._notes = b""
+        self._mtimes: dict[str, int] = {}
         self._has_news = False
         self._signal = 0
         if call.address in self._board.libc:
@@ -92,6 +93,14 @@ class Witness:
             self._notes += note
             self._has_news = True
 
+    def note_mtimes(self, *paths: str) -> None:
+        """Call before the change. From these, undo can tell if someone else has edited a file."""
+        for path in filter(self.is_users, paths):
+            try:  # noqa: SIM105  (contextlib is slow to import)
+                self._mtimes[path] = os.lstat(path).st_mtime_ns
+            except OSError:
+                pass
+
     def will_change(self, *paths: str) -> list[str]:
         """Call before the change, which a guard refuses. Give the result to `changed`."""
         if not self.watching:
@@ -103,7 +112,8 @@ class Witness:
 
     def changed(self, counted: list[str], kind: str, path: str, to: str = "") -> None:
         if self.is_users(path) or (to and self.is_users(to)):
-            self._record.add(kind, path, to, self._time)
+            mtimes = self._mtimes.get(path, 0), self._mtimes.get(to, 0)
+            self._record.add(kind, path, to, self._time, *mtimes)
         self.count(counted)
 
     def count(self, counted: list[str]) -> None:

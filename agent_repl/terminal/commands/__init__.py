@@ -56,6 +56,13 @@ COMMANDS = {
         shell=True,
         shell_handler="undo.undo_in_folder",
     ),
+    "redo": Command(
+        "undo.redo",
+        "[--yes] [--all]",
+        "Take back the last undo",
+        shell=True,
+        shell_handler="undo.redo_in_folder",
+    ),
     "retry": Command("undo.retry", "[--yes] [--all]", "Take back the last turn and ask again"),
     "doctor": Command("doctor.run", "", "Check the sandbox and the set-up", shell=True),
     "exit": Command("basics.leave", "", "Leave (also Ctrl-D)"),

@@ -1,0 +1,204 @@
+"""Tells whose a change to the workspace was, from a log of the system calls that code made."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from agent_repl.workspace.changes import Author
+from agent_repl.workspace.snapshot import Snapshot, Version
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """One line of the log. Paths are absolute. An mtime of 0 means no file, or none known.
+
+    write   code is about to open, make or alter `path`, which has this `mtime`
+    remove  it is about to remove `path`
+    move    it is about to move `path` to `to`, where it finds a file with `to_mtime`
+    closed  code can no longer be writing `path`, and has left it with this `mtime`
+    looked  a snapshot that was begun at this `time` is recorded
+    blind   there are calls that the log lacks
+    """
+
+    kind: Literal["write", "remove", "move", "closed", "looked", "blind"]
+    time: int
+    path: bytes = b""
+    mtime: int = 0
+    to: bytes = b""
+    to_mtime: int = 0
+
+
+class _Touch(Struct):
+    """What code did to one path since the last snapshot.
+
+    `found` has the files that code met there or moved there, each with the mtime that it had.
+    """
+
+    found: dict[bytes, int] = {}
+    moved: bool = False
+    closed: Entry | None = None
+    is_new: bool = True
+    shared: bool = False
+    gone: bool = False
+
+
+class Authorship:
+    """The paths that code has touched in one turn, which `began` at that time."""
+
+    def __init__(self, root: str, began: int) -> None:
+        self._prefix = os.fsencode(root).rstrip(b"/") + b"/"
+        self._began = self._last_look = began
+        self._touches: dict[bytes, _Touch] = {}
+        self._beneath: dict[bytes, set[bytes]] = defaultdict(set)
+        self._removed: dict[bytes, tuple[bytes, int]] = {}  # by the last part of the path
+        self._inodes: set[int] | None = None  # of the touched files, once they are asked for
+        self._blind = False
+
+    def add(self, entry: Entry) -> None:
+        self._inodes = None
+        match entry.kind:
+            case "write":
+                self._touch(entry.path, entry.mtime)
+            case "remove":
+                self._touch(entry.path, entry.mtime).gone = True
+                self._removed[os.path.basename(entry.path)] = (entry.path, entry.mtime)
+            case "move":
+                self._move(entry)
+            case "closed" if touch := self._touches.get(entry.path):
+                touch.closed = entry
+            case "looked":
+                self._forget_before(entry.time)
+            case "blind":
+                self._blind = True
+
+    def touched_in(self, folder: bytes) -> set[bytes]:
+        return self._beneath.get(folder, set())
+
+    def attribute(
+        self, old: Snapshot, new: Snapshot, paths: list[str], looked: int, *, idle: bool
+    ) -> dict[str, Author]:
+        """Say who changed these paths between two snapshots. The `new` one was begun at `looked`.
+
+        `idle` says that no cell ran in between.
+        """
+        if self._blind:
+            return dict.fromkeys(paths, Author.UNKNOWN)
+        authors = {
+            path: self._author(path, old.versions, new.versions.get(path), looked, idle)
+            for path in paths
+        }
+        for path in [path for path in paths if authors[path] is Author.OTHER]:
+            if self._is_linked_to_a_touched_file(path):
+                authors[path] = Author.CODE
+        return authors
+
+    def _is_linked_to_a_touched_file(self, path: str) -> bool:
+        with suppress(OSError):
+            status = os.lstat(self._prefix + os.fsencode(path))
+            if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                if self._inodes is None:
+                    self._inodes = set(map(_inode, self._touches))
+                return status.st_ino in self._inodes
+        return False
+
+    def _author(
+        self, path: str, old: Mapping[str, Version], now: Version | None, looked: int, idle: bool
+    ) -> Author:
+        full = self._prefix + os.fsencode(path)
+        own = self._touches.get(full)
+        carrier = self._moved_folder(full)
+        touch = own or carrier
+        if touch is None:
+            by_code = now and now.is_skipped and self.touched_in(full)
+            return Author.CODE if by_code else Author.OTHER
+        if idle and not touch.is_new:  # code merely has it open, as another program may
+            return Author.UNKNOWN
+        if now and not now.is_folder and own is None and self._last_look < now.mtime <= looked:
+            return Author.BOTH
+        if own and not carrier and _changed_after_closing(own, now, looked):
+            return Author.BOTH
+        verdicts = {
+            self._source(name, mtime, old, now, full) for name, mtime in touch.found.items()
+        }
+        if path not in old and (namesake := self._removed.get(os.path.basename(full))):
+            # Between file systems, a move is a copy and a removal.
+            verdicts |= {self._source(*namesake, old, now, full)} - {Author.BOTH}
+        return next((it for it in (Author.BOTH, Author.MOVED_IN) if it in verdicts), Author.CODE)
+
+    def _source(
+        self, name: bytes, mtime: int, old: Mapping[str, Version], now: Version | None, here: bytes
+    ) -> Author:
+        """Whose the file was that code found at `name`, and that is now `here`."""
+        if not mtime:
+            return Author.CODE
+        path = os.fsdecode(name.removeprefix(self._prefix))
+        known = old.get(path)
+        if known and not (known.is_unread and name != here):
+            return Author.CODE if known.is_folder or known.mtime == mtime else Author.BOTH
+        above = (old.get(os.fsdecode(folder)) for folder in _folders_of(os.fsencode(path)))
+        if not (known or path.startswith("/") or any(it and it.is_skipped for it in above)):
+            return Author.BOTH  # someone made it after the snapshot
+        oldest = min(mtime, now.mtime or mtime) if now else self._began
+        return Author.MOVED_IN if oldest < self._began else Author.CODE
+
+    def _touch(self, path: bytes, mtime: int) -> _Touch:
+        touch = self._touches.get(path)
+        if touch is None:
+            carrier = self._moved_folder(path)
+            touch = self._register(path, _Touch(dict(carrier.found) if carrier else {path: mtime}))
+        elif touch.closed and mtime and touch.closed.mtime not in (0, mtime):
+            touch.shared = True
+        touch.closed, touch.is_new, touch.gone = None, True, False
+        return touch
+
+    def _move(self, entry: Entry) -> None:
+        source, target = self._touch(entry.path, entry.mtime), self._touch(entry.to, entry.to_mtime)
+        target.found = source.found | target.found
+        target.shared |= source.shared
+        source.moved = target.moved = source.gone = True
+        for path in list(self.touched_in(entry.path)):
+            inner = self._touches[path]
+            self._register(entry.to + path[len(entry.path) :], _Touch(inner.found, inner.moved))
+
+    def _register(self, path: bytes, touch: _Touch) -> _Touch:
+        self._touches[path] = touch
+        for folder in _folders_of(path):
+            self._beneath[folder].add(path)
+        return touch
+
+    def _moved_folder(self, path: bytes) -> _Touch | None:
+        above = map(self._touches.get, _folders_of(path))
+        return next((touch for touch in above if touch and touch.moved), None)
+
+    def _forget_before(self, looked: int) -> None:
+        """A call that was not over when the snapshot began may show only in the next one."""
+        touches = self._touches
+        self._touches, self._beneath, self._removed = {}, defaultdict(set), {}
+        self._last_look, self._blind = looked, False
+        for path, touch in touches.items():
+            if touch.closed is None or touch.closed.time >= looked:
+                self._register(path, _Touch({}, touch.moved, touch.closed, bool(touch.closed)))
+
+
+def _changed_after_closing(touch: _Touch, now: Version | None, looked: int) -> bool:
+    if now.is_folder if now else touch.gone:
+        return False
+    closed, mtime = touch.closed, now.mtime if now else 0
+    return touch.shared or bool(closed and closed.time < looked and closed.mtime != mtime)
+
+
+def _inode(path: bytes) -> int:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return 0
+
+
+def _folders_of(path: bytes) -> Iterator[bytes]:
+    """Nearest first."""
+    while path := path.rpartition(b"/")[0]:
+        yield path

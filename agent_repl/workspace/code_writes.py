@@ -1,0 +1,137 @@
+"""Follows the sandbox's record of what code writes. Every check of the workspace starts from it."""
+
+import os
+import threading
+import time
+from typing import Protocol
+
+from agent_repl.sandbox.writes import Write
+from agent_repl.workspace.authorship import Authorship, Entry
+from agent_repl.workspace.changes import Author
+from agent_repl.workspace.snapshot import Snapshot
+from agent_repl.workspace.stamps import SECOND
+
+# A file is in the record a moment before code holds it open. So if code does not hold it, it counts
+# as closed only after a while: the shorter time if it has changed, and the longer if it has not.
+CALL_TAKES = SECOND // 30
+CALL_MAY_TAKE = SECOND // 2
+REST_PER_CHECK = 20  # times as long as it took to find which files code holds open
+
+
+class WriteSource(Protocol):
+    """What `Kernel` knows of code's writes. None means that its sandbox cannot tell."""
+
+    def take_writes(self) -> list[Write] | None: ...
+
+    def open_for_writing(self) -> set[str] | None: ...
+
+
+class CodeWrites:
+    """The log of what code has written in this turn, which any thread may bring up to date.
+
+    It also notes how code left each file, so that a later change is known to be someone else's.
+    """
+
+    def __init__(self, root: str, source: WriteSource) -> None:
+        self._root = root
+        self._source = source
+        self._lock = threading.RLock()
+        self._authorship = Authorship(root, 0)
+        self._unfinished: dict[bytes, tuple[int, int]] = {}  # the last call's time, and the mtime
+        self._recent: set[bytes] | None = set()
+        self._next_check = 0
+        self.log: list[Entry] = []
+        self.began = 0
+
+    def begin_turn(self) -> None:
+        """What a background job wrote before is in the turn's first snapshot."""
+        with self._lock:
+            self.update(settle=True)
+            self.began = time.time_ns()
+            self._authorship, self.log = Authorship(self._root, self.began), []
+            for path in self._unfinished:
+                self._add(Entry("write", self.began, path))
+            self._recent = set()
+
+    def update(self, *, settle: bool = False) -> None:
+        """With `settle`, no cell is running, so every recorded call is taken to be over."""
+        with self._lock:
+            self._collect()
+            now = time.time_ns()
+            if self._unfinished and (settle or now > self._next_check):
+                self._note_closed(now, settle)
+
+    def take_recent(self) -> set[str] | None:
+        """After a cell: the paths that code may have changed since the last call, if known."""
+        with self._lock:
+            still_open = set(self._unfinished)
+            self.update(settle=True)
+            recent, self._recent = self._recent, set()
+            return None if recent is None else set(map(os.fsdecode, recent | still_open))
+
+    def count_as_code(self, path: str) -> None:
+        """The host has changed this absolute path on code's behalf."""
+        with self._lock:
+            name, now = os.fsencode(path), time.time_ns()
+            self._add(Entry("move", now, name, to=name))  # a move covers all that is beneath
+            self._add(Entry("closed", now, name, _mtime(name)))
+
+    def attribute(
+        self, old: Snapshot, new: Snapshot, paths: list[str], looked: int, *, idle: bool
+    ) -> dict[str, Author]:
+        """Say who changed these paths, given a `new` snapshot that was begun at `looked`."""
+        with self._lock:
+            self.update()
+            authors = self._authorship.attribute(old, new, paths, looked, idle=idle)
+            if self.log and self.log[-1].kind != "looked":
+                self._add(Entry("looked", looked))
+            return authors
+
+    def _collect(self) -> None:
+        writes = self._source.take_writes()
+        if writes is None:
+            self._recent = None
+            if not (self.log and self.log[-1].kind == "blind"):
+                self._add(Entry("blind", time.time_ns()))
+        for write in writes or ():
+            path, to = os.fsencode(write.path), os.fsencode(write.to or "")
+            kind = write.kind if write.kind == "move" or write.kind == "remove" else "write"
+            self._add(Entry(kind, write.time_ns, path, write.mtime_ns, to, write.to_mtime_ns))
+            self._unfinished[path] = (write.time_ns, write.mtime_ns)
+            if to:  # what is open in a folder stays so when the folder moves
+                self._unfinished[to] = (write.time_ns, write.to_mtime_ns)
+                inside = self._authorship.touched_in(to)
+                self._unfinished |= dict.fromkeys(inside, (write.time_ns, -1))
+
+    def _note_closed(self, now: int, settle: bool) -> None:
+        due = {
+            path: call
+            for path, call in self._unfinished.items()
+            if settle or now - call[0] > CALL_TAKES
+        }
+        if not due:
+            return
+        began = time.thread_time_ns()
+        held = set(map(os.fsencode, self._source.open_for_writing() or ()))
+        self._next_check = now + (time.thread_time_ns() - began) * REST_PER_CHECK
+        mtimes = {path: _mtime(path) for path in due.keys() - held}
+        self._collect()  # code may have opened one of them again meanwhile
+        for path, mtime in mtimes.items():
+            called, mtime_before = due[path]
+            is_over = settle or mtime != mtime_before or now - called > CALL_MAY_TAKE
+            if is_over and self._unfinished[path] is due[path]:
+                del self._unfinished[path]
+                self._add(Entry("closed", now, path, mtime))
+
+    def _add(self, entry: Entry) -> None:
+        self.log.append(entry)
+        self._authorship.add(entry)
+        if self._recent is not None and entry.path:
+            self._recent.update(filter(None, (entry.path, entry.to)))
+
+
+def _mtime(path: bytes) -> int:
+    try:
+        return os.lstat(path).st_mtime_ns
+    except OSError:
+        return 0
