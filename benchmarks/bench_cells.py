@@ -79,7 +79,7 @@ def rows() -> Iterator[Row]:
         body = server.requests[0].body
         size = len(json.dumps([body["messages"], body["tools"]]).encode())
         yield Row("Fixed prompt with its tool schema", size, "bytes", at_most=2500)
-        yield Row("Empty cell", empty_cell(), "ms")
+        yield Row("Empty cell within a turn, by an internal call", empty_cell(), "ms")
         with Agent() as agent:
             own_turn = median_milliseconds(lambda: value(agent, "pass"), runs=101)
         yield Row("Empty cell as a turn of its own, synced to disk", own_turn, "ms")

@@ -88,12 +88,14 @@ def _rate(tiers: Tiers, input_tokens: int) -> float:
 
 
 def _read_listing(model: str, provider: str) -> Listing:
-    from genai_prices.data_snapshot import get_snapshot
+    from genai_prices import Usage, calc_price
     from genai_prices.types import ConditionalPrice
 
-    name, url = (None, provider) if "://" in provider else (provider or None, None)
+    where: dict[str, Any] = {
+        "provider_api_url" if "://" in provider else "provider_id": provider or None
+    }
     try:
-        found = get_snapshot().find_provider_model(model, None, name, url)[1]
+        found = calc_price(Usage(), model, **where).model
     except LookupError:
         return Listing()
     listing, prices = Listing(found.context_window), found.prices

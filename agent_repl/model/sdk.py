@@ -1,6 +1,6 @@
 """Imports the openai SDK's client without its thousands of generated types.
 
-They take two thirds of the SDK's import time, and this package reads plain JSON. Only three
+They take two thirds of the SDK's import time, and this package reads plain JSON. Only four
 `__init__` files pull them in, so each of those runs when a name of its own is first asked for.
 All this happens under a private name: a program that imports `openai` gets an ordinary one.
 """
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 else:
     _folder = Path(importlib.util.find_spec("openai").origin).parent
     _postpone(PRIVATE_NAME, _folder / "__init__.py")
-    for _part in ("types", "lib"):
-        _postpone(f"{PRIVATE_NAME}.{_part}", _folder / _part / "__init__.py")
+    for _part in ("types", "types.shared", "lib"):
+        _postpone(f"{PRIVATE_NAME}.{_part}", _folder.joinpath(*_part.split("."), "__init__.py"))
 
     from _agent_repl_openai._client import OpenAI
     from _agent_repl_openai._exceptions import APIConnectionError, APIStatusError

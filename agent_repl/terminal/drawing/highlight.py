@@ -1,16 +1,17 @@
 """Highlights code a line at a time, so that a line costs the same however many came before."""
 
 from functools import lru_cache
+from typing import Any
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, _TokenType
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from pygments.util import ClassNotFound
 
 from agent_repl.terminal.drawing.style import Style, is_coloured, paint
 
 LONGEST_HIGHLIGHTED = 1_000
-STYLES: dict[_TokenType, Style] = {
+STYLES: dict[Any, Style] = {
     Comment: "dim",
     Keyword: "magenta",
     Operator.Word: "magenta",
@@ -75,5 +76,6 @@ def _lexer(language: str) -> Lexer | None:
 
 
 @lru_cache(maxsize=256)
-def _style(kind: _TokenType) -> Style:
+def _style(kind: Any) -> Style:
+    """`kind` is a token type, for which Pygments has no public class."""
     return next((STYLES[part] for part in reversed(kind.split()) if part in STYLES), "")
