@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import skills_ref
 from support.cells import run, value
+from support.command import agent_repl
 from support.web_server import Reply
 
 from agent_repl import Agent
@@ -105,6 +106,13 @@ def test_a_page_is_read_the_same_in_restricted_mode(sites):
     sites.routes["/"] = Reply(PAGE, headers=HTML)
     with Agent(allow_host=["site.test"], sandbox="restricted") as agent:
         assert fetch(agent, "'site.test'") == TEXT
+
+
+def test_an_exported_caller_declares_every_package(workspace):
+    agent_repl("eval", "def size(url): return len(fetch_page(url))")
+    assert agent_repl("skills", "export", "size", "out").returncode == 0
+    script = (workspace / "out/size/scripts/size.py").read_text()
+    assert 'dependencies = ["beautifulsoup4", "lxml", "markdownify"]' in script
 
 
 def test_what_cannot_be_read_is_explained(agent, sites):
