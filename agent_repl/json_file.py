@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 class JsonFile(Generic[T]):
-    """`kind` is the type of the contents. Called with nothing, it gives those of a missing file."""
+    """A JSON file that several agents may read and change at once.
+
+    `kind` is the type of the contents. Called with nothing, it gives those of a missing file.
+    """
 
     def __init__(self, path: Path, kind: Callable[[], T]) -> None:
         self.path = path

@@ -4,9 +4,10 @@ from typing import Literal, NamedTuple
 
 
 class Provider(NamedTuple):
-    """One with a default `model` is hosted, and needs a key. `price_id` is genai-prices' name.
+    """A service or a local server that has models.
 
-    `window_pages` are where its server tells the size of the context window.
+    One with a default `model` is hosted, and needs a key. `price_id` is its name in genai-prices.
+    `window_pages` are the addresses at which it tells the size of the context window.
     """
 
     name: str

@@ -66,6 +66,7 @@ class Agent:
             last = store.last(folder, *CONTINUES[kind]) if resume else None
             return store.resume(last) if last else store.start(folder, kind)
 
+        self._kind = kind
         self._tools = tools
         self._user = user or Nobody()
         self._cancellation = Cancellation()
@@ -129,6 +130,21 @@ class Agent:
         """Take back the last undo, or that of the turn with this id."""
         with self._runner.reserved():
             return self.session.undoer.redo(turn, review, everything=everything)
+
+    def start_conversation(self) -> None:
+        self.switch(lambda store, folder: store.start(folder, self._kind))
+
+    def resume_conversation(self, conversation: str) -> None:
+        """`conversation` is an id, or the start of one."""
+        self.switch(lambda store, _folder: store.resume(store.find(conversation)))
+
+    def fork_conversation(self) -> None:
+        """Go on in a copy of this conversation."""
+        parent = self.session.transcript
+        if not parent.live:
+            raise Failure("This conversation is empty, so there is nothing to fork.")
+        header = replace(parent.header, folder=self.session.folder, kind=self._kind)
+        self.switch(lambda store, _folder: store.fork(header, parent.records))
 
     def switch(self, opener: Opener) -> None:
         """Go on in another conversation, with the same settings."""

@@ -31,6 +31,8 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Authority:
+    """Signs a certificate for each host, so that the gate can read the kernel's HTTPS requests."""
+
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._server_key = ec.generate_private_key(ec.SECP256R1())

@@ -1,4 +1,4 @@
-"""HTTP/1.1 on a link."""
+"""Reads and writes HTTP/1.1 messages on a connection."""
 
 import threading
 from collections.abc import Iterator
@@ -18,7 +18,10 @@ FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class Peer:
-    """`role` is the gate's own: `h11.SERVER` towards the kernel, `h11.CLIENT` towards a server."""
+    """One end of an HTTP/1.1 connection.
+
+    `role` is the gate's own: `h11.SERVER` towards the kernel, `h11.CLIENT` towards a server.
+    """
 
     def __init__(self, link: LayeredSocket, role: Any) -> None:
         self.link = link
@@ -58,9 +61,10 @@ class Peer:
 
     @contextmanager
     def kept_waiting(self) -> Iterator[None]:
-        """Keep a client's read timeout from running out, if it is one that skips an interim reply.
+        """Keep the client's read timeout from running out while the user answers a question.
 
-        It gets a single one, drawn out a byte at a time, since clients limit their number.
+        A client that ignores 1xx replies is sent one, a byte at a time, since clients accept only
+        so many.
         """
         done = threading.Event()
 

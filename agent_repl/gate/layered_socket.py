@@ -13,6 +13,8 @@ HANDSHAKE_SECONDS = 30
 
 
 class _Tls:
+    """One layer of TLS, which works on buffers and never touches a socket."""
+
     def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.session = context.wrap_bio(
@@ -36,7 +38,11 @@ class _Tls:
 
 
 class LayeredSocket:
-    """`client` is the link on whose behalf this one waits: it stops when that one hangs up."""
+    """A non-blocking socket with any layers of TLS on it: two, through an HTTPS proxy.
+
+    For a connection to a server, `client` is the connection from the sandbox that it serves. Every
+    wait raises `Abandoned` once that client has hung up.
+    """
 
     def __init__(self, line: socket.socket, client: "LayeredSocket | None" = None) -> None:
         line.setblocking(False)

@@ -16,7 +16,7 @@ WINDOWS = {b"gzip": GZIP, b"x-gzip": GZIP, b"deflate": zlib.MAX_WBITS}
 
 
 def knows_a_key(keys: Keys, destination: Host) -> bool:
-    """Whether this machine may have been sent a key that code lacks, on any of its ports."""
+    """Whether this host, on any port, may have been sent a key, and so could echo it to code."""
     return any(
         Host(host.name).covers(destination) or (host.is_loopback() and destination.is_loopback())
         for host in guarded_hosts(keys)
@@ -24,7 +24,7 @@ def knows_a_key(keys: Keys, destination: Host) -> bool:
 
 
 def guarded_hosts(keys: Keys) -> Iterator[Host]:
-    """Those whose keys code may use, but not see."""
+    """The hosts of the keys that code may use, but not see."""
     guarded = (key for key in keys.all() if not (key.provider or key.in_code))
     return (rule(text) for key in guarded for text in key.hosts)
 

@@ -18,11 +18,16 @@ LONGEST_ESCAPE = len(rb"\u003d")
 
 
 class OutOfRange(Refusal):
+    """The file has no bytes in the range that the client asked for."""
+
     status = 416
 
 
 class Range:
-    """For one request. Several ranges at once get the whole file, as HTTP allows."""
+    """One request's `Range` header: widened for the server, and narrowed again in the reply.
+
+    A request for several ranges at once gets the whole file, as HTTP allows.
+    """
 
     def __init__(self, keys: Keys, headers: Headers) -> None:
         self._keys = keys
@@ -79,7 +84,7 @@ class Range:
 
 
 def asks_for_bytes(headers: Headers) -> bool:
-    """Some APIs count other things with this header, such as rows."""
+    """Whether `Range` counts bytes. Some APIs count other things with it, such as rows."""
     return b"bytes" in header(headers, b"range").lower()
 
 

@@ -15,16 +15,20 @@ LONGEST_WAIT_FOR_A_NOTE = 0.5
 
 
 class Refusal(Failure):
-    """The gate answers in the server's place."""
+    """The gate does not pass a request on, and answers it with `status` and this message."""
 
     status = 403
 
 
 class BadRequest(Refusal):
+    """The client's request is malformed."""
+
     status = 400
 
 
 class Unreachable(Refusal):
+    """The server cannot be reached, or its answer cannot be passed on."""
+
     status = 502
 
 
@@ -37,7 +41,7 @@ class Abandoned(Exception):
 
 
 class Reports:
-    """Each thing is reported once a cell."""
+    """Collects notes for the model, and records the requests sent. Each is reported once a cell."""
 
     def __init__(self, keys: Keys, mailbox: Mailbox) -> None:
         self._keys = keys
@@ -61,7 +65,10 @@ class Reports:
 
     @contextmanager
     def deciding(self) -> Iterator[None]:
-        """A cell can end while the user answers. Its result waits for what is noted in here."""
+        """Wrap a check that may ask the user, so that `take_notes` waits for its outcome.
+
+        The cell can end while the user is answering, and its result would otherwise lack the note.
+        """
         with self._lock:
             self._deciding += 1
         try:

@@ -27,6 +27,8 @@ Allowed = Callable[[Host], bool]
 
 
 class Proxy(NamedTuple):
+    """The user's own proxy, from HTTP_PROXY and the like. `headers` log in to it."""
+
     host: Host
     secure: bool
     headers: Headers

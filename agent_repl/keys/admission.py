@@ -18,7 +18,7 @@ MESSAGE_LIMIT = 20_000_000
 MOST_STORED = 50
 MOST_QUESTIONS = 5
 _GENERIC = r"(?:API_?|ACCESS_|AUTH_|SECRET_|X_|URL_|PRIVATE_|BEARER_)*(?:KEY|TOKEN|SECRET|PASSWORD)"
-# Code computes with such values, which a stand-in would silently change.
+# Code computes with values of these names, so a stand-in would silently change its results.
 _COMPUTED_WITH = r"(?:(?:SECRET|ENCRYPTION|SIGNING|CIPHER|AES|HMAC)_)?KEY|SECRET|PASSWORD"
 _CODE_COMMAND = r"\s*/py\s"
 
@@ -75,7 +75,7 @@ class _Admission:
         if len(new) > MOST_STORED:
             keys.notify(f"{len(new) - MOST_STORED:,} more keys were masked, and not stored.")
         self._note_providers({key.secret for key in found})
-        if new:  # a key that is now stored may also stand where nothing calls it one
+        if new:  # search again: a key that is now stored may also occur with no label near it
             rest = [key._replace(mark=marks.get(key.secret) or key.mark) for key in found]
             found = keys.masker(by_shape=False).find(text, rest)
         safe = replaced(text, found, 0, len(text))
@@ -85,7 +85,7 @@ class _Admission:
         return Admitted(safe, replaced(text, sure, 0, len(text)))
 
     def _unwrapped(self, text: str) -> str:
-        """A key that was copied from a narrow window has line breaks in it."""
+        """Join the lines of a key that was copied from a narrow window, unless the user says no."""
         for start, end in reversed(list(find_wrapped(text))):
             key = "".join(text[start:end].split())
             question = Question(
@@ -134,7 +134,7 @@ class _Admission:
         return by_title.get(self._ask(question) or "")
 
     def _service_in_words(self, found: Found) -> Service | None:
-        """As in "my OpenAI key is ...", if the shape fits: not every "maps key" is Google's."""
+        """The service that the text names, as in "my OpenAI key is ...", if the key has its shape."""
         before = self._text[max(found.start - 80, 0) : found.start]
         said = pattern(
             r"(?i)(?:(\w+(?: face)?)(?: search)?[ _-](?:api[ _-]?)?(?:key|token)"
@@ -162,7 +162,10 @@ class _Admission:
 
 
 def _as_in_code(found: Found) -> Found | None:
-    """Code is full of sample passwords, and of keys that are no API's."""
+    """Judge a find again, knowing that it is in code. Return None if it is not a key.
+
+    Code is full of sample passwords, and of encryption keys that no API is sent.
+    """
     if found.mark or found.services or found.secret.startswith("-----"):
         return found
     is_name_like = pattern(r"[._/-]").search(found.secret) and is_wordy(found.secret, 0.5)
@@ -179,7 +182,10 @@ def _is_it_a_key(token: str) -> Question:
 
 
 def _name(found: Found, service: Service | None) -> str:
-    """A variable's own name is kept, unless it says nothing or names another service."""
+    """The name to store a key under.
+
+    That of its variable is kept, unless it is generic, such as API_KEY, or another service's.
+    """
     is_own = found.is_variable and BY_NAME.get(found.name, service) is service
     if service and (service.provider or not is_own or pattern(_GENERIC).fullmatch(found.name)):
         return service.name

@@ -24,7 +24,7 @@ _LITERAL_WITH_A_DIGIT = r"""["']((?=[^\s"']{0,99}\d)[^\s"']{6,200}+)(?=["'])"""
 
 
 class _View:
-    """All that follows from one version of the store. It never changes, so threads can share it."""
+    """The keys and their search tables, for one version of the store. Threads can share it."""
 
     def __init__(self, stored: dict[str, Key], offered: dict[str, Key], masked: list[Key]) -> None:
         self.stored = stored
@@ -56,10 +56,11 @@ class Keyring:
         self.notify = notify
         self.pasted_providers: list[str] = []
         self.not_keys: set[str] = set()
-        self.run_as_typed: set[str] = set()  # doubtful values in the user's code: masked elsewhere
+        # Possible keys in the user's own code. The cell runs with them, and all else masks them.
+        self.run_as_typed: set[str] = set()
         self._store = KeyStore(home)
         self._offered = {key.name: key for key in _in_environment(OFFERED_VARIABLES)}
-        # Also every key that was ever seen here: one that is rotated or removed may still be live.
+        # Every key seen so far stays masked: one that is replaced or removed may still work.
         self._masked: dict[str, Key] = {}
         self._hide([*self._offered.values(), *_in_environment(PROVIDER_VARIABLES)])
         self._last: _View | None = None
@@ -89,7 +90,7 @@ class Keyring:
         return [host for key in self._view().for_code for host in key.hosts]
 
     def listing(self) -> str:
-        """For the model."""
+        """The keys' names, stand-ins and hosts, as the model is told of them."""
         lines = [
             f"- {key.name} = {'the real key' if key.in_code else key.stand_in}"
             + (f", for {', '.join(key.hosts)}" if key.hosts else "")
@@ -98,19 +99,25 @@ class Keyring:
         return "\n".join(["The user's keys, in os.environ:", *lines]) if lines else ""
 
     def is_stored(self, key: Key) -> bool:
-        """If not, it comes from the environment."""
+        """Whether the key is in `keys.json`. If not, it comes from the environment."""
         return key.name in self._view().stored
 
     def note_public(self, code: str) -> None:
-        """A cell's code is on record, so a sample password that it spells out needs no mask."""
+        """Stop masking the key-like literals in a cell's code, such as a sample password.
+
+        The transcript and the model have that code already, so a mask would hide nothing.
+        """
         if len(code) >= SHORTEST_KEY:
-            self._disown(self.masker().find(code))
+            self._count_as_not_keys(self.masker().find(code))
             self.not_keys.update(pattern(_LITERAL_WITH_A_DIGIT).findall(code))
 
     def is_still_public(self, recorded: object) -> bool:
-        """Data that masking once let pass is spoilt only by a key that was stored since."""
+        """Whether data from a transcript holds none of the stored keys.
+
+        Masking let it pass when it was recorded, so what only looks like a key in it is not one.
+        """
         found = self.masker().find_in_data(recorded)
-        self._disown(found)
+        self._count_as_not_keys(found)
         return not any(key.mark for key in found)
 
     def mask(self, text: str) -> str:
@@ -121,14 +128,15 @@ class Keyring:
         return masked
 
     def mask_bytes(self, data: bytes) -> bytes:
-        """Known keys only, as in `byte_stream`."""
+        """Mask the stored keys only, as `byte_stream` does."""
         return self.masker(by_shape=False).mask(str(data, "latin-1")).encode("latin-1")
 
     def stream(self) -> TextStream:
+        """A masker for text that arrives in pieces, such as a cell's output."""
         return TextStream(self.masker)
 
     def byte_stream(self) -> ByteStream:
-        """For a reply on its way to code, which needs any token in it that is not the user's."""
+        """A masker for a server's reply. It masks only stored keys: code may need other tokens."""
         return ByteStream(lambda: self.masker(by_shape=False))
 
     def hide_if_key(self, name: str, value: str) -> None:
@@ -145,7 +153,7 @@ class Keyring:
     def masker(self, *, by_shape: bool = True) -> Masker:
         try:
             view = self._view()
-        except Failure:  # that error must be masked too, and `environment` stops every cell
+        except Failure:  # a damaged store: no cell runs, but the error's text must still be masked
             view = self._last or self._view_of({})
         return Masker(view.values, self.not_keys, by_shape=by_shape)
 
@@ -170,7 +178,7 @@ class Keyring:
             )
             replace = confirm(self.user, question)
         with self._store.edit() as stored:
-            key = _placed(key, self._offered | stored, old if replace else None)
+            key = _with_free_name(key, self._offered | stored, old if replace else None)
             stored[key.name] = key
         return key
 
@@ -194,7 +202,7 @@ class Keyring:
 
     def _change(self, name: str, change: Callable[[Key], Key]) -> Key:
         key = self.named(name)
-        if not self.is_stored(key):  # saving it would hide later values of the variable
+        if not self.is_stored(key):  # a saved copy would override the variable's later values
             self._offered[name] = key = change(key)
             self._last = None
             return key
@@ -203,7 +211,7 @@ class Keyring:
                 stored[name] = change(stored[name])
         return self.named(name)
 
-    def _disown(self, found: Iterable[Found]) -> None:
+    def _count_as_not_keys(self, found: Iterable[Found]) -> None:
         self.not_keys.update(key.secret for key in found if not (key.mark or key.services))
 
     def _view(self) -> _View:
@@ -231,8 +239,12 @@ def _in_environment(names: Iterable[str]) -> list[Key]:
     return keys
 
 
-def _placed(key: Key, keys: dict[str, Key], replaceable: Key | None) -> Key:
-    """The key as it is to be stored. Another agent may have taken its name since the question."""
+def _with_free_name(key: Key, keys: dict[str, Key], replaceable: Key | None) -> Key:
+    """The key as it is to be stored: merged with the one of its name, or under a new name.
+
+    `replaceable` is the key that the user agreed to replace. Another agent may have stored a
+    different one under that name since the question.
+    """
     base, number = key.name[: LONGEST_NAME - 4], 1
     while (old := keys.get(key.name)) and old.secret != key.secret and old != replaceable:
         number += 1

@@ -17,14 +17,17 @@ _SAMPLED = 8 * _STRIDE + 7
 _WORTH_SAMPLING = 4096
 _SHORTEST_ENCODED = 10
 _HEAD = 4
-_FEW_FORMS = 14  # up to here, a search for each is faster than sampling
+_FEW_ENCODINGS = 14  # up to here, a search for each is faster than sampling
 # How servers write a character that they escape, and which characters each kind escapes.
 _ESCAPES = ("%{:02X}", "%{:02x}", "%25{:02X}", "\\u{:04x}", "\\u{:04X}", "&#{};", "&#x{:X};")
 _ESCAPED = ("&<>", "&<>'=", "&<>'+", "&<>'/", "&<>'/=", "&+=", "&+=/:@!$*,;#?%")
 
 
 class KnownValues:
-    """Where two keys have the same value, the later one's mark is used."""
+    """A search for given keys, in all their encodings. `marks` pairs each with what replaces it.
+
+    Where two keys have the same value, the later one's mark is used.
+    """
 
     def __init__(self, marks: Iterable[tuple[Key, str]]) -> None:
         self._forms: dict[str, tuple[str, str]] = {}
@@ -38,10 +41,10 @@ class KnownValues:
         self._short = [form for form in self._forms if len(form) < _SAMPLED]
 
     def find(self, text: str, data: bytes) -> Iterator[Found]:
-        """`data` is the text with one byte for each character."""
+        """Each occurrence of a key. `data` is `one_byte_each(text)`."""
         if len(text) < self._shortest:
             return
-        are_few = len(data) < _WORTH_SAMPLING or len(self._forms) <= _FEW_FORMS
+        are_few = len(data) < _WORTH_SAMPLING or len(self._forms) <= _FEW_ENCODINGS
         for form in self._forms if are_few else self._likely(data):
             if form in text:
                 secret, mark = self._forms[form]

@@ -78,7 +78,10 @@ _FILLERS = "|my|the|a|an|our|your|this|that|new|old|other|with|use|using|and|is|
 
 
 class _Labelled(NamedTuple):
-    """`name` is the label in snake case. `variable` is the same as typed, if it is in capitals."""
+    """A value at `start:end`, with the label that stands before it.
+
+    `name` is the label in snake case. `variable` is the label as typed, if that is in capitals.
+    """
 
     name: str
     variable: str
@@ -90,7 +93,7 @@ class _Labelled(NamedTuple):
 
 
 def find_labelled(text: str, data: bytes) -> Iterator[Found]:
-    """`data` is the text with one byte for each character."""
+    """The values that their labels show to be keys. `data` is `one_byte_each(text)`."""
     last = range(0)
     for label in _labelled_values(text, data):
         if label.start in last and label.end <= last.stop:
@@ -209,7 +212,7 @@ def _is_key(label: _Labelled, value: str) -> bool:
 
 
 def _is_reference(label: _Labelled, value: str) -> bool:
-    """Whether it says where the key is, or merely repeats its name."""
+    """Whether a value only says where the key is, or repeats its label."""
     if pattern(PATH_OR_URL + r"|\d{1,7}$|[A-Z]+(?:_[A-Z0-9]+)+$").match(value):
         return True
     if pattern(r"(?i)[a-z_-]*(?:key|token|secret|pass(?:word|wd)?|pwd?)(?:_[a-z_]+)?$").match(

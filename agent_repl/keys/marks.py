@@ -5,12 +5,11 @@ import zlib
 LONGEST_NAME = 64
 STAND_IN_PREFIX = "standin_"
 STAND_IN = STAND_IN_PREFIX + r"([A-Za-z0-9_]{1,64}?)_[0-9a-f]{8}"
-LONGEST_STAND_IN = len(STAND_IN_PREFIX) + LONGEST_NAME + 9
 MASK_PREFIX = "[masked "
 
 
 def stand_in(name: str) -> str:
-    # It depends on the name alone, so a skill that quotes it outlives a rotation.
+    # It depends on the name alone, so a skill that quotes it still works when the key is replaced.
     return f"{STAND_IN_PREFIX}{name}_{zlib.crc32(name.encode()):08x}"
 
 
@@ -23,7 +22,7 @@ def count_marks(text: str) -> int:
 
 
 def has_mask(value: object) -> bool:
-    """Whether masking took something from this JSON value that no stand-in makes up for."""
+    """Whether this JSON value holds a one-way mask, and so has lost something for good."""
     if isinstance(value, str):
         return MASK_PREFIX in value
     if isinstance(value, dict):

@@ -16,7 +16,11 @@ _NUMBERS = (int, float)
 
 
 class Masker:
-    """Finds `known` keys by value. With `by_shape` it finds others too, but for `not_keys`."""
+    """Finds keys and replaces them with marks.
+
+    It finds the `known` keys by value. With `by_shape` it also finds unknown ones, by their shape
+    or label, except for the tokens in `not_keys`.
+    """
 
     def __init__(self, known: KnownValues, not_keys: Container[str], *, by_shape: bool) -> None:
         self._known = known
@@ -24,7 +28,7 @@ class Masker:
         self._by_shape = by_shape
 
     def find(self, text: str, more: Iterable[Found] = ()) -> list[Found]:
-        """In order, and none overlapping another."""
+        """The keys in the text and those in `more`, in order, with overlapping ones merged."""
         data = one_byte_each(text)
         found = list(self._known.find(text, data))
         if self._by_shape:
@@ -34,7 +38,7 @@ class Masker:
         return _merged(text, found) if len(found) > 1 else found
 
     def unfinished(self, text: str) -> int:
-        """How much of the text's beginning no later text can turn into part of a key."""
+        """The length of the part that is safe to release: more text cannot make any of it a key."""
         safe = self._known.unfinished(text)
         if self._by_shape:
             safe = min(safe, unfinished_shape(text), unfinished_label(text, one_byte_each(text)))
@@ -51,7 +55,7 @@ class Masker:
         return self._mask_each(value) if self.find_in_data(value) else value
 
     def find_in_data(self, value: Any) -> list[Found]:
-        """The positions in these mean nothing."""
+        """The keys anywhere in a JSON value. Their `start` and `end` are of no use to the caller."""
         texts: list[str] = []
         _gather(value, texts)
         return self.find(_APART.join(texts)) if texts else []
@@ -103,19 +107,19 @@ def _is_pair(items: Sequence[Any]) -> bool:
 
 
 def _label(entry: dict[Any, Any], name: object) -> object:
-    """A recorded variable, a header or a setting may have its name beside its `value`."""
+    """What names a dict's item. For {"name": "TOKEN", "value": ...}, that is "TOKEN"."""
     if name == "value":
         return next((entry[part] for part in _NAMING if isinstance(entry.get(part), str)), name)
     return name
 
 
 def _as_field(name: object, value: str) -> str:
-    """An entry's name can be all that shows its value to be a key."""
+    """An item written as JSON, so that the search by label can judge its value by its name."""
     return f'"{name}": "{value}"'
 
 
 class TextStream:
-    """What `feed` and `flush` return, joined, is the masked whole.
+    """Masks text that arrives in pieces, holding back an end that may be the start of a key.
 
     `masker` is called for each piece, since a key can be added while a cell runs.
     """
@@ -145,7 +149,7 @@ class TextStream:
 
 
 class ByteStream:
-    """The same for bytes of any kind. Latin-1 maps them to characters and back without loss."""
+    """A `TextStream` for bytes. Latin-1 maps them to characters and back without loss."""
 
     def __init__(self, masker: Callable[[], Masker]) -> None:
         self._stream = TextStream(masker)

@@ -9,7 +9,7 @@ from agent_repl.keys.tokens import LONGEST_KEY, Found, is_hash, is_marked, looks
 REACH = 120
 
 _CUES = ("key", "token", "secret", "password", "credential", "creds", "authenticate", "log in")
-# Stems, in the commonest other languages. Their grammar is not read: being near is enough.
+# Stems of "key" and "token" in other languages. No grammar is read: being near is enough.
 _FOREIGN_CUES = (
     r"(?<![a-z])(?:clave|llave|chave|chiave|clé|clef|jeton|klucz|klíč|anahtar|nyckel|nøkkel|nøgle"
     r"|kunci|khóa|kulcs|avain)|schl(?:ü|ue)ssel|sleutel|ключ|токен|κλειδ|מפתח|مفتاح|کلید|कुंजी|คีย์"
@@ -56,19 +56,20 @@ _MENTION = (
 )
 _AS_IN_GIT = r"[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f-]{36}"
 _PREPOSITION = r"(?i)\b(?:in|of|on|at|to|for|from|by|with|after|before|since|and|about)\W*$"
-# Typed by mistake, and it must not stay in the history.
+# `/keys add NAME SECRET` is a mistake, but its secret must not reach the input history.
 _KEY_AS_ARGUMENT = (
     r"""\s*/keys +(?:add|rotate) +(\w+)(?: +--host[ =]+\S++)*+[ =]+["']?"""
     r"""(?!-|standin_|\[masked)([^\s"']{6,8192})"""
 )
-_LONGEST_TALK = 100_000
+_LONGEST_PROSE = 100_000
 _SHORT_MESSAGE = 400
 
 
 def find_called_keys(text: str, reply: str = "") -> Iterator[Found]:
-    """These are all doubtful. In a long paste only the ends are talk, and the middle is data.
+    """The tokens that the text calls keys, all marked doubtful so that the user is asked.
 
-    If the model's last `reply` asked for a key, a short answer need not call it one again.
+    Of a very long text only the two ends are read, as the middle is pasted data. If the model's
+    last `reply` asked for a key, a short answer need not call it one again.
     """
     if reply and len(text) <= _SHORT_MESSAGE and not is_marked(text):
         for start, token in _tokens(text, 0, len(text)):
@@ -80,11 +81,11 @@ def find_called_keys(text: str, reply: str = "") -> Iterator[Found]:
     if _is_lone_token(alone):
         start = text.index(alone)
         yield Found(start, start + len(alone), alone, "API_KEY", doubtful=True)
-    elif len(text) <= _LONGEST_TALK:
-        yield from _in_talk(text, 0, len(text))
+    elif len(text) <= _LONGEST_PROSE:
+        yield from _in_prose(text, 0, len(text))
     else:
-        yield from _in_talk(text, 0, LONGEST_KEY)
-        yield from _in_talk(text, len(text) - LONGEST_KEY, len(text))
+        yield from _in_prose(text, 0, LONGEST_KEY)
+        yield from _in_prose(text, len(text) - LONGEST_KEY, len(text))
 
 
 def _is_lone_token(text: str) -> bool:
@@ -92,7 +93,7 @@ def _is_lone_token(text: str) -> bool:
     return is_token and looks_random(text) and not is_hash(text)
 
 
-def _in_talk(text: str, start: int, end: int) -> Iterator[Found]:
+def _in_prose(text: str, start: int, end: int) -> Iterator[Found]:
     if any(map(text[start:end].lower().__contains__, _FOREIGN_PASSWORDS.split("|"))):
         for match in pattern(_FOREIGN_PASSWORD).finditer(text, start, end):
             yield Found(*match.span(1), match[1], "PASSWORD", doubtful=True)
@@ -107,7 +108,7 @@ def _in_talk(text: str, start: int, end: int) -> Iterator[Found]:
 
 
 def _tokens(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
-    """Those that look random and are not called something else, with their places."""
+    """The random-looking tokens, with their positions, but not those called a hash or an id."""
     for match in pattern(_TOKEN).finditer(text, start):
         if match.start() >= end:
             return
@@ -120,16 +121,16 @@ def _tokens(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
 
 
 def _asked_for(reply: str) -> str | None:
-    """A model that wants a key says so near the end."""
+    """A name for the key that the model's reply ends by asking for, if it does."""
     ending = reply[-_SHORT_MESSAGE:]
     asks = r"(?i)\?|\b(?:need|require|paste|provide|send|give|share|enter|have|get|wrong|invalid)"
-    if pattern(asks).search(ending) and (named := next(_calls(ending), None)):
+    if pattern(asks).search(ending) and (named := next(_key_phrases(ending), None)):
         return _variable_for(named)
     return "API_KEY" if pattern(_FOREIGN_CUES).search(ending.lower()) else None
 
 
 def _is_hinted(before: str, token: str, after: str) -> bool:
-    """By a word in another language, by its own prefix, or as an argument of `/keys`."""
+    """Whether a word in another language, its own prefix or `/keys add` marks it as a key."""
     return bool(
         pattern(_FOREIGN_CUES).search(f"{before[-NEAR:]} {after[:NEAR]}".lower())
         or pattern(r"[a-z]{2,12}_(?:live|test|prod|api|key|sk|pat)_\w{20,}$").match(token)
@@ -164,23 +165,23 @@ def _name_in_sentence(before: str, token: str, after: str) -> str | None:
         sentence = ""
     following = pattern(r"(?i)\W{0,2} ?(?:is|as|that's|that is|- that is) [^.\n]*").match(after)
     for part in (sentence, following[0] if following else ""):
-        for call in _calls(part):
-            if call[0].lower().endswith("s") or not _holds_key(part[call.end() :]):
-                return _variable_for(call)
+        for phrase in _key_phrases(part):
+            if phrase[0].lower().endswith("s") or not _holds_key(part[phrase.end() :]):
+                return _variable_for(phrase)
     return None
 
 
-def _calls(words: str) -> Iterator[re.Match[str]]:
-    """Each place where they speak of a secret key, with the word before it."""
+def _key_phrases(words: str) -> Iterator[re.Match[str]]:
+    """Each phrase that speaks of a secret key, with the word before it: "weather key"."""
     source = rf"""(?i)(?:(?<![\w-])[a-z][\w-]*+ (?:api[ -]?)?|(?<![\w.'"/-])){_CALLED_A_KEY}"""
-    for call in pattern(source).finditer(words):
-        said = call[0].lower()
+    for phrase in pattern(source).finditer(words):
+        said = phrase[0].lower()
         if not (said.startswith("masked ") or pattern(NOT_SECRET).search(said)):
-            yield call
+            yield phrase
 
 
-def _variable_for(call: re.Match[str]) -> str:
-    said = call[0].lower()
+def _variable_for(phrase: re.Match[str]) -> str:
+    said = phrase[0].lower()
     if said.endswith(("authenticate", "log in", "creds")):
         return "API_KEY"
     return variable_named(pattern(r"[a-z0-9]+").findall(said.removesuffix("s")))

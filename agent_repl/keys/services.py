@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 
 class Service(NamedTuple):
-    """A key is one of `prefixes` followed by a match of `rest`. One with no `hosts` is bound later.
+    """A service whose keys are recognised: one of `prefixes`, then a match of `rest`.
 
-    `title` is what people call the service. `provider` is set for those that serve models.
+    `title` is what people call it, and `provider` is set if it serves models. If it has no `hosts`,
+    the user names one at the key's first use.
     """
 
     title: str
@@ -96,7 +97,8 @@ ALIASES = {
 BY_NAME = {service.name: service for service in SERVICES}
 BY_NAME |= {alias: BY_NAME[name] for alias, name in ALIASES.items()}
 
-# In the host's environment, the first count as stored keys, and the second are only masked.
+# Variables of the host's environment. Code gets stand-ins for OFFERED_VARIABLES, as if they were
+# stored keys. PROVIDER_VARIABLES are only masked.
 OFFERED_VARIABLES = ("PERPLEXITY_API_KEY", "BRAVE_API_KEY")
 PROVIDER_VARIABLES = (
     *(name for name, service in BY_NAME.items() if service.provider),

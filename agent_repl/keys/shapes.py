@@ -27,7 +27,10 @@ _PEM_LINE = "-----{} [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
 
 
 class _Frame(NamedTuple):
-    """A key is a match of `key` after `opening`. `unfinished` matches whatever may become one."""
+    """A kind of key that is known by the text around it, such as a PEM block.
+
+    The key is a match of `key` after `opening`. `unfinished` matches whatever may become one.
+    """
 
     name: str
     cue: str
@@ -90,7 +93,7 @@ _FRAMES = (
 
 
 def find_shapes(text: str, data: bytes) -> Iterator[Found]:
-    """`data` is the text with one byte for each character."""
+    """The tokens that have a key's shape. `data` is `one_byte_each(text)`."""
     words = (b" " + data).translate(_WORDS_AS_W)
     word = words.find(_LONG_WORD)
     while word >= 0:
@@ -127,7 +130,7 @@ def has_known_prefix(token: str) -> bool:
 
 @cache
 def _prefixes() -> dict[str, list[tuple[str, Service]]]:
-    """By their first two characters, longest first."""
+    """The services' prefixes by their first two characters, longest first."""
     table: dict[str, list[tuple[str, Service]]] = {}
     pairs = [(prefix, service) for service in SERVICES for prefix in service.prefixes]
     for pair in sorted(pairs, key=lambda pair: -len(pair[0])):

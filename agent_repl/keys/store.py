@@ -15,9 +15,10 @@ from agent_repl.keys.tokens import SHORTEST_KEY
 
 
 class Key(Struct, frozen=True, omit_defaults=True):
-    """With no `hosts`, the user is asked at its first use. A `provider`'s key is not for code.
+    """A secret, its name, and where it may go. A model `provider`'s key is never for code.
 
-    `in_body` lets the gate put it in a request's body. `in_code` hands code the real value.
+    With no `hosts`, the user is asked at its first use. `in_body` lets the gate put it in a
+    request's body. `in_code` hands code the real value.
     """
 
     name: str
@@ -52,6 +53,8 @@ class _Saved(Struct):
 
 
 class KeyStore:
+    """The keys that are saved in the home."""
+
     def __init__(self, home: Path) -> None:
         self._file = JsonFile(home / "keys.json", _Saved)
         self._path = str(self._file.path)

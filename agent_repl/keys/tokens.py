@@ -13,9 +13,10 @@ LONGEST_KEY = 8192
 
 
 class Found(NamedTuple):
-    """A key at `start:end`. `name` is a variable's, or is made from the words before the key.
+    """A key that was found in a text, at `start:end`.
 
-    `services` are those that its shape fits. `mark` is set if the key is known by its value.
+    `name` is its variable's, or is made from the words before it. `services` are those that its
+    shape fits. `mark` is set if it is a known key. The user is asked about a `doubtful` one.
     """
 
     start: int
@@ -30,12 +31,12 @@ class Found(NamedTuple):
 
 @cache
 def pattern(source: str) -> re.Pattern[str]:
-    """Compiled on first use, since most launches need none of them."""
+    """A regular expression, compiled on first use since most launches need none of them."""
     return re.compile(source, re.ASCII)
 
 
 def one_byte_each(text: str) -> bytes:
-    """Bytes are searched faster than text, and these keep every position."""
+    """The text as bytes, one for each character: faster to search, with the same positions."""
     return text.encode("latin-1", "replace")
 
 

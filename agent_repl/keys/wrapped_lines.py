@@ -12,7 +12,7 @@ _NEXT_PIECE = r"[ \t]*\r?\n[ \t]*(\.?[\w-]++(?:\.[\w-]++)*+(?:\.(?=\r?\n[\w-]{16
 
 
 def find_wrapped(text: str) -> Iterator[tuple[int, int]]:
-    """Where each starts and ends, with its line breaks."""
+    """The start and end of each key that has line breaks in it."""
     if "\n" not in text or len(text) > LONGEST_TEXT:
         return
     end = 0

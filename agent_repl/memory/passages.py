@@ -33,7 +33,7 @@ PASSAGE = re.compile(r"(?s).{1,1500}(?:\s|\Z)|.{1,1500}")
 # Scripts written without spaces are indexed a character at a time, and searched as phrases.
 UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
 WORD_BREAK = "\x1f"
-# What such a cell holds is a copy of other passages, and would crowd them out.
+# The output of a cell that calls recall() copies other passages, and would crowd them out.
 RECALLS = re.compile(r"""(?<![\w.])recall\(\s*(query\s*=\s*)?f?["']""")
 
 

@@ -30,7 +30,10 @@ SNIPPET = "SELECT snippet(words, 0, '', '', '…', 32) FROM words WHERE words MA
 
 
 class Hit(NamedTuple):
-    """`snippet` is the part of `text` that matches. A `partial` hit lacks some of the words."""
+    """A passage that a search found.
+
+    `snippet` is the part of `text` that matches. A `partial` hit lacks some of the words.
+    """
 
     conversation: str
     folder: str
@@ -102,7 +105,7 @@ def _matches(query: str) -> list[str]:
 
 
 def _pieces(word: str) -> Iterator[str]:
-    """With no spaces, a whole question is one word. Any two of its characters may be a real one."""
+    """Split text in a script without spaces into pairs of characters, as any may be a word."""
     for position, part in enumerate(re.split(f"({UNSPACED})", word)):
         if position % 2 and len(part) > 1:
             yield from map("".join, pairwise(part))

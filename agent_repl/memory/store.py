@@ -19,7 +19,10 @@ from agent_repl.memory.transcript import InUse, Transcript
 
 
 class Store:
-    """Files are named FOLDER-KIND-ID.jsonl, so finding a conversation opens none of them."""
+    """The home's transcripts.
+
+    Files are named FOLDER-KIND-ID.jsonl, so finding a conversation opens none of them.
+    """
 
     def __init__(self, home: Path) -> None:
         self.directory = home / "memory"

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -114,6 +115,12 @@ class Transcript:
     def save(self) -> None:
         """Create the file now, and make what it holds outlast a power cut."""
         self._write(b"", durably=True)
+
+    def make_latest(self) -> None:
+        """Have the next launch continue this conversation, even if nothing more is said in it."""
+        self.save()
+        with suppress(OSError):  # the file system's own clock cannot order two quick writes
+            os.utime(self.path, ns=(time.time_ns(),) * 2)
 
     def close(self) -> None:
         if self._file is not None:

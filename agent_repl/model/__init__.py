@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from agent_repl.model.model import Model
 else:
 
-    def __getattr__(name: str) -> object:  # the table of providers loads without the rest
+    def __getattr__(name: str) -> object:  # so that `model.trace` loads without the rest
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from agent_repl.model import model

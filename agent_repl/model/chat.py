@@ -24,6 +24,8 @@ UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class Chat(Wire):
+    """The wire format of `/chat/completions`."""
+
     path = "/chat/completions"
     history_field = "messages"
     tool = {"type": "function", "function": TOOL}  # noqa: RUF012
@@ -120,7 +122,7 @@ def _read_delta(delta: Json, draft: Draft) -> Iterator[Event]:
 
 
 def _call_for(part: Json, function: Json, draft: Draft) -> DraftCall:
-    """Neither `index` nor `id` can be relied on to tell calls apart."""
+    """The call that a streamed piece belongs to. Servers may omit or reuse `index` and `id`."""
     index, call_id = part.get("index"), part.get("id")
     last = draft.calls[-1] if draft.calls else None
     call = last if index is None else draft.places.get(index)

@@ -29,6 +29,8 @@ HOW_TO_CONNECT = (
 
 
 class MissingKey(Failure):
+    """The chosen provider needs a key, and there is none."""
+
     def __init__(self, provider: Provider) -> None:
         super().__init__(
             f"{provider.title} needs a key. Set {provider.key_variables[0]}, or paste one."
@@ -111,12 +113,12 @@ class Chooser:
         return [*custom, *self.with_keys(), *self._local_servers()]
 
     def offers(self, endpoints: list[Endpoint]) -> list[tuple[Endpoint, list[str]]]:
-        """Those that have models, with their models."""
+        """Ask these servers for their models, all at once. Those that list none are left out."""
         lookups = [(endpoint, Background(partial(list_models, endpoint))) for endpoint in endpoints]
         return [(endpoint, models) for endpoint, found in lookups if (models := found.result())]
 
     def _local_servers(self) -> list[Endpoint]:
-        """With no key: anything may be listening on those ports."""
+        """The usual local servers. They get no key, as anything may be listening on those ports."""
         if not self.settings.discover:
             return []
         servers = (item for item in PROVIDERS.values() if item.url and not item.hosted)

@@ -27,7 +27,7 @@ DONE = {"type": "done"}
 
 
 class _WithoutOpenAIHeaders(OpenAI):
-    """The SDK adds headers from OPENAI_* variables, which are meant for OpenAI alone."""
+    """The SDK's client without the headers from OPENAI_* variables, which are for OpenAI alone."""
 
     @property
     def default_headers(self) -> dict[str, Any]:
@@ -35,6 +35,8 @@ class _WithoutOpenAIHeaders(OpenAI):
 
 
 class Client:
+    """Sends requests to one endpoint, through the openai SDK."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._sockets = Sockets()

@@ -12,16 +12,16 @@ from agent_repl.events import (
     Record,
     UserMessage,
 )
-from agent_repl.model.request_builder import last_compaction, outliving
+from agent_repl.model.request_builder import kept_after_summary, last_compaction
 from agent_repl.model.token_estimate import clip, weight
 
 # Shares of the window.
-FULL = 0.8
-ROOMY = 0.55
-RECENT = 0.25
+FULL = 0.8  # a larger request is compacted
+ROOMY = 0.55  # shrinking old outputs is enough if it gets the request down to this
+RECENT = 0.25  # the latest records, which stay whole if they can
 SUMMARY = 0.1
-WORTHWHILE = 0.1
-PASSAGE = 0.55
+WORTHWHILE = 0.1  # the least gain for which a request that still fits is compacted
+PASSAGE = 0.55  # the text that one request for a summary holds
 
 LONGEST_SUMMARY = 12_000
 MOST_PASSAGES = 8
@@ -35,7 +35,11 @@ with the summary alone, in at most {words} words."""
 
 
 class Planner:
-    """All sizes are weights. `room` is that of the window, `fixed` that of the system prompt."""
+    """Chooses the next `Compaction` of a conversation.
+
+    Sizes are weights, as `token_estimate.weight` gives them. `room` is that of the window, and
+    `fixed` that of the system prompt.
+    """
 
     def __init__(self, live: Sequence[Record], room: int, fixed: int) -> None:
         self._live = live
@@ -48,7 +52,7 @@ class Planner:
         self.summary_size = min(int(room * SUMMARY), LONGEST_SUMMARY)
 
     def plan(self) -> Compaction | None:
-        """The mildest step that makes room. One that summarises more has no new `summary` yet."""
+        """The mildest compaction that makes room. The caller must write any new `summary`."""
         end, recent = len(self._live), self._recent(self._room * RECENT)
         steps = (
             (self._step(recent, self._start), ROOMY),
@@ -92,7 +96,7 @@ class Planner:
     def least_size(self) -> int:
         """What no compaction can take away."""
         end = len(self._live)
-        return self._fixed + sum(map(weight, outliving(self._live, end, end)))
+        return self._fixed + sum(map(weight, kept_after_summary(self._live, end, end)))
 
     def _said(self, record: Record) -> str:
         return "\n".join(_lines(record))
@@ -108,7 +112,7 @@ class Planner:
         cut = min(step.summarised_until - self._start, len(self._whole) - 1)
         shrunk = min(max(step.shrunk_until - self._start, cut), len(self._whole) - 1)
         kept = self._shrunk[shrunk] - self._shrunk[cut] + self._whole[-1] - self._whole[shrunk]
-        outlive = outliving(self._live, step.summarised_until, len(self._live))
+        outlive = kept_after_summary(self._live, step.summarised_until, len(self._live))
         summary = self.summary_size if cut else len(step.summary.encode())
         return self._fixed + summary + sum(map(weight, outlive)) + kept
 
@@ -129,7 +133,7 @@ class Planner:
         return cuts[-1]
 
     def _last_cut(self) -> int:
-        """After everything, unless the user's request is the last thing said."""
+        """The furthest that a summary may reach: the end, but not over an unanswered message."""
         cuts = self._positions(UserMessage, AssistantMessage)
         asked_last = cuts and isinstance(self._live[cuts[-1]], UserMessage)
         return cuts[-1] if asked_last else len(self._live)

@@ -72,7 +72,7 @@ class Connection:
     def send(
         self, messages: Sequence[bytes], conversation: str | None = None
     ) -> Generator[Event, None, tuple[Draft, Usage]]:
-        """Return a reply that the provider finished. No other is ever returned."""
+        """Send a request, retrying if that can help. Return only a reply that is complete."""
         retries = 0
         while True:
             try:
@@ -121,7 +121,7 @@ class Connection:
                 self._trace.write("error", str(error))
             raise
         if self._look_again and self._window and not self._window.peek():
-            # Some servers tell only once a model is loaded.
+            # Some servers tell the window's size only once a request has loaded the model.
             self._window, self._look_again = Background(self._find_window), False
         return draft, self._usage(draft, body, self._listing.result())
 
@@ -140,14 +140,14 @@ class Connection:
                 if draft.ending is None:  # being hung up on can look like the stream's end
                     cancellation.check()
         except Transient:
-            if draft.ending != "done":  # or else only the count of tokens is lost
+            if draft.ending != "done":  # once it is done, only the count of tokens is lost
                 raise
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
             raise Transient(f"{self.endpoint.title} sent a malformed reply.", retries=2) from None
 
     def _usage(self, draft: Draft, body: bytes, listing: Listing) -> Usage:
         counts = draft.counts
-        if not (counts and counts.input):  # a limit on cost must hold all the same
+        if not (counts and counts.input):  # estimate, so that --max-cost still holds
             counts = Counts(round(len(body) * USUAL_RATE), round(draft.length * USUAL_RATE))
         provider = self.endpoint.provider
         if not provider.hosted and provider is not CUSTOM:
@@ -165,7 +165,7 @@ class Connection:
         listing = find(endpoint.url) if endpoint.url.startswith("https:") else Listing()
         if listing.rates or not self._settings.max_cost:
             return listing
-        return Listing(rates=find("").rates)  # for a limit, the maker's price is a fair measure
+        return Listing(rates=find("").rates)  # --max-cost goes by the maker's price
 
     def _find_window(self) -> int | None:
         return self._listing.result().window or served_window(self._client.result(), self.endpoint)

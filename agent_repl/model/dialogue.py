@@ -43,7 +43,7 @@ MOST_BAD_REPLIES = 4
 
 
 class Dialogue:
-    """`check_budget` raises if no more may be spent."""
+    """One conversation with one model. `check_budget` raises if no more may be spent."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Dialogue:
         check_budget: Callable[[], None],
     ) -> None:
         self.connection = connection
-        self.history = RequestBuilder(connection.wire, system)
+        self.request = RequestBuilder(connection.wire, system)
         self._transcript = transcript
         self._trace = trace
         self._check_budget = check_budget
@@ -68,9 +68,9 @@ class Dialogue:
                 f"{self.connection.endpoint.name} made no valid call in {MOST_BAD_REPLIES} tries. "
                 "It may not support tools: try another with /model."
             )
-        self.history.update(self._transcript.live)
+        self.request.update(self._transcript.live)
         yield from self._warn_of_small_window()
-        small = self.history.tokens < SMALLEST_WINDOW * FULL  # then it is not worth asking
+        small = self.request.tokens < SMALLEST_WINDOW * FULL  # it fits any window
         connection = self.connection
         yield from self._make_room(
             connection.known_window if small else connection.window(wait=True)
@@ -94,33 +94,33 @@ class Dialogue:
         return message
 
     def compact(self) -> Generator[Event, None, None]:
-        self.history.update(self._transcript.live)
-        before = self.history.tokens
+        self.request.update(self._transcript.live)
+        before = self.request.tokens
         planner = self._planner(self.connection.window(wait=True) or ASSUMED_WINDOW)
         if plan := planner.plan_on_request():
             yield from self._carry_out(planner, plan, in_turn=False)
-            after = self.history.tokens
+            after = self.request.tokens
             yield Notice(text=f"Compacted from about {before:,} tokens to about {after:,}.")
         else:
             yield Notice(text="There is nothing older than the last turn to summarise.")
 
     def _send(self) -> Generator[Event, None, tuple[Draft, Usage]]:
-        connection, history, overflows = self.connection, self.history, 0
+        connection, request, overflows = self.connection, self.request, 0
         while True:
             self._check_budget()
             try:
-                return (yield from connection.send(history.messages(), self._transcript.header.id))
+                return (yield from connection.send(request.messages(), self._transcript.header.id))
             except ImagesRejected as error:
-                if not (history.has_pictures and connection.wire.sees):
+                if not (request.has_pictures and connection.wire.sees):
                     raise
                 connection.wire.sees = False
-                history.rebuild(self._transcript.live)
+                request.rebuild(self._transcript.live)
                 yield Notice(text=f"{error} Going on without pictures.", level="warning")
             except ReasoningRejected:
                 if not connection.wire.replays_reasoning:
                     raise
                 connection.wire.replays_reasoning = False
-                history.rebuild(self._transcript.live)
+                request.rebuild(self._transcript.live)
             except Overflow as error:
                 overflows += 1
                 if overflows > MOST_OVERFLOWS or not (yield from self._recover(error)):
@@ -128,15 +128,18 @@ class Dialogue:
                 yield Retrying(reason="The conversation was too long, and is compacted.", seconds=0)
 
     def _make_room(self, window: int | None) -> Generator[Event, None, None]:
-        if window and self.history.tokens > window * FULL:
+        if window and self.request.tokens > window * FULL:
             planner = self._planner(window)
             self._check_fit(planner, window)
             if plan := planner.plan():
                 yield from self._carry_out(planner, plan)
 
     def _recover(self, overflow: Overflow) -> Generator[Event, None, bool]:
-        """Whatever the estimate says, the window is no larger than the request it refused."""
-        connection, refused = self.connection, self.history.tokens
+        """Compact after a request was refused as too long. Return whether that was possible.
+
+        Whatever our estimate says, the window is no larger than the request that it refused.
+        """
+        connection, refused = self.connection, self.request.tokens
         connection.stated_window = overflow.window or connection.stated_window
         window = connection.window(wait=True)
         planner = self._planner(min(window or refused, refused))
@@ -149,8 +152,8 @@ class Dialogue:
         return plan is not None
 
     def _check_fit(self, planner: Planner, window: int) -> None:
-        # A short first request overstates the rate, and that must not refuse a long message.
-        least = round(planner.least_size() * min(self.history.scale.rate, USUAL_RATE))
+        # A short first request overstates tokens per byte, which must not refuse a long message.
+        least = round(planner.least_size() * min(self.request.scale.rate, USUAL_RATE))
         if least > window:
             raise Failure(
                 f"This message makes a request of about {least:,} tokens, and the window holds "
@@ -158,8 +161,8 @@ class Dialogue:
             )
 
     def _planner(self, window: int) -> Planner:
-        history = self.history
-        return Planner(self._transcript.live, history.scale.weight(window), history.fixed_weight)
+        request = self.request
+        return Planner(self._transcript.live, request.scale.weight(window), request.fixed_weight)
 
     def _carry_out(
         self, planner: Planner, plan: Compaction, *, in_turn: bool = True
@@ -175,7 +178,7 @@ class Dialogue:
                     plan.summary, passage, planner.summary_size
                 )
         yield self._transcript.append(plan)
-        self.history.update(self._transcript.live)
+        self.request.update(self._transcript.live)
 
     def _summarise(self, summary: str, passage: str, size: int) -> Generator[Event, None, str]:
         instructions = SUMMARISE.format(words=max(size // 8, 30))
@@ -184,7 +187,7 @@ class Dialogue:
             record = earlier + clip(passage, len(passage.encode()) >> part)
             try:
                 question = self.connection.ask(f"{record}\n\n---\n\n{instructions}")
-                draft, usage = yield from quietly(question)
+                draft, usage = yield from _only_retries(question)
             except Overflow:
                 continue
             except MalformedCall:
@@ -198,7 +201,7 @@ class Dialogue:
 
     def _message(self, draft: Draft, usage: Usage) -> AssistantMessage:
         text, extras = draft.text, draft.finish_extras()
-        calls = draft.finish_calls(self.history.call_ids)
+        calls = draft.finish_calls(self.request.call_ids)
         if not calls and (written := written_call(text)):
             text, calls, extras = written[0], [written[1]], {}
         endpoint = self.connection.endpoint
@@ -225,7 +228,7 @@ class Dialogue:
             )
 
 
-def quietly(events: Generator[Event, None, T]) -> Generator[Event, None, T]:
+def _only_retries(events: Generator[Event, None, T]) -> Generator[Event, None, T]:
     """Pass on the waits of a request, but not its text."""
     with closing(events):
         try:

@@ -42,6 +42,8 @@ class Counts(NamedTuple):
 
 
 class DraftCall:
+    """A tool call while it streams. Its code is shown as it is decoded from the partial JSON."""
+
     def __init__(self, index: int) -> None:
         self.index = index
         self.id = ""
@@ -85,7 +87,7 @@ def code_in(arguments: str) -> str | None:
 
 
 class Draft:
-    """`ending` stays None unless the provider says that the reply is over."""
+    """A reply while it streams. `ending` is None until the provider says that it is over."""
 
     def __init__(self) -> None:
         self.calls: list[DraftCall] = []
@@ -112,7 +114,7 @@ class Draft:
         return sum(map(len, (*self._text, *self._reasoning, *arguments)))
 
     def _split(self) -> tuple[str, str]:
-        """A server with no parser for its model's reasoning leaves it at the head of the text."""
+        """Tell reasoning from text. Some servers leave it at the text's start, in <think> tags."""
         text = "".join(self._text)
         thought, closed, answer = text.lstrip().removeprefix("<think>").partition("</think>")
         inline = closed and text.lstrip().startswith("<think>")

@@ -8,6 +8,8 @@ from agent_repl.providers import CUSTOM, Provider
 
 
 class Endpoint(Struct, frozen=True):
+    """A model on a server. `key_source` says where its key was found."""
+
     provider: Provider
     model: str
     url: str

@@ -44,7 +44,7 @@ def _store(keys: "Keys", provider: Provider, secret: str) -> None:
 
 
 def _recognise(secret: str) -> Provider | None:
-    """Only by a shape that is one provider's alone: a key is never tried out."""
+    """The provider that alone has keys of this shape. A key is never tried on a provider."""
     key = clean_secret(secret, "")
     found = next(find_shapes(key, one_byte_each(key)), None)
     names = {service.provider for service in found.services if service.provider} if found else set()

@@ -178,7 +178,7 @@ class Model:
         used = 0
         for record in reversed(transcript.live):
             if isinstance(record, Compaction):
-                used = dialogue.history.tokens if dialogue else 0
+                used = dialogue.request.tokens if dialogue else 0
                 break
             if isinstance(record, AssistantMessage) and record.usage and record.usage.input_tokens:
                 used = record.usage.input_tokens + record.usage.output_tokens
@@ -202,7 +202,7 @@ class Model:
 
     def _finish_warming(self) -> None:
         if self._warming:
-            with suppress(Failure):  # the caller meets it again
+            with suppress(Failure):  # the caller repeats the work, and gets the same error
                 self._warming.result(self._cancellation.check)
 
     def _asking_for_key(self, find: Callable[[], T]) -> T:
@@ -254,14 +254,14 @@ class Model:
             question = f"Switch from {current.name} to {name}:{PROVIDERS[name].model}?"
             if confirm(self._mailbox, question):
                 yield from self.switch(name)
-            elif not self._chooser.settings.model:  # or the next start would find the new key first
+            elif not self._chooser.settings.model:  # or the next start would switch unasked
                 self._chooser.remember(current)
 
     def _talk(self, system: str, transcript: "Transcript") -> Dialogue:
         connection, dialogue = self._connection, self._dialogue
         assert connection, "connect() comes first"
         if not (
-            dialogue and dialogue.connection is connection and dialogue.history.system == system
+            dialogue and dialogue.connection is connection and dialogue.request.system == system
         ):
             check = partial(self.check_budget, transcript)
             dialogue = self._dialogue = Dialogue(connection, system, transcript, self._trace, check)

@@ -74,7 +74,7 @@ class MalformedCall(Failure):
 def refusal(
     endpoint: Endpoint, status: int | None, body: Any, headers: Mapping[str, str] | None = None
 ) -> Failure:
-    """`status` is None for an error in mid-stream."""
+    """The error to raise for what a provider answered. `status` is None in mid-stream."""
     error = _unwrap(body)
     if status is None and isinstance(code := error.get("code"), int) and 400 <= code < 600:
         status = code
@@ -141,7 +141,7 @@ def _message(error: dict[str, Any], key: str) -> str:
 
 
 def _retry_after(headers: Mapping[str, str], detail: str) -> float | None:
-    """Gemini sends no header, and nor can an error in mid-stream: they say it in words."""
+    """How long the provider says to wait: in a header or, as Gemini does, in its message."""
     from email.utils import mktime_tz, parsedate_tz
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):

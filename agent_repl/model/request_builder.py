@@ -34,8 +34,11 @@ def last_compaction(live: Sequence[Record]) -> tuple[int, Compaction]:
     return 0, Compaction()
 
 
-def outliving(live: Sequence[Record], until: int, now: int) -> list[Record]:
-    """What a summary of `live[:until]`, made at `now`, leaves whole."""
+def kept_after_summary(live: Sequence[Record], until: int, now: int) -> list[Record]:
+    """The records in `live[:until]` that are sent whole beside their summary.
+
+    Those are the last note on each topic and the user's latest message, as of position `now`.
+    """
     notes: dict[str, int] = {}
     request = now
     for position, record in enumerate(live[:now]):
@@ -47,10 +50,11 @@ def outliving(live: Sequence[Record], until: int, now: int) -> list[Record]:
 
 
 class RequestBuilder:
-    """`weight` is the size of the request, which `scale` turns into tokens.
+    """The messages of the next request, kept up to date with the transcript.
 
     Records only ever add messages at the end, so each request extends the one before, until a
-    compaction or an undo starts it afresh.
+    compaction or an undo starts it afresh. `weight` is the request's size in bytes, roughly, which
+    `scale` turns into tokens.
     """
 
     def __init__(self, wire: Wire, system: str) -> None:
@@ -67,13 +71,17 @@ class RequestBuilder:
     def update(self, live: Sequence[Record]) -> None:
         read = self._read
         undone = read > len(live) or (read > 0 and live[read - 1] is not self._last)
-        if undone or self._half_done or any(isinstance(new, Compaction) for new in live[read:]):
+        if (
+            undone
+            or self._is_inconsistent
+            or any(isinstance(new, Compaction) for new in live[read:])
+        ):
             self.rebuild(live)
         else:
             self._extend(live)
 
     def rebuild(self, live: Sequence[Record]) -> None:
-        self._half_done = True
+        self._is_inconsistent = True
         self._compacted_at, compaction = last_compaction(live)
         self._shrunk_until = compaction.shrunk_until
         self._read = compaction.summarised_until
@@ -83,37 +91,37 @@ class RequestBuilder:
         self._messages = [
             msgspec.json.encode({"role": "system", "content": encodable(self.system)})
         ]
-        self._waiting: dict[str, str] = {}
+        self._open_calls: dict[str, str] = {}
         self._own_cells: dict[str, str] = {}
-        self._words: list[str] = []
+        self._user_texts: list[str] = []
         self._pictures: list[Image] = []
-        self._shown: list[Image] = []
+        self._result_pictures: list[Image] = []
         self._answered = True
         if compaction.summarised_until:
-            self._words.append(f"{SUMMARY}\n{compaction.summary}")
-            self.weight += len(self._words[0].encode())
-            for record in outliving(live, compaction.summarised_until, self._compacted_at):
+            self._user_texts.append(f"{SUMMARY}\n{compaction.summary}")
+            self.weight += len(self._user_texts[0].encode())
+            for record in kept_after_summary(live, compaction.summarised_until, self._compacted_at):
                 self.weight += weight(record)
                 if isinstance(record, UserMessage):
-                    self._words.append(f"[The user's latest request, in full:]\n{record.text}")
+                    self._user_texts.append(f"[The user's latest request, in full:]\n{record.text}")
                     self._pictures += record.images
                 elif isinstance(record, Note):
-                    self._words.append(record.text)
+                    self._user_texts.append(record.text)
         self._extend(live)
 
     def messages(self) -> list[bytes]:
-        self._half_done = True
+        self._is_inconsistent = True
         self._close_calls()
-        self._speak_for_user()
-        self._half_done = False
+        self._add_user_message()
+        self._is_inconsistent = False
         return self._messages
 
     def _extend(self, live: Sequence[Record]) -> None:
-        self._half_done = True  # until the end is reached: Ctrl-C can come at any line
+        self._is_inconsistent = True  # in case an exception cuts this short
         for position in range(self._read, len(live)):
             self._take(live[position], position)
         self._read, self._last = len(live), live[-1] if live else None
-        self._half_done = False
+        self._is_inconsistent = False
 
     def _take(self, record: Record, position: int) -> None:
         shrunk = position < self._shrunk_until
@@ -127,54 +135,62 @@ class RequestBuilder:
             case CellStarted(by="user"):
                 self._own_cells[record.id] = record.code
             case Note():
-                self._words.append(record.text)
+                self._user_texts.append(record.text)
             case UserMessage():
                 self._close_calls()
                 if not self._answered:  # many chat templates refuse two user turns in a row
                     self._add(*self._wire.assistant(AssistantMessage(text=NO_ANSWER)))
                     self.weight += MESSAGE_WEIGHT
-                self._words.append(record.text)
+                self._user_texts.append(record.text)
                 self._pictures += record.images
-                self._speak_for_user()
+                self._add_user_message()
         self.weight += weight(record, shrunk)
 
     def _add_reply(self, reply: AssistantMessage) -> None:
         if not (reply.text.strip() or reply.calls):
             return
         self._close_calls()
-        if self._answered and not self._words:  # a damaged line took it
-            self._words.append(NO_MESSAGE)
-        self._speak_for_user()
+        if self._answered and not self._user_texts:  # the user's message was on a damaged line
+            self._user_texts.append(NO_MESSAGE)
+        self._add_user_message()
         self._add(*self._wire.assistant(reply))
-        self._waiting = {call.id: self._wire.call_id(reply, call) for call in reply.calls}
-        self.call_ids.update(self._waiting)
+        self._open_calls = {call.id: self._wire.call_id(reply, call) for call in reply.calls}
+        self.call_ids.update(self._open_calls)
         self._answered = not reply.calls
 
     def _add_result(self, result: CellResult, shrunk: bool) -> None:
         text = result_text(result, shrunk)
         pictures = [] if shrunk else result.images
-        if result.id in self._waiting:
-            self._add(self._wire.result(self._waiting.pop(result.id), text))
-            self._shown += pictures
+        if result.id in self._open_calls:
+            self._add(self._wire.result(self._open_calls.pop(result.id), text))
+            self._result_pictures += pictures
         elif (code := self._own_cells.pop(result.id, None)) is not None:
-            self._words.append(f"[The user ran this cell:]\n{code}\n[Its result:]\n{text}")
+            self._user_texts.append(f"[The user ran this cell:]\n{code}\n[Its result:]\n{text}")
             self._pictures += pictures
 
     def _close_calls(self) -> None:
-        """Nothing may come between a call and its result, and a result cannot hold a picture."""
-        waiting, shown, self._waiting, self._shown = self._waiting, self._shown, {}, []
+        """Give each open call a result, and then add the pictures that the results showed.
+
+        Providers allow nothing between a call and its result, and no picture inside a result.
+        """
+        waiting, shown, self._open_calls, self._result_pictures = (
+            self._open_calls,
+            self._result_pictures,
+            {},
+            [],
+        )
         self._add(*(self._wire.result(call_id, NO_RESULT) for call_id in waiting.values()))
         if shown:
             self._add(self._wire.user("[The cell showed this:]", shown))
             self.has_pictures = True
 
-    def _speak_for_user(self) -> None:
-        text = "\n\n".join(words for words in self._words if words.strip())
+    def _add_user_message(self) -> None:
+        text = "\n\n".join(words for words in self._user_texts if words.strip())
         if text or self._pictures:
             self._add(self._wire.user(text, self._pictures))
             self.has_pictures |= bool(self._pictures)
             self._answered = False
-        self._words, self._pictures = [], []
+        self._user_texts, self._pictures = [], []
 
     def _add(self, *messages: Json) -> None:
         self._messages += map(msgspec.json.encode, messages)

@@ -10,6 +10,8 @@ from agent_repl.model.wire import TOOL, Json, Wire, arguments_of, read_counts
 
 
 class Responses(Wire):
+    """The wire format of `/responses`."""
+
     path = "/responses"
     history_field = "input"
     tool = {"type": "function", **TOOL, "strict": False}  # noqa: RUF012
@@ -85,7 +87,7 @@ class Responses(Wire):
 
 
 def _read_item(item: Json, draft: Draft) -> Iterator[Event]:
-    """A finished item has the last word: not every server streams its parts first."""
+    """Take a finished item over what was streamed of it: not every server streams its parts."""
     items = draft.extras.setdefault("items", [])
     item = {name: value for name, value in item.items() if value is not None}  # xAI refuses nulls
     if item["type"] == "function_call":

@@ -28,7 +28,7 @@ def plus(first: Usage, second: Usage | None) -> Usage:
 
 
 class Spending:
-    """Any thread may use it."""
+    """The tokens and money that a conversation has used. Any thread may call it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -42,7 +42,7 @@ class Spending:
             self._unrecorded[id(request)] = request
 
     def totals(self, transcript: "Transcript") -> tuple[Usage, Usage]:
-        """Those of the last turn, and those of the whole conversation."""
+        """The usage of the last turn, and that of the whole conversation."""
         with self._lock:
             read, turn, total = self._read, self._turn, self._total
             for record in (new := transcript.records[read:]):

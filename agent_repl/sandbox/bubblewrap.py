@@ -52,7 +52,10 @@ def command(grants: Grants, pinned: list[int]) -> list[str]:
 
 
 def _pin(path: str, pinned: list[int]) -> str:
-    """Another agent's code may put a symlink here at any moment, to have its target mounted."""
+    """Open a path so that it is mounted by descriptor, not by name.
+
+    Another agent's code may put a symlink there at any moment, to have its target mounted.
+    """
     pinned.append(descriptor := os.open(path, os.O_PATH))
     if os.readlink(f"/proc/self/fd/{descriptor}") != path:
         raise Failure(f"{path} was replaced while it started")

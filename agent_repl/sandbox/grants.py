@@ -36,9 +36,10 @@ MOST_LINKS = 40
 
 
 class Grants:
-    """The home is hidden, but for the paths within it that are listed here.
+    """The paths that one kernel may read and write, as they are when it starts.
 
-    `spellings` are paths that code is likely to use, and that may go through symlinks.
+    The home is hidden, but for the paths within it that are listed here. `spellings` are other
+    names for the granted paths, which code is likely to use and which may go through symlinks.
     """
 
     def __init__(self, settings: Settings, workspace: Path, *, writable: bool = True) -> None:
@@ -75,16 +76,19 @@ class Grants:
         return may_read(str(path), self.readable + self.writable, self.home)
 
     def resolved(self, path: str) -> str:
-        """What was granted is resolved already, and code may have put a symlink there since."""
+        """The real path. A granted path is not resolved again: code may have made it a symlink."""
         return path if path in self.granted else os.path.realpath(path)
 
     def replaced(self) -> str | None:
-        """A path that now leads to another file. A running sandbox still holds the old one."""
+        """A granted path that now leads to another file, while the sandbox still has the old one."""
         changed = (path for path, was in self._identities.items() if _identity(path) != was)
         return next(changed, None)
 
     def still_protected(self) -> list[str]:
-        """Relative to the workspace. A path that the user has replaced has lost its mount."""
+        """The protected paths that are still mounted read-only, relative to the workspace.
+
+        A path that the user has replaced has lost its mount.
+        """
         return [
             os.path.relpath(path, self.workspace)
             for path, was in self.protected.items()
@@ -99,7 +103,10 @@ class Grants:
         return found
 
     def _protected(self) -> list[str]:
-        """A symlink is left out: code may have made it, to have its target mounted."""
+        """The protected paths to mount read-only.
+
+        A symlink is left out: code may have made it, to have its target mounted.
+        """
         folders = dict.fromkeys([self.workspace, *self.writable])
         paths = (os.path.join(folder, name) for folder in folders for name in PROTECTED)
         return [
@@ -110,7 +117,10 @@ class Grants:
         ]
 
     def _chosen(self, paths: Sequence[Path], settings: Settings, *, write: bool) -> list[str]:
-        """Each was resolved when the user named it, since code may plant a symlink later."""
+        """The allowed paths that still lead where they did when the user named them.
+
+        Code may have put a symlink in the way since, to be given its target.
+        """
         chosen = []
         for path in paths:
             real = Path(os.path.realpath(path))
@@ -137,7 +147,11 @@ def check_grant(path: Path, settings: Settings, *, write: bool) -> None:
 
 
 def _skill_folders(home: Path) -> list[Path]:
-    """A symlink is followed only to a skill: code may have made it, in an earlier workspace."""
+    """The folders of skills that code may read.
+
+    A symlink is followed only if it leads to a skill, since code may have made it in an earlier
+    workspace.
+    """
     folders = []
     for root in readable_roots(home):
         is_link = root.is_symlink()

@@ -50,7 +50,10 @@ class LongOutputs:
 
 
 class Output:
-    """Past its head, only the latest line is shown live, unless the whole is asked for."""
+    """One cell's output: kept for its result, and turned into events as it arrives.
+
+    After its first few thousand characters only the latest line is shown, unless `show_whole`.
+    """
 
     def __init__(self, keys: Keys, *, show_whole: bool = False) -> None:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -117,7 +120,7 @@ class BackgroundOutput:
         self._output: Output | None = None
 
     def watch(self, pipe: int) -> None:
-        """Until its last writer has ended."""
+        """Read this pipe on a thread, until its last writer has ended."""
         os.set_blocking(pipe, False)
         threading.Thread(target=self._watch, args=(os.dup(pipe),), daemon=True).start()
 

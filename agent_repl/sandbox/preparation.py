@@ -125,7 +125,7 @@ def _lacks_bytecode(folder: str) -> bool:
 
 
 def _temporary_folder(grants: Grants) -> str:
-    """Not one that code was given, nor one too deep for the sockets that go in it."""
+    """A temporary folder outside the granted ones, with a path short enough for sockets."""
     for place in (os.environ.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp"):
         path = os.path.realpath(place)
         usable = len(path) <= LONGEST_TEMPORARY_PATH and os.access(path, os.W_OK)

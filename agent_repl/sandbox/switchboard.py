@@ -16,6 +16,8 @@ CONCURRENT_CALLS = 32
 
 
 class HostCall(msgspec.Struct):
+    """A cell's call of a helper, as the kernel sends it."""
+
     name: str
     args: list[Any]
     kwargs: dict[str, Any]

@@ -14,6 +14,8 @@ from agent_repl.settings import Settings
 
 
 class Findings(NamedTuple):
+    """The process that ran the trial, and whether each thing that it tried was stopped."""
+
     process: KernelProcess
     stopped: dict[str, bool]
 

@@ -146,7 +146,7 @@ class Opening:
             if isinstance(self._options["resume"], str):
                 raise
             # One transcript that cannot be opened must not lock the user out of this folder.
-            agent.switch(lambda store, folder: store.start(folder, "repl"))
+            agent.start_conversation()
             _warn(agent.session, error)
 
 

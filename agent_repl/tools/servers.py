@@ -92,7 +92,7 @@ class Server:
         return self._value(self._event_loop.run(connection.call(tool.name, arguments)))
 
     def _connected(self) -> "Connection":
-        """A server that has stopped is started again."""
+        """The connection to the server. One that has stopped is started again."""
         try:
             from agent_repl.tools.connection import Connection
         except ImportError:

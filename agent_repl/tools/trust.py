@@ -1,7 +1,8 @@
 """Keeps the host from running a file that a cell may have rewritten.
 
-An agent marks the known files that its code can write, and takes the mark off when it closes and
-finds them unchanged. So a change to a file with no mark is the user's own.
+While an agent is open, it puts a mark on each trusted file that its code could write. It takes
+the mark off when it closes and finds the file unchanged. So if a file with no mark has changed,
+the user changed it, and is not asked.
 """
 
 import hashlib

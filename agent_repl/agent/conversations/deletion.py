@@ -57,7 +57,7 @@ def skills_at_stake(skills: "SkillBook", transcript: Path) -> list[str]:
 
 
 def delete(home: Path, transcript: Path, *, keep_skills: bool) -> list[str]:
-    """Return the ids of the conversations that, through forking, hold some of the same turns."""
+    """Delete a conversation. Return the ids of its forks and parents, which share its turns."""
     from agent_repl.memory.skill_actions import carry_over
     from agent_repl.workspace.pruning import delete_checkpoints
 
@@ -76,7 +76,7 @@ def delete(home: Path, transcript: Path, *, keep_skills: bool) -> list[str]:
 
 
 def clear_indexes(home: Path, skills: "SkillBook") -> None:
-    """Must follow `delete`. It is apart because they take a while to rebuild."""
+    """Call this after the last `delete`. It is separate because the indexes are slow to rebuild."""
     with deferred():
         skills.catalogue.refresh(thorough=True)  # other agents hold this index open
         remove_all(home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
@@ -110,7 +110,7 @@ def _closed(transcript: Path) -> Iterator[None]:
 
 
 def _first_turn(transcript: Path) -> str | None:
-    """A fork has it in common with its parent and its siblings, even when the parent is gone."""
+    """The id of the first turn, which all forks of a conversation have in common."""
     with suppress(OSError), transcript.open("rb") as lines:
         for line in lines:
             with suppress(ValueError):

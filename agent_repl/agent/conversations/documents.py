@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
+import msgspec
+
+from agent_repl.errors import UsageError
 from agent_repl.events import (
     AssistantMessage,
     CellResult,
@@ -18,6 +21,7 @@ from agent_repl.events import (
     TurnEnded,
     UserMessage,
 )
+from agent_repl.keys import Keys
 from agent_repl.memory.format import Conversation
 from agent_repl.memory.recall import local_time
 
@@ -28,17 +32,37 @@ Cleaner = Callable[[str], str]
 
 
 class Prose(NamedTuple):
+    """A part of an export that is text."""
+
     markdown: str
     images: Sequence[Image] = ()
 
 
 class Cell(NamedTuple):
+    """A part of an export that is a cell, with its result."""
+
     code: str
     result: CellResult
 
 
+def render(
+    header: Conversation, live: Sequence[Record], suffix: str, keys: Keys, clean: Cleaner
+) -> str:
+    """The conversation in the format that a file's suffix stands for, with keys masked."""
+    suffix = suffix.lower()
+    if suffix == ".ipynb":
+        notebook = keys.mask_data(as_notebook(header, live, clean))
+        return msgspec.json.format(msgspec.json.encode(notebook), indent=1).decode() + "\n"
+    if suffix in ("", ".md", ".markdown", ".txt"):
+        return keys.mask(as_markdown(header, live, clean))
+    raise UsageError(f"Cannot export as {suffix}. Use .md for Markdown, .ipynb for a notebook.")
+
+
 def as_markdown(header: Conversation, live: Sequence[Record], clean: Cleaner) -> str:
-    """`clean` drops control codes. That comes first, since dropping them can join up markup."""
+    """The conversation as a Markdown document.
+
+    `clean` drops control codes. It runs before escaping, since dropping them can join up markup.
+    """
     blocks: list[str] = []
     for part in _parts(header, live, clean):
         if isinstance(part, Prose):

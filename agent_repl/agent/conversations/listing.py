@@ -14,7 +14,10 @@ LONGEST_TITLE = 60
 
 
 class Summary(NamedTuple):
-    """`title` is empty if nothing was said or run: the transcript may still hold skills."""
+    """A conversation as it is listed.
+
+    `title` is empty if nothing was said or run, though the transcript may still hold skills.
+    """
 
     path: Path
     header: Conversation

@@ -22,7 +22,7 @@ Report = Callable[..., None]
 
 
 class Problem(Exception):
-    """Its text is for the user."""
+    """An error whose text is written for the user."""
 
 
 def choose_files(names: list[str], quantisation: str) -> list[str]:

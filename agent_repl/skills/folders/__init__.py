@@ -46,7 +46,10 @@ class Script(NamedTuple):
 
 
 class Folder(NamedTuple):
-    """One with no `script` holds instructions only. One with a `problem` cannot be used."""
+    """An Agent Skills folder.
+
+    One with no `script` holds instructions only. One with a `problem` cannot be used.
+    """
 
     name: str
     origin: Origin
@@ -70,7 +73,7 @@ def folder_name(python_name: str) -> str:
 
 
 class SkillFolders:
-    """Where two folders have one name, that of the earlier origin is used."""
+    """The Agent Skills folders of every origin. Of two with one name, the earlier origin wins."""
 
     def __init__(self, home: Path, workspace: Path) -> None:
         self._home = home
@@ -90,7 +93,7 @@ class SkillFolders:
         return None
 
     def find(self, name: str) -> Folder | None:
-        """By its own name or its script's. A usable one is preferred."""
+        """The folder of this name, or whose script has it. A usable one is preferred."""
         if script := self.script(name):
             return self._read(script.origin, self._roots[script.origin] / folder_name(name))
         places = [*self._places(name), *self._places(folder_name(name))]
@@ -148,7 +151,7 @@ class SkillFolders:
         return [path for origin, path in self._everywhere() if self._needs_trust(origin, path)]
 
     def untrusted(self) -> list[Path]:
-        """Those of them that the user has not trusted as they are now."""
+        """The workspace's folders that the user has not trusted as they are now."""
         paths = [path for path in self.in_workspace() if has_manifest(path)]
         if not paths:
             return []

@@ -14,6 +14,8 @@ LONGEST_FRONT_MATTER = 2**15
 
 
 class Manifest(NamedTuple):
+    """The front matter of a SKILL.md. `on_request` means: use it only if the user names it."""
+
     name: str
     description: str
     on_request: bool

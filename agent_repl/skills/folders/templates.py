@@ -163,5 +163,5 @@ def show(picture):
 
 
 def fallback(helper: str) -> str:
-    """Gives way to the real helper, should the folder be imported again."""
+    """The source that defines a helper for an export, unless the agent's own is there."""
     return f"try:\n    {helper}\nexcept NameError:\n\n{textwrap.indent(HELPERS[helper], '    ')}"

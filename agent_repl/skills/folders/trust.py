@@ -10,6 +10,8 @@ from agent_repl.skills.folders.files import Snapshot
 
 
 class Trust:
+    """The workspace's skill folders that the user has trusted, each by a hash of its contents."""
+
     def __init__(self, home: Path, workspace: Path) -> None:
         self._file = JsonFile(home / "trusted-skills.json", dict[str, str])
         self._workspace = workspace

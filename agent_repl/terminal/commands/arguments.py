@@ -11,7 +11,7 @@ class HelpShown(Exception):
 
 
 class CommandParser(argparse.ArgumentParser):
-    """Never ends the process, which may be a REPL."""
+    """An argument parser that raises instead of exiting, since the process may be a REPL."""
 
     def parse_with_default(self, action: str, words: list[str]) -> argparse.Namespace:
         """With no action named, as in `skills` or `skills --all`, take this one."""

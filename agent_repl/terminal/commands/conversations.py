@@ -2,13 +2,10 @@
 
 import argparse
 import os
-import time
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from agent_repl import safe_files
 from agent_repl.agent.conversations import deletion, documents
@@ -34,10 +31,10 @@ MOST_NAMED = 30
 def new(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     CommandParser("/new", description="Start another conversation.").parse_args(words)
     if agent.session.transcript.records:
-        _start(agent)
+        agent.start_conversation()
     else:
         screen.note("This conversation is already new.")
-    _make_latest(agent.session)
+    agent.session.transcript.make_latest()
 
 
 def resume(agent: "Agent", screen: "Screen", words: list[str]) -> None:
@@ -49,13 +46,12 @@ def resume(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         wanted = (screen.ask(Question("The id to resume, or nothing to stay:")) or "").strip()
         if not wanted:
             return
-    path = agent.session.store.find(wanted)
-    if path == agent.session.transcript.path:
+    if agent.session.store.find(wanted) == agent.session.transcript.path:
         screen.note("That is this conversation.")
         return
-    agent.switch(lambda store, _folder: store.resume(path))
+    agent.resume_conversation(wanted)
     session = agent.session
-    _make_latest(session)
+    session.transcript.make_latest()
     header = session.transcript.header
     if header.folder != session.folder:
         screen.warn(f"It began in {header.folder}. Code now works in {session.workspace}.")
@@ -64,11 +60,8 @@ def resume(agent: "Agent", screen: "Screen", words: list[str]) -> None:
 def fork(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     CommandParser("/fork", description="Go on in a copy of this conversation.").parse_args(words)
     parent = agent.session.transcript
-    if not parent.live:
-        raise Failure("This conversation is empty, so there is nothing to fork.")
-    here = msgspec.structs.replace(parent.header, folder=agent.session.folder, kind="repl")
-    agent.switch(lambda store, _folder: store.fork(here, parent.records))
-    _make_latest(agent.session)
+    agent.fork_conversation()
+    agent.session.transcript.make_latest()
     screen.note(f"Forked {parent.header.id}. Skills come along; other variables do not.")
 
 
@@ -152,17 +145,6 @@ def _find(session: "Session", wanted: str) -> Path:
     raise Failure("This folder has no conversation.")
 
 
-def _start(agent: "Agent") -> None:
-    agent.switch(lambda store, folder: store.start(folder, "repl"))
-
-
-def _make_latest(session: "Session") -> None:
-    """Have the next launch continue this conversation, even if nothing more is said in it."""
-    session.transcript.save()
-    with suppress(OSError):  # the file system's own clock is too coarse to order two quick writes
-        os.utime(session.transcript.path, ns=(time.time_ns(),) * 2)
-
-
 def _show_list(session: "Session", screen: "Screen", limit: int | None) -> None:
     current = session.open_transcript and session.open_transcript.header.id
     entries = (
@@ -212,20 +194,12 @@ def _export(
     session: "Session", screen: "Screen", transcript: Path, arguments: argparse.Namespace
 ) -> None:
     header, records, damaged = read_transcript(transcript)
-    live = live_records(records)
     if damaged:
         screen.warn(f"{len(damaged)} damaged line(s) of {transcript} are left out.")
     file = Path(os.path.expanduser(arguments.file or "."))
     if arguments.file != "-" and (os.path.isdir(file) or (arguments.file or "").endswith("/")):
         file /= f"conversation-{header.id}.md"
-    suffix = file.suffix.lower()
-    if suffix == ".ipynb":
-        notebook = session.keys.mask_data(documents.as_notebook(header, live, printable))
-        text = msgspec.json.format(msgspec.json.encode(notebook), indent=1).decode() + "\n"
-    elif suffix in ("", ".md", ".markdown", ".txt"):
-        text = session.keys.mask(documents.as_markdown(header, live, printable))
-    else:
-        raise UsageError(f"Cannot export as {suffix}. Use .md for Markdown, .ipynb for a notebook.")
+    text = documents.render(header, live_records(records), file.suffix, session.keys, printable)
     if arguments.file == "-":
         screen.say(text.rstrip("\n"))
         return
@@ -255,8 +229,8 @@ def _delete(agent: "Agent", screen: "Screen", path: Path, arguments: argparse.Na
                 "choose --skills keep or --skills forget."
             )
     if session.open_transcript and session.open_transcript.path == path:
-        _start(agent)
-        _make_latest(agent.session)
+        agent.start_conversation()
+        agent.session.transcript.make_latest()
     copies = deletion.delete(agent.settings.home, path, keep_skills=bool(skills) and fate == "keep")
     forget_history(agent.settings.home, name)
     screen.say(f"Deleted {name}.{_outcome(agent.session, skills, kept=fate == 'keep')}")
@@ -286,7 +260,7 @@ def _wipe(agent: "Agent", screen: "Screen", arguments: argparse.Namespace) -> No
     _confirm(screen, f"Remove every {what} and permission from {home}?", arguments)
     current = agent.session.open_transcript
     deletion.require_closed(agent.session.store, current.path if current else None)
-    _start(agent)
+    agent.start_conversation()
     deletion.wipe(home, keep_keys=arguments.keep_keys)
     forget_history(home)
     screen.say("Wiped.")
