@@ -134,7 +134,7 @@ class _Admission:
         return by_title.get(self._ask(question) or "")
 
     def _service_in_words(self, found: Found) -> Service | None:
-        """The service that the text names, as in "my OpenAI key is ...", if the key has its shape."""
+        """The service that the text names, as in "my OpenAI key is ...", if the shape fits."""
         before = self._text[max(found.start - 80, 0) : found.start]
         said = pattern(
             r"(?i)(?:(\w+(?: face)?)(?: search)?[ _-](?:api[ _-]?)?(?:key|token)"

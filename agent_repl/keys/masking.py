@@ -55,7 +55,7 @@ class Masker:
         return self._mask_each(value) if self.find_in_data(value) else value
 
     def find_in_data(self, value: Any) -> list[Found]:
-        """The keys anywhere in a JSON value. Their `start` and `end` are of no use to the caller."""
+        """The keys anywhere in a JSON value. Their `start` and `end` are meaningless."""
         texts: list[str] = []
         _gather(value, texts)
         return self.find(_APART.join(texts)) if texts else []

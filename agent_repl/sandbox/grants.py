@@ -80,7 +80,7 @@ class Grants:
         return path if path in self.granted else os.path.realpath(path)
 
     def replaced(self) -> str | None:
-        """A granted path that now leads to another file, while the sandbox still has the old one."""
+        """A granted path that now leads to another file, while the sandbox has the old one."""
         changed = (path for path, was in self._identities.items() if _identity(path) != was)
         return next(changed, None)
 
