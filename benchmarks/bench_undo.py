@@ -58,6 +58,7 @@ def _checkpoints(workspace: Path, count: int) -> Iterator[Row]:
             with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
                 taken = milliseconds(lambda: COMMANDS["undo"].run(agent, Screen(), ["--yes"]))
             yield Row(f"Undo of {count // 10:,} deleted files", taken, "ms")
+            yield Row(f"Redo of {count // 10:,} deleted files", milliseconds(agent.redo), "ms")
 
 
 def _turn(agent: Agent, server: ModelServer) -> float:

@@ -80,6 +80,7 @@ class Plan:
         self._check_databases()
         self._check_folders()
         self._check_repositories()
+        self._check_folders()  # a repository that stays keeps the folders around it
         self._add_contents_of_folders()
         open_files = (name for path in self._open_in_kernel for name in database_files(path))
         self.needs_restart = any(name in self.changes for name in open_files)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from agent_repl.errors import Failure
 from agent_repl.safe_files import DRAFT_PREFIX, make_folder, open_parent, printable, replace_file
-from agent_repl.workspace.changes import Author, Step, TurnChanges
+from agent_repl.workspace.changes import Author, Step, TurnChanges, database_files
 from agent_repl.workspace.plan import EDITED, Change
 from agent_repl.workspace.scan import SKIPPED, list_folder
 from agent_repl.workspace.snapshot import Camera, Version, same
@@ -60,11 +60,15 @@ class Restoration:
         for path, before, now in self._changes:
             name = os.fsencode(path)
             if name not in turn.steps:  # it is in a folder that checkpoints skip
-                author = turn.steps[os.path.dirname(name)][-1].author
-                turn.steps[name] = [Step(None, now, author)]
+                folder = turn.steps.get(os.path.dirname(name))
+                turn.steps[name] = [Step(None, now, folder[-1].author if folder else Author.CODE)]
             if now or not turn.steps[name][-1].after:  # else an earlier attempt has cleared it
                 turn.steps[name][-1].after = now
             turn.undone[name] = Step(before, turn.steps[name][-1].after, Author.CODE)
+        for path, _before, _now in self._changes:  # redo checks the rest of a database too
+            for name in filter(turn.steps.__contains__, map(os.fsencode, database_files(path))):
+                unchanged = turn.steps[name][-1].after
+                turn.undone.setdefault(name, Step(unchanged, unchanged, Author.CODE))
         with self._needing_room("record the undo"):
             self._save_halfway()
         self._apply("undo")
@@ -81,11 +85,14 @@ class Restoration:
         with self._needing_room("record the redo"):
             self._save_halfway()
 
-    def finish_redo(self, left: Iterable[str]) -> None:
+    def finish_redo(self, *, is_whole: bool) -> None:
         """What could not be brought back stays kept, for another undo and redo."""
         self._apply("redo")
-        stays = set(map(os.fsencode, [*left, *self.missed]))
-        self._turn.undone = {name: it for name, it in self._turn.undone.items() if name in stays}
+        if is_whole and not self.missed:
+            self._turn.undone.clear()
+        for path, _before, _now in self._changes:
+            if path not in self.missed:
+                self._turn.undone.pop(os.fsencode(path), None)
         with suppress(OSError):
             self._vault.write_changes(self._name, self._turn)
 
@@ -102,7 +109,7 @@ class Restoration:
             if not self._discard:
                 raise Failure(
                     f"Nothing was changed: cannot {what} in {self._vault.directory.parent}: "
-                    f"{error.strerror}. Make room, or undo with --discard, which keeps no copies."
+                    f"{error.strerror}. Make room, or use `undo --discard`, which keeps no copies."
                 ) from None
 
     def _apply(self, verb: str) -> None:

@@ -31,7 +31,10 @@ class Reversal:
 
     def plan(self, held: set[str] | None, *, everything: bool) -> Plan:
         changes = self._turn.of_the_undo() if self._redo else self._turn
-        return Plan(self._vault, changes, held, everything=everything, over_edits=self._redo)
+        try:
+            return Plan(self._vault, changes, held, everything=everything, over_edits=self._redo)
+        except (OSError, TooLarge) as error:
+            raise Failure(f"Nothing was changed: cannot read the workspace: {error}.") from None
 
     def reload(self) -> None:
         """Take in what stopping the kernel has added to the turn's record."""
@@ -52,7 +55,7 @@ class Reversal:
             if self._redo:
                 restoration.begin_redo()
                 record()
-                restoration.finish_redo([*plan.left, *plan.doubtful])
+                restoration.finish_redo(is_whole=not (plan.left or plan.doubtful))
             else:
                 restoration.undo()
                 record()

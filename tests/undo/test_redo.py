@@ -1,6 +1,7 @@
 """Undo keeps all that it takes away, and redo brings it back."""
 
 import contextlib
+import errno
 import itertools
 import os
 import re
@@ -18,6 +19,7 @@ from support.terminal import Terminal
 from agent_repl import Agent
 from agent_repl.errors import Failure, UsageError
 from agent_repl.workspace import snapshot, vault
+from agent_repl.workspace.copies import Copies
 
 
 def test_messages_skills_and_files_come_back(server, workspace):
@@ -200,3 +202,17 @@ def test_the_repl_shows_the_plan_and_asks(workspace):
         terminal.answer("Redo this turn?", "y")
         terminal.wait_for("Redone.")
     assert list(contents(workspace)) == ["a.txt"]
+
+
+def test_with_no_room_to_keep_a_file_nothing_changes(agent, turn, workspace, monkeypatch):
+    def full(*_arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    turn("Path('a').write_text('new')")
+    monkeypatch.setattr(Copies, "add", full)
+    with pytest.raises(Failure, match="Nothing was changed: cannot keep a copy of a"):
+        agent.undo()
+    assert (workspace / "a").exists()
+    agent.undo(discard=True)
+    assert not contents(workspace)
+    assert agent.redo().left == {"a": "no copy was kept"}

@@ -139,3 +139,14 @@ def test_a_repository_that_is_gone_is_redone_commit_by_commit(workspace, shell, 
         step()
     assert subjects() == ["second", "first"]
     assert not git("status", "--porcelain")
+
+
+def test_a_repository_that_redo_had_to_leave_is_still_kept(repository, shell, undo, redo):
+    shell("commit second")
+    undo()
+    with next(repository.glob(".git/refs/heads/*")).open("a"):
+        assert ".git: " in redo()
+    assert subjects() == ["first"]
+    undo()
+    redo()
+    assert subjects() == ["second", "first"]

@@ -179,3 +179,19 @@ def test_the_repl_shows_the_changes_and_asks(workspace):
         terminal.answer("Undo this turn?", "y")
         terminal.wait_for("Could not take back a.txt: changed since")
     assert (workspace / "a.txt").read_text() == "saved while the question waits"
+
+
+def test_after_a_kill_what_the_user_saved_during_the_cell_stays(workspace):
+    write(workspace, {"thesis": "old", "shared": "old"})
+    code = "import time; open('shared', 'w').write('code'); open('made', 'w'); time.sleep(99)"
+    with subprocess.Popen([AGENT_REPL, "eval", code]) as process:
+        wait_until((workspace / "made").exists)
+        (marker,) = workspace.parent.glob("home/checkpoints/*/running/*")
+        wait_until(lambda: marker.read_bytes().count(b"closed") == 2)
+        time.sleep(0.02)
+        write(workspace, {"thesis": "mine", "shared": "mine"})
+        wait_until(lambda: marker.stat().st_mtime > (workspace / "shared").stat().st_mtime + 0.02)
+        process.kill()
+    assert agent_repl("undo", "--yes").returncode == 0
+    found = {name: data for name, (_mode, data) in contents(workspace).items()}
+    assert found == {"thesis": b"mine", "shared": b"mine"}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agent_repl.agent.undo import Review, UndoReport, open_to_redo, open_to_undo, opening
+from agent_repl.agent.undo import UndoReport, open_to_redo, open_to_undo, opening
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import CellStarted
 from agent_repl.safe_files import printable
@@ -71,33 +71,27 @@ def _parse(command: str, words: list[str]) -> argparse.Namespace:
 
 
 def _undo(agent: "Agent", screen: "Screen", options: argparse.Namespace) -> bool:
-    review = _reviewer(screen, ask=not options.yes)
+    review = None if options.yes else partial(_review, screen)
     report = agent.undo(everything=options.all, discard=options.discard, review=review)
-    _show_outcome(screen, report)
-    if report.done and report.doubtful and not report.steps[1:]:
-        screen.note("No file was changed. To take back the doubtful ones: redo, then undo --all.")
+    _show_outcome(screen, report, with_plan=options.yes)
+    if options.yes and report.doubtful:
+        screen.note("To take back the doubtful changes too: redo, and then undo --all.")
     return report.done
 
 
 def _redo(agent: "Agent", screen: "Screen", options: argparse.Namespace) -> None:
-    review = _reviewer(screen, ask=not options.yes)
-    _show_outcome(screen, agent.redo(options.turn, everything=options.all, review=review))
+    review = None if options.yes else partial(_review, screen)
+    report = agent.redo(options.turn, everything=options.all, review=review)
+    _show_outcome(screen, report, with_plan=options.yes)
 
 
-def _reviewer(screen: "Screen", *, ask: bool) -> Review:
-    def review(report: UndoReport) -> str | None:
-        _show_plan(screen, report)
-        if not ask:
-            return "yes"
-        if not screen.interactive:
-            raise UsageError(
-                "Nothing was changed: there is no terminal to ask. Add --yes to go ahead."
-            )
-        offer = {"all": "all, with the doubtful changes"} if report.doubtful else {}
-        choices = {"yes": "yes", **offer, "no": "no"}
-        return screen.ask(Question(f"{report.action.title()} this turn?", choices))
-
-    return review
+def _review(screen: "Screen", report: UndoReport) -> str | None:
+    _show_plan(screen, report)
+    if not screen.interactive:
+        raise UsageError("Nothing was changed: there is no terminal to ask. Add --yes to go ahead.")
+    offer = {"all": "all, with the doubtful changes"} if report.doubtful else {}
+    choices = {"yes": "yes", **offer, "no": "no"}
+    return screen.ask(Question(f"{report.action.title()} this turn?", choices))
 
 
 def _show_plan(screen: "Screen", report: UndoReport) -> None:
@@ -116,7 +110,9 @@ def _show_plan(screen: "Screen", report: UndoReport) -> None:
         _section(screen, title, lines)
 
 
-def _show_outcome(screen: "Screen", report: UndoReport) -> None:
+def _show_outcome(screen: "Screen", report: UndoReport, *, with_plan: bool) -> None:
+    if with_plan:
+        _show_plan(screen, report)
     if not report.done:
         screen.note("Nothing was changed.")
         return
