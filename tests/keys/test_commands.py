@@ -141,3 +141,14 @@ def test_a_mask_written_over_a_key_is_reported(keys, workspace, code, warned):
         result = run(agent, code)
     assert result.status == "ok"
     assert any("over a real key in app/.env" in note for note in result.notes) == warned
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [({"sandbox": "restricted"}, "over a real key in .env"), ({"checkpoints": False}, "into .env")],
+)
+def test_it_is_reported_with_no_record_of_writes_or_no_checkpoint(workspace, settings, warning):
+    (workspace / ".env").write_text(f"A_TOKEN={PLAIN}\n")
+    with Agent(**settings) as agent:
+        result = run(agent, "with open('.env', 'w') as file: file.write('A_TOKEN=[masked key]')")
+    assert warning in " ".join(result.notes)
