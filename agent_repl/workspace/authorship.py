@@ -36,6 +36,7 @@ class _Touch(Struct):
     """What code did to one path since the last snapshot.
 
     `found` has the files that code met there or moved there, each with the mtime that it had.
+    `shared` says that someone else changed the file between two of code's calls.
     """
 
     found: dict[bytes, int] = {}
@@ -62,9 +63,9 @@ class Authorship:
         self._inodes = None
         match entry.kind:
             case "write":
-                self._touch(entry.path, entry.mtime)
+                self._touch(entry.path, entry.mtime, entry.time)
             case "remove":
-                self._touch(entry.path, entry.mtime).gone = True
+                self._touch(entry.path, entry.mtime, entry.time).gone = True
                 self._removed[os.path.basename(entry.path)] = (entry.path, entry.mtime)
             case "move":
                 self._move(entry)
@@ -145,18 +146,19 @@ class Authorship:
         oldest = min(mtime, now.mtime or mtime) if now else self._began
         return Author.MOVED_IN if oldest < self._began else Author.CODE
 
-    def _touch(self, path: bytes, mtime: int) -> _Touch:
+    def _touch(self, path: bytes, mtime: int, time: int) -> _Touch:
         touch = self._touches.get(path)
         if touch is None:
             carrier = self._moved_folder(path)
             touch = self._register(path, _Touch(dict(carrier.found) if carrier else {path: mtime}))
-        elif touch.closed and mtime and touch.closed.mtime not in (0, mtime):
-            touch.shared = True
+        elif touch.closed and touch.closed.time < time:  # else `closed` may show this very call
+            touch.shared |= mtime != 0 and touch.closed.mtime not in (0, mtime)
         touch.closed, touch.is_new, touch.gone = None, True, False
         return touch
 
     def _move(self, entry: Entry) -> None:
-        source, target = self._touch(entry.path, entry.mtime), self._touch(entry.to, entry.to_mtime)
+        source = self._touch(entry.path, entry.mtime, entry.time)
+        target = self._touch(entry.to, entry.to_mtime, entry.time)
         target.found = source.found | target.found
         target.shared |= source.shared
         source.moved = target.moved = source.gone = True

@@ -115,13 +115,14 @@ class CodeWrites:
         held = set(map(os.fsencode, self._source.open_for_writing() or ()))
         self._next_check = now + (time.thread_time_ns() - began) * REST_PER_CHECK
         mtimes = {path: _mtime(path) for path in due.keys() - held}
+        seen = time.time_ns()
         self._collect()  # code may have opened one of them again meanwhile
         for path, mtime in mtimes.items():
             called, mtime_before = due[path]
             is_over = settle or mtime != mtime_before or now - called > CALL_MAY_TAKE
             if is_over and self._unfinished[path] is due[path]:
                 del self._unfinished[path]
-                self._add(Entry("closed", now, path, mtime))
+                self._add(Entry("closed", seen, path, mtime))
 
     def _add(self, entry: Entry) -> None:
         self.log.append(entry)

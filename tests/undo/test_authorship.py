@@ -14,6 +14,9 @@ from support.model_server import cell
 
 from agent_repl import Agent
 from agent_repl.events import CellOutput, CellResult
+from agent_repl.workspace.authorship import Authorship, Entry
+from agent_repl.workspace.changes import Author
+from agent_repl.workspace.snapshot import Snapshot, Version
 
 on_each_sandbox = pytest.mark.parametrize("agent", ["bubblewrap", "landlock"], indirect=True)
 SET_UP = """
@@ -286,3 +289,13 @@ for path in Path().glob('*.jpg'): shutil.move(path, 'Pictures')""")
         "remove Pictures/",
     ]
     assert "move 47 files from ./ to Documents/" in agent.redo().steps
+
+
+@pytest.mark.parametrize(("called", "author"), [(15, Author.CODE), (25, Author.BOTH)])
+def test_a_call_that_was_recorded_late_is_not_taken_for_someone_elses(called, author):
+    log = Authorship("/w", began=0)
+    log.add(Entry("write", 10, b"/w/a"))
+    log.add(Entry("closed", 20, b"/w/a", mtime=16))
+    log.add(Entry("write", called, b"/w/a", mtime=11))
+    new = Snapshot(versions={"a": Version(0o100644, "new", mtime=26)})
+    assert log.attribute(Snapshot(), new, ["a"], looked=30, idle=False) == {"a": author}
