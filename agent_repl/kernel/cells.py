@@ -7,6 +7,7 @@ import ast
 import linecache
 import warnings
 from contextlib import nullcontext
+from functools import cached_property
 
 from agent_repl.kernel import policy
 from agent_repl.kernel.names import Names, nested_code
@@ -36,7 +37,7 @@ _restored = 0
 
 
 class Statement:
-    """One top-level statement. It reports its `classes` and its simple `calls` to two hooks."""
+    """One top-level statement. It reports its class and its simple `calls` to two hooks."""
 
     def __init__(
         self, node: ast.stmt, copy: ast.stmt, lines: list[str], filename: str, flags: int
@@ -46,7 +47,7 @@ class Statement:
         self._lines = lines
         self.text = self.text_of(node)
         defined = self.definitions() if "class" in self.text else ()
-        self.classes = [self.text_of(it) for it in defined if isinstance(it, ast.ClassDef)]
+        self.has_class = any(isinstance(it, ast.ClassDef) for it in defined)
         self.calls: list[tuple[str, ast.Call]] = []
         self._add_hooks(copy)  # `node` stays as it was written
         tree: ast.Module | ast.Expression = policy.checked(ast.Module([copy], []))
@@ -57,11 +58,31 @@ class Statement:
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.program: CodeType = compile(tree, filename, mode, flags, dont_inherit=True)
         self.names = Names(self.program)
-        for name in _annotated_with(node) if self.classes else ():
+        for name in _annotated_with(node) if self.has_class else ():
             self.names.now[name] = self.names.read[name] = None
         self.awaits = bool(self.program.co_flags & CO_COROUTINE)
         self.inner_code = list(nested_code(self.program))[1:]
         statement_of.update(dict.fromkeys(map(id, self.inner_code), self))
+
+    @cached_property
+    def makes_calls(self) -> bool:
+        return "(" in self.text and any(isinstance(it, ast.Call) for it in ast.walk(self.node))
+
+    @cached_property
+    def may_act(self) -> bool:
+        """Whether it does more than name a value or define a plain function."""
+        node = self.node
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            return bool(node.decorator_list)
+        targets = [*getattr(node, "targets", ()), getattr(node, "value", node)]
+        return not all(isinstance(it, ast.Name) for it in targets)
+
+    @cached_property
+    def passed(self) -> list[str]:
+        """The variables that it gives to a call as they are."""
+        calls = (it for it in ast.walk(self.node) if isinstance(it, ast.Call))
+        given = (it for call in calls for it in (*call.args, *(it.value for it in call.keywords)))
+        return [it.id for it in given if isinstance(it, ast.Name)]
 
     def parts(self, root: ast.stmt | None = None) -> Iterator[ast.AST]:
         """Itself and the statements under its `if`, `try` and the like, not in a definition."""
@@ -100,10 +121,8 @@ class Statement:
         )
 
     def _add_hooks(self, root: ast.stmt) -> None:
-        defined = self.definitions(root) if self.classes else ()
-        for number, node in enumerate(it for it in defined if isinstance(it, ast.ClassDef)):
-            outer, inner = (_hook(CLASS_HOOK, node, number, it) for it in (True, False))
-            node.decorator_list = [outer, *node.decorator_list, inner]
+        if isinstance(root, ast.ClassDef):
+            root.decorator_list.append(_hook(CLASS_HOOK, root))
         if isinstance(root, ast.Expr | ast.Assign | ast.Assert) and "(" in self.text:
             self._hook_calls(root)
 
@@ -145,31 +164,41 @@ def compile_restored(code: str, lazy_annotations: bool = False) -> list[Statemen
         return compile_cell(code, f"<skill {_restored}>", LAZY_ANNOTATIONS * lazy_annotations)
 
 
+class Run:
+    """One statement's run: the globals that it runs among, and then its value."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.namespace = namespace
+        self.value: object = None
+
+
 def run_statements(
-    statements: list[Statement],
-    namespace: dict[str, Any],
-    watched: Callable[[Statement], AbstractContextManager[object]] = nullcontext,
+    statements: list[Statement], around: Callable[[Statement], AbstractContextManager[Run]]
 ) -> object:
     """Return the value of the last statement, if it is an expression."""
 
-    async def run() -> object:
-        value = None
+    async def run_all() -> object:
+        run = Run({})
         for statement in statements:
-            value = None  # a large one must not live on while the next is made
-            with watched(statement):
-                value = eval(statement.program, namespace)
+            run.value = None  # a large one must not live on while the next is made
+            with around(statement) as run:
+                run.value = eval(statement.program, run.namespace)
                 if statement.awaits:
-                    value = await value
-        return value
+                    run.value = await run.value  # type: ignore[misc]
+        return run.value
 
     if any(statement.awaits for statement in statements):
-        return _await(run())
-    value = None
+        return _await(run_all())
+    run = Run({})
     for statement in statements:  # a coroutine would turn StopIteration into RuntimeError
-        value = None
-        with watched(statement):
-            value = eval(statement.program, namespace)
-    return value
+        run.value = None
+        with around(statement) as run:
+            run.value = eval(statement.program, run.namespace)
+    return run.value
+
+
+def run_among(statements: list[Statement], namespace: dict[str, Any]) -> object:
+    return run_statements(statements, lambda _statement: nullcontext(Run(namespace)))
 
 
 def _annotated_with(node: ast.stmt) -> Iterator[str]:

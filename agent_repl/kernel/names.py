@@ -16,8 +16,6 @@ GLOBAL_STORES = {opmap["STORE_GLOBAL"], opmap["DELETE_GLOBAL"]}
 STORES = {opmap["STORE_NAME"], opmap["DELETE_NAME"], *GLOBAL_STORES}
 DELETES = {opmap["DELETE_NAME"], opmap["DELETE_GLOBAL"]}
 NAMING = LOADS | STORES
-# Code that uses one of these can reach names that it does not spell out.
-INDIRECT = frozenset(["eval", "exec", "globals", "__subclasses__"])
 
 
 class Names:
@@ -53,8 +51,6 @@ class Names:
                 if top and operation in DELETES:
                     self.deleted.add(name)
         self.mentioned.update(code.co_names)
-        if "__subclasses__" in code.co_names:
-            (self.later if deferred else self.now)["__subclasses__"] = None
         for inner in code.co_consts:
             if isinstance(inner, CodeType):
                 is_comprehension = inner.co_name[0] == "<" and inner.co_name != "<lambda>"
@@ -69,7 +65,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(inner)
 
 
-def words_in_strings(code: CodeType, after: str = "") -> dict[str, None]:
+def words_in_strings(code: CodeType) -> dict[str, None]:
     """The names that `eval` or `globals()` could be given from this code's own strings."""
     import re
 
@@ -78,7 +74,7 @@ def words_in_strings(code: CodeType, after: str = "") -> dict[str, None]:
         for constant in inner.co_consts:
             for text in constant if isinstance(constant, tuple) else (constant,):
                 if isinstance(text, str):
-                    words |= dict.fromkeys(re.findall(rf"{after}([^\W\d]\w*)", text[:10_000]))
+                    words |= dict.fromkeys(re.findall(r"[^\W\d]\w*", text[:10_000]))
     return words
 
 

@@ -1,5 +1,9 @@
-"""Records what skills are made of, and makes them again in a new kernel.
+"""Records a conversation's skills and variables, and brings them back in a new kernel.
 
-Each conversation has a scope: its own globals. Whatever is recorded has an address, `SCOPE:NAME`
-for a global and `SCOPE:#ID` for an object, where the scope is empty for this conversation.
+There are three kinds of thing. Code, and library objects that cannot be copied, are `Made` again
+by replaying the statements (`Step`s) that made and changed them. Data comes back from a stored
+`Snapshot`. A statement that had an effect outside the kernel is work, and is never repeated.
+
+`keeper` runs round each statement: `loader` first restores what it names, and `tracker` then notes
+in the `ledger` what it changed. At the end of the cell, `saving` turns that into entries.
 """

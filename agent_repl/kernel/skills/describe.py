@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from functools import partial
 
 from agent_repl.kernel.skills import kinds
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.cells import Statement
 
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 LONGEST_SIGNATURE = 200
 LONGEST_LITERAL = 500
 
@@ -38,22 +40,18 @@ def skill(name: str, value: Any, statement: Statement) -> dict[str, str] | None:
         "signature": _signature(value, nodes[0] if len(nodes) == 1 else None),
         "doc": doc if isinstance(doc, str) else "",
         "source": source,
+        "python": PYTHON,
     }
 
 
-def imports_in(statement: Statement) -> list[tuple[str, str | None, str]]:
-    """Each as its module, the name taken from that if any, and the name that it binds."""
-    found: list[tuple[str, str | None, str]] = []
-    for node in ast.walk(statement.node) if "import" in statement.text else ():
-        if isinstance(node, ast.Import):
-            found += [(it.name, None, it.asname or it.name.partition(".")[0]) for it in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module not in (None, "__future__"):
-            found += [(node.module, it.name, it.asname or it.name) for it in node.names]
-    return found
-
-
-def imports_all(statement: Statement) -> bool:
-    return "*" in statement.text and any(name == "*" for _, name, _ in imports_in(statement))
+def literal_form(value: object, statement: Statement) -> dict[str, str] | None:
+    """A constant that the statement spells out is in the transcript already, and is not stored."""
+    if statement.names.read or not isinstance(statement.node, ast.Assign | ast.AnnAssign):
+        return None
+    items = value if type(value) is tuple else (value,)
+    if all(type(it) in (str, bytes, int, bool, type(None)) for it in items):
+        return {"literal": repr(value)} if len(statement.text) < 20_000 else None
+    return None
 
 
 def plain_calls(statement: Statement, namespace: dict[str, Any]) -> dict[int, str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import os
-import resource
 import select
 import signal
 import sys
@@ -13,8 +12,9 @@ import time
 import warnings
 from contextlib import redirect_stdout, suppress
 
-from agent_repl.kernel.cells import compile_restored, run_statements
-from agent_repl.kernel.skills.effects import Blocked, Blocking, flush_output
+from agent_repl.kernel.cells import compile_restored, run_among
+from agent_repl.kernel.effects import Blocked, Guard, flush_output, unguarded
+from agent_repl.kernel.skills.chance import Chance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,11 +46,10 @@ def run_examples(
         return []
     reading, writing = os.pipe()
     flush_output()
-    with warnings.catch_warnings(action="ignore"):
+    with unguarded(), warnings.catch_warnings(action="ignore"):
         child = os.fork()
     if not child:
         try:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
             for outcome in _outcomes(docs, calls, namespace, prepare):
                 os.write(writing, json.dumps(outcome).encode() + b"\n")
         finally:
@@ -122,7 +121,7 @@ def _run(
     printed: bool = False,
 ) -> tuple[str, str]:
     """Return what it gives, and why that proves nothing, if so. `skipped` are names left unset."""
-    output, blocking = io.StringIO(), Blocking()
+    output, chance = io.StringIO(), Chance()
     statements: list[Statement] = []
     try:
         statements = compile_restored(source)
@@ -131,8 +130,8 @@ def _run(
                 raise Blocked("needs an example that was skipped")
             prepare(statement)
         signal.setitimer(signal.ITIMER_REAL, SECONDS_EACH)
-        with blocking, redirect_stdout(output):
-            value = run_statements(statements, namespace)
+        with Guard(), redirect_stdout(output), chance:
+            value = run_among(statements, namespace)
         got = (output.getvalue() if printed else "") + ("" if value is None else f"{value!r}\n")
     except (Blocked, TooSlow) as stop:
         skipped.update(name for statement in statements for name in statement.names.bound)
@@ -141,7 +140,7 @@ def _run(
         got = f"raises {type(error).__name__}: {error}".removesuffix(": ") + "\n"
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-    return got, "draws on the clock or on chance" * blocking.chance
+    return got, "draws on the clock or on chance" * chance.was_drawn
 
 
 def _matches(example: Example, got: str) -> bool:

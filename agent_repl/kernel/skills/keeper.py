@@ -1,4 +1,4 @@
-"""Watches each statement of a cell: restores what it needs, and notes what it makes."""
+"""Runs round each statement of a cell: restores what it needs, and notes what it makes."""
 
 from __future__ import annotations
 
@@ -6,15 +6,22 @@ import ast
 import builtins
 import sys
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from time import thread_time
+from time import perf_counter, thread_time
 
-from agent_repl.kernel.cells import CALL_HOOK, CLASS_HOOK, Statement
-from agent_repl.kernel.names import INDIRECT, words_in_strings
-from agent_repl.kernel.skills import describe, identity, kinds, settings, setup
-from agent_repl.kernel.skills.effects import Observation, watch_effects
+from agent_repl.kernel.cells import CALL_HOOK, CLASS_HOOK, Run, Statement
+from agent_repl.kernel.effects import Watch
+from agent_repl.kernel.names import words_in_strings
+from agent_repl.kernel.skills import code_names, describe, kinds, process, set_up
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.ledger import Ledger
 from agent_repl.kernel.skills.loader import Loader
-from agent_repl.kernel.skills.recipes import Recipe, class_step, held, note_class
+from agent_repl.kernel.skills.mending import Mending
+from agent_repl.kernel.skills.origins import Origin
+from agent_repl.kernel.skills.places import Made, Place, Step, Variable
+from agent_repl.kernel.skills.saving import Saving
+from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
+from agent_repl.kernel.skills.tracker import Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,198 +29,225 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from agent_repl.kernel.skills.restoration import Restoration
+
 MOST_CALLS = 5  # recorded for one skill, by one kernel
 SLOWEST_CALL = 0.02  # CPU seconds: each redefinition runs it again, many times slower
-MOST_SETUP = 100
-UNBOUND = object()
+SLOWEST_SET_UP = 2.0
 
 
 class Cell:
-    """What the running cell has done so far. `replaced` has what its names meant before."""
+    """What the running cell has done so far.
 
-    def __init__(self, scope: str) -> None:
+    `redefined` has each skill that replaces an earlier one, with the address of that.
+    """
+
+    def __init__(self, scope: str = "") -> None:
         self.scope = scope
-        self.bound: dict[str, Statement] = {}
-        self.replaced: dict[str, object] = {}
-        self.read: list[str] = []
-        self.named: dict[str, None] = {}
+        self.bound: set[str] = set()
+        self.used: set[Address] = set()
+        self.redefined: dict[Address, Address] = {}
         self.calls: list[list[str]] = []
 
 
 class Keeper:
-    def __init__(self, main: ModuleType) -> None:
+    """`on_return` is told of each restoration, and `shield` holds Ctrl-C back while it records."""
+
+    def __init__(
+        self,
+        main: ModuleType,
+        on_return: Callable[[Restoration, list[Address]], object],
+        shield: Callable[[], AbstractContextManager[object]],
+    ) -> None:
         self.ledger = Ledger(main)
-        self.loader = Loader(self.ledger)
-        self.cell = Cell("")
-        self.seen: dict[str, str] = {}  # the other conversations' skills that this one has read
-        self._running: Statement | None = None
-        self._undecorated: tuple[type, Recipe] | None = None
+        self.saving = Saving(self.ledger)
+        self.set_up = ScopeSetUp(self.ledger)
+        self.loader = Loader(self.ledger, self.saving, self.set_up, on_return)
+        self.mending = Mending(self.ledger, self.loader)
+        self.cell = Cell()
+        self.found_by_name: list[Place] = []  # in mid-statement, as for pickle.load
+        self.running: Step | None = None
+        self._shield = shield
         self._calls: dict[int, str] = {}
         self._results: list[tuple[int, str]] = []
         self._calls_recorded: dict[str, int] = {}
         vars(builtins).update({CLASS_HOOK: self._class_hook, CALL_HOOK: self._call_hook})
-        watch_effects()
 
-    def watched(self, statement: Statement) -> AbstractContextManager[None]:
-        return self._watched(statement) if statement.names.mentioned else nullcontext()
+    def around(self, statement: Statement) -> AbstractContextManager[Run]:
+        if statement.names.mentioned:
+            return self._around(statement)
+        return nullcontext(Run(self.ledger.namespace(self.cell.scope)))
+
+    def prepare(self, statement: Statement, scope: str | None = None) -> list[Place]:
+        """Restore what it names, and return all that it can reach."""
+        scope = self.cell.scope if scope is None else scope
+        node, names, ledger = statement.node, statement.names, self.ledger
+        if isinstance(node, ast.Delete):
+            self._stand_in_for_deleted(statement, scope)
+        is_plain = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
+        needed = [*(names.now if is_plain else names.read)]
+        if isinstance(node, ast.Import):  # `xml` may need other submodules too
+            needed += [it.name.partition(".")[0] for it in node.names if "." in it.name]
+        addresses = [Address.of(scope, name) for name in needed]
+        if not is_plain:
+            addresses += code_names.optional_names(statement.program, statement.text, scope)
+        # Code that asks whether it has a variable does not mean another conversation's skill.
+        is_probe = isinstance(node, ast.Try) and "NameError" in names.now
+        borrowed = [] if is_probe else [Address.of(scope, name) for name in names.borrowed]
+        anywhere = [it for it in borrowed if it in addresses or it not in ledger.known]
+        if is_plain and scope:
+            anywhere = [it for it in anywhere if it in addresses or not self.loader.has(it)]
+        return self.loader.load(addresses, anywhere, lambda: words_in_strings(statement.program))
 
     @contextmanager
-    def _watched(self, statement: Statement) -> Iterator[None]:
+    def _around(self, statement: Statement) -> Iterator[Run]:
         ledger, cell = self.ledger, self.cell
-        namespace = ledger.namespace(cell.scope)
-        indirect = self.prepare(statement) or describe.imports_all(statement)
-        names = list(namespace if indirect else statement.names.bound)
-        before = {name: id(namespace.get(name, UNBOUND)) for name in names}
-        for name in statement.names.bound:
-            old = namespace.get(name, UNBOUND)
-            cell.replaced.setdefault(name, old if kinds.is_light(old) else UNBOUND)
-            del old  # or a large value would outlive its `del`
-        step = ledger.history.step_for(statement)
-        self._running, self._results = statement, []
-        self._calls = describe.plain_calls(statement, namespace)
-        process = settings.snapshot()
-        identity.spare_modules()
-        began = thread_time()
+        target = None if cell.scope else self.mending.target(statement)
+        scope = target.scope if target else cell.scope
+        if target:
+            self.mending.lend(statement, scope, cell.bound)
+        reached = self.prepare(statement, scope)
+        self._note_use(statement, scope)
+        run, step = Run(ledger.namespace(scope)), Step(statement, scope)
+        tracker = Tracker(ledger, step, reached)
+        self.saving.note_digests(tracker.written)
+        settings = process.Settings(may_seed="seed" in tracker.mentions)
+        self._calls, self._results = describe.plain_calls(statement, run.namespace), []
+        self.running, self.found_by_name = step, []
+        main, watch = sys.modules["__main__"], Watch()
+        began, began_thinking = perf_counter(), thread_time()
         try:
-            with Observation() as observation:
-                yield
-            was_quick = thread_time() - began < SLOWEST_CALL
+            if scope:
+                sys.modules["__main__"] = ledger.scopes[scope]  # where dataclasses look names up
+            with watch:
+                yield run
+        except BaseException as error:
+            step.raised = type(error)
+            raise
         finally:
-            self._running = None
-            names = [*names, *namespace] if indirect else names
-            bound = [
-                name
-                for name in dict.fromkeys(names)
-                if id(namespace.get(name, UNBOUND)) != before.get(name, id(UNBOUND))
-                and kinds.is_variable(name)
-            ]
-            self._note_bound(statement, bound)
-            ledger.history.add(statement, step, observation, bound)
-            if not isinstance(statement.node, ast.Import | ast.ImportFrom):
-                self._note_settings(settings.changes_since(process))
-        if texts := [*setup.changes_in(statement.parts(), namespace, ledger)]:
-            self._note_settings({settings.SETUP: dict.fromkeys(texts, "")})
-        if was_quick and not (observation.effect or observation.files):
-            self._note_calls(statement)
+            step.seconds, step.value = perf_counter() - began, run.value
+            was_quick = thread_time() - began_thinking < SLOWEST_CALL
+            with self._shield():
+                self.running = None
+                if scope:
+                    sys.modules["__main__"] = main
+                tracker.written += self.found_by_name
+                had_skills = self._skills_at(step)
+                tracker.finish(watch)
+                self._note_bound(tracker.bound, had_skills, target)
+                self._note_settings(settings)
+                self._note_set_up(step, tracker, watch)
+                step.value = None
+        if was_quick and not (watch.effects or watch.read):
+            self._note_calls(statement, scope)
 
-    def prepare(self, statement: Statement) -> bool:
-        """Restore what it names. Return whether it can reach names that it does not spell out."""
-        ledger, scope, names = self.ledger, self.cell.scope, statement.names
-        namespace = ledger.namespace(scope)
-        ledger.touch(f"{scope}:{name}" for name in names.bound)
-        replaced = (ledger.entries.get(f"{scope}:{name}", {}) for name in names.bound)
-        ledger.touch(address for entry in replaced for address in entry.get("needs", ()))
-        if f":{settings.PATH}" in ledger.known and "import" in statement.text:
-            self.load([f":{settings.PATH}"], [])
-        if not names.read:
-            return False
-        addresses = [f"{scope}:{name}" for name in (*names.read, *settings.used_by(names))]
-        if any(listing in statement.text for listing in ("dir()", "vars()", "locals()")):
-            addresses.append(f"{scope}:eval")  # which leads to all that the scope has
-        for name in names.now:
-            if name in namespace and f"{scope}:{name}" not in ledger.live:
-                addresses += ledger.near(namespace[name])
-        reached = self.load(addresses, [f"{scope}:{name}" for name in names.borrowed])
-        indirect = any(address.partition(":")[2] in INDIRECT for address in reached)
-        if indirect:
-            words = [f"{scope}:{word}" for word in list(words_in_strings(statement.program))[:100]]
-            reached = [*self.load(words, words), *ledger.live]
-        ledger.touch(reached)
+    def _stand_in_for_deleted(self, statement: Statement, scope: str) -> None:
+        """A variable need not be restored to be deleted."""
+        for address in (Address.of(scope, name) for name in statement.names.deleted):
+            if address not in self.ledger.places and self.loader.has(address):
+                variable = self.ledger.variable(address)
+                variable.namespace[address.name] = None
+                Discovery(self.ledger).refresh(variable)
+
+    def _skills_at(self, step: Step) -> set[Address]:
+        """The globals that the statement binds, and that may have been skills before."""
+        addresses = step.addresses(step.statement.names.bound)
+        variables = (it for it in map(self.ledger.places.get, addresses) if isinstance(it, Variable))
+        unloaded = (it for it in addresses if it not in self.ledger.places)
+        return {it.address for it in variables if it.skill and it.recorded} | {
+            it for it in unloaded if it in self.ledger.known or not it.is_own
+        }
+
+    def _note_use(self, statement: Statement, scope: str) -> None:
+        names = statement.names
         for name in names.read if isinstance(statement.node, ast.Expr) else names.now:
-            self.cell.named[name] = None
-            if not scope and (origin := ledger.borrowed.get(f":{name}")):
-                self.seen[name] = origin[0]
-        for name in names.deleted:
-            if f"{scope}:{name}" in self.loader.notes and name not in namespace:
-                namespace[name] = None  # it was not restored, but can still be forgotten
-                del self.loader.notes[f"{scope}:{name}"]
-        return indirect
+            if address := self._skill_address(name, scope):
+                self.cell.used.add(address)
+                if not (scope or address.is_own):
+                    self.mending.seen[name] = address
 
-    def load(self, addresses: list[str], anywhere: list[str]) -> list[str]:
-        running, self._running = self._running, None  # the hooks ignore what is replayed
-        try:
-            return self.loader.load(addresses, anywhere)
-        finally:
-            self._running = running
+    def _note_bound(self, bound: list[Variable], had_skills: set[Address], target: Address | None) -> None:
+        for variable in bound:
+            address = variable.address
+            self.ledger.notes.pop(address, None)
+            self.loader.forget_failures()
+            replaced = self.mending.follow(variable)
+            if address.is_own:
+                self.cell.bound.add(variable.name)
+            if address == target:
+                self.mending.share(variable, Address.of("", variable.name))
+                self.ledger.notes.pop(Address.of("", variable.name), None)
+                self.cell.used.add(address)
+            if variable.skill and (replaced or address in had_skills):
+                self.cell.redefined[address] = replaced or address
+        for place in [it for it in self.ledger.dirty if isinstance(it, Made)] if bound else ():
+            links = (self.ledger.places.get(it) for it in place.uses)
+            self.ledger.dirty |= {it: None for it in links if isinstance(it, Variable) and it.link}
 
-    def note_reading(self, address: str) -> None:
-        self.seen[address.partition(":")[2]] = address
-        self.cell.read.append(address)
+    def _note_settings(self, settings: process.Settings) -> None:
+        for address, values in settings.changes(self.ledger):
+            variable = self.ledger.variable(address)
+            variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
+            variable.origin = Origin(private="is a setting")
+            Discovery(self.ledger).refresh(variable)
+            self.ledger.dirty[variable] = None
 
-    def find(self, name: str) -> object:
-        """What pickle means by `__main__.NAME`, if that is not a live global of this scope."""
-        ledger = self.ledger
-        if not name.startswith("__"):
-            if self._running and not any(name in vars(it) for it in ledger.scopes.values()):
-                ledger.touch(self.load([f":{name}"], [f":{name}"]))
-            for scope in ledger.scopes.values():
-                if kinds.is_skill(value := vars(scope).get(name)):
-                    return value
-        raise AttributeError(f"module '__main__' has no attribute {name!r}")
+    def _note_set_up(self, step: Step, tracker: Tracker, watch: Watch) -> None:
+        statement, namespace = step.statement, self.ledger.namespace(step.scope)
+        if step.raised or not statement.names.now:
+            return
+        packages = [it for part in statement.parts() for it in set_up.library_set_up(part, namespace)]
+        is_quiet = not (watch.effects or tracker.changed or step.large_inputs or _has_figures())
+        if not packages and is_quiet and step.seconds < SLOWEST_SET_UP:
+            packages = [*filter(None, [set_up.library_order(statement.node, namespace, step.value)])]
+        if packages and not _has_figures():
+            # One that opens a log is replayed too: it is stopped if it would do more than that.
+            can_repeat = watch.effects <= {"file"} and step.seconds < SLOWEST_SET_UP
+            can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
+            registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
+            crosses = (registers or isinstance(statement.node, ast.FunctionDef | ast.ClassDef)) and not step.origin.private
+            self.set_up.add(step, packages, can_repeat=can_repeat, crosses=crosses)
 
-    def _note_bound(self, statement: Statement, names: list[str]) -> None:
-        ledger, cell = self.ledger, self.cell
-        namespace = ledger.namespace(cell.scope)
-        imports = describe.imports_in(statement)
-        for module, name, alias in imports:
-            if name is None and "." in module and module in sys.modules:
-                ledger.submodules.setdefault(module.partition(".")[0], {})[module] = None
-            elif name and alias in namespace and module in sys.modules:
-                value = namespace[alias]
-                if vars(sys.modules[module]).get(name) is value and type(value) not in kinds.ATOMS:
-                    ledger.imports[id(value)] = value, (module, name)
-        imported = {alias for _module, _name, alias in imports}
-        for name in names:
-            address = f"{cell.scope}:{name}"
-            cell.bound[name] = statement
-            cell.replaced.setdefault(name, UNBOUND)
-            definition = name in namespace and describe.skill(name, namespace[name], statement)
-            ledger.definitions.pop(address, None)
-            if definition:
-                ledger.definitions[address] = definition
-                self.loader.notes.pop(address, None)
-            if definition or {name, "*"} & imported or ledger.is_recorded(address):
-                ledger.live.setdefault(address, None)
-                ledger.touched[address] = None
-
-    def _note_settings(self, changes: dict[str, dict[str, Any]]) -> None:
-        self.loader.known_setup.update(changes.get(settings.SETUP, ()))
-        for name, values in changes.items():
-            self.load([address := f":{name}"], [])
-            settings.apply(name, values)  # over the older ones that may just have been restored
-            namespace = self.ledger.namespace("")
-            older = {key: it for key, it in namespace.get(name, {}).items() if key not in values}
-            newest = list((older | values).items())[-MOST_SETUP if name == settings.SETUP else 0 :]
-            namespace[name] = dict(newest)
-            self.ledger.touch([address])
-
-    def _note_calls(self, statement: Statement) -> None:
+    def _note_calls(self, statement: Statement, scope: str) -> None:
         for number, result in self._results:
             name = statement.calls[number][0]
             count = self._calls_recorded[name] = self._calls_recorded.get(name, 0) + 1
-            if count <= MOST_CALLS:
-                self.cell.calls.append([name, self._calls[number], result])
+            if count <= MOST_CALLS and (address := self._skill_address(name, scope)):
+                self.cell.calls.append([address, self._calls[number], result])
+
+    def _skill_address(self, name: str, scope: str) -> Address | None:
+        variable = self.ledger.places.get(Address.of(scope, name))
+        if not isinstance(variable, Variable):
+            return None
+        return variable.link or (variable.address if variable.skill else None)
 
     def _call_hook(self, number: int, result: object) -> object:
-        if self._running and number in self._calls and (text := describe.literal(result)):
+        is_cell = self.running and sys._getframe(1).f_code is self.running.statement.program
+        if is_cell and number in self._calls and (text := describe.literal(result)):
             self._results += [(number, text)] * (result is not None)
         return result
 
-    def _class_hook(self, number: int, outermost: bool) -> Callable[[Any], Any]:
-        """A decorator that notes how a class was made: before its own decorators, and after."""
-        statement = self._running
-        if statement is None or number >= len(statement.classes):
+    def _class_hook(self) -> Callable[[Any], Any]:
+        """A decorator that sees the class that a top-level statement makes, before any other does."""
+        step = self.running
+        if not step or sys._getframe(1).f_code is not step.statement.program:
             return lambda made: made
-        namespace = self.ledger.namespace(self.cell.scope)
-        inputs = held(namespace, statement.names.now)
 
         def note(made: Any) -> Any:
-            if not outermost and isinstance(made, type):
-                step = class_step(statement.classes[number], bool(statement.flags), inputs, made)
-                self._undecorated = made, Recipe(namespace, [step], made.__name__)
-            elif self._undecorated:
-                note_class(self.ledger.recipes, made, *self._undecorated)
-                self._undecorated = None
+            if isinstance(made, type) and step.statement.makes_calls:
+                from agent_repl.kernel.skills.class_constants import with_constants
+
+                step.source, constants = with_constants(step.source, made)
+                for name in constants:
+                    constant = Variable(Address.of(step.scope, name), constants)
+                    Discovery(self.ledger).refresh(constant)
+                    step.inputs[constant], step.has_constants = constant.snapshot, True
             return made
 
         return note
+
+
+def _has_figures() -> bool:
+    """Calls on an open figure draw it, and set nothing up."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return bool(pyplot and hasattr(pyplot, "get_fignums") and pyplot.get_fignums())

@@ -6,6 +6,8 @@ import sys
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
+from agent_repl.kernel.cells import statement_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -17,6 +19,7 @@ CODE = (FunctionType, BuiltinFunctionType, type, ModuleType)
 SMALL = 2_000  # characters
 
 _names: dict[str, tuple[int, dict[int, str]]] = {}
+_imported: dict[int, tuple[object, tuple[str, str]]] = {}
 
 
 def is_small_and_plain(value: Any) -> bool:
@@ -51,9 +54,25 @@ def is_light(value: object) -> bool:
     return is_code(value) or is_small_and_plain(value)
 
 
-def is_users_class(value: object) -> bool:
-    """Any class that an import cannot bring back."""
-    return issubclass(type(value), type) and import_path(value) is None
+def is_users_class(value: Any) -> bool:
+    """A class that a cell made, by a statement or through a function such as `namedtuple`."""
+    if not issubclass(type(value), type):
+        return False
+    # `types` is where make_dataclass() puts them, and `abc` where a call of ABCMeta does.
+    return value.__module__ == "__main__" or (
+        value.__module__ in ("types", "abc") and import_path(value) is None
+    )
+
+
+def is_users_function(value: object) -> bool:
+    return type(value) is FunctionType and id(value.__code__) in statement_of
+
+
+def package_of(value: Any) -> str:
+    """The top-level package that a module, a function, a class or an object's class is from."""
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0]
+    return str((value if is_code(value) else type(value)).__module__).partition(".")[0]
 
 
 def users_function(value: object) -> FunctionType | None:
@@ -67,10 +86,23 @@ def is_skill(value: object) -> bool:
     return is_partial or is_users_class(value) or users_function(value) is not None
 
 
+def can_refill(value: object) -> bool:
+    """Whether all that it holds can be replaced, while it stays the same object."""
+    kind = type(value)
+    is_plain = all(it in (list, dict, set, object) or is_users_class(it) for it in kind.__mro__)
+    return is_plain and kind is not object
+
+
+def is_plain_result(value: object) -> bool:
+    """Whether a call that gave this was made for its answer, and not to change something."""
+    kind = type(value)
+    is_data = kind in ATOMS or kind in COLLECTIONS or kind is dict or hasattr(kind, "shape")
+    return is_data and value is not None
+
+
 def is_from_package(value: object) -> bool:
     """Whether its class comes from neither a cell nor the standard library."""
-    package = str(type(value).__module__).partition(".")[0]
-    return package not in sys.stdlib_module_names and not is_users_class(type(value))
+    return package_of(type(value)) not in sys.stdlib_module_names and not is_users_class(type(value))
 
 
 def attributes(value: object) -> dict[str, Any]:
@@ -81,9 +113,22 @@ def attributes(value: object) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
-def import_path(value: Any, name: str | None = None) -> tuple[str, str] | None:
+def note_import(value: object, module: str, name: str) -> None:
+    """A cell has taken this object from a module, so it is the module's and is never copied."""
+    if type(value) not in ATOMS:
+        _imported[id(value)] = value, (module, name)
+
+
+def import_path(value: Any) -> tuple[str, str] | None:
     """The module and the dotted name by which an import gives this very object."""
-    name = name or getattr(value, "__qualname__", None)
+    if id(value) in _imported:
+        return _imported[id(value)][1]
+    if not is_code(value):
+        for module in (type(value).__module__, "sys"):  # such as os.environ and sys.stderr
+            if module not in ("__main__", "builtins") and (alias := name_in(module, value)):
+                return module, alias
+        return None
+    name = getattr(value, "__qualname__", None)
     if not isinstance(name, str):
         return None
     module = getattr(value, "__module__", None) or type(value).__module__

@@ -1,7 +1,6 @@
-"""Takes objects apart as pickle does, and also those common ones that pickle cannot.
+"""Takes apart the common objects that pickle cannot, or that it would spoil.
 
-Transcripts name `cached`, `database`, `context_variable` and `set_each` by this module's path, so
-none of them may move.
+Stored values name the public functions here by this module's path, so none of them may move.
 """
 
 from __future__ import annotations
@@ -9,57 +8,107 @@ from __future__ import annotations
 import _thread
 import copyreg
 import gc
-import linecache
-import os
+import io
 import sys
-from functools import lru_cache, partial, update_wrapper
+from functools import cache, lru_cache, partial, update_wrapper
 from types import MappingProxyType, MethodType
 
 from agent_repl.kernel.skills import kinds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
     from typing import Any
 
     Reduced = tuple[Any, ...]
 
 RECONSTRUCTOR = copyreg._reconstructor  # type: ignore[attr-defined]
-NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 BASES = (list, dict, set, frozenset, tuple, str, bytes, int, float, BaseException, object)
 STATELESS = ("builtins", "abc", "collections.abc", "typing")
-UNSEEN_DATABASE_SETTINGS = ("detect_types", "create_function", "create_aggregate", "create_coll")
+LARGEST_SHARED_BASE = 100_000  # items of an array that no variable holds, kept for a view's sake
 
 
-class Opaque(Exception):
-    """An object's state cannot be recorded. The text goes on from the name of its variable."""
+class Unstorable(Exception):
+    """An object cannot be copied. The text goes on from the name of its variable."""
 
 
-def reduce(value: Any) -> Reduced | str:
-    kind = type(value)
-    name = f"{kind.__module__}.{kind.__qualname__}"
-    reducer = REDUCERS.get(name) or copyreg.dispatch_table.get(kind)
-    reducer = reducer or (_instance if _is_all_users(kind) else None)
-    try:
-        reduced: Reduced | str = reducer(value) if reducer else value.__reduce_ex__(4)
-    except (Opaque, RecursionError):
-        raise
-    except Exception:
-        raise Opaque(f"holds a {kind.__name__}, whose state cannot be recorded") from None
-    return reduced
+def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
+    """None where the class's own way of pickling is right."""
+    if reducer := REDUCERS.get(f"{kind.__module__}.{kind.__qualname__}"):
+        return reducer
+    if kinds.is_users_class(kind):
+        return _instance if is_all_users(kind) else None
+    if issubclass(kind, io.IOBase):
+        return _file
+    if issubclass(kind, tuple) and hasattr(kind, "_fields") and not kinds.import_path(kind):
+        return lambda row: (named_row, (kind.__name__, row._fields, tuple(row)))
+    if any(base.__name__ == "Logger" for base in kind.__mro__):  # pickle keeps only its name
+        return _refuse
+    return None
 
 
-def as_view(array: Any, is_used: Callable[[object], bool]) -> Reduced | None:
+def is_all_users(kind: type) -> bool:
+    """Whether a class has no state but attributes, and that of one built-in type."""
+    others = [base for base in kind.__mro__ if base.__module__ == "builtins" and base not in BASES]
+    if any("__reduce__" in vars(base) or not issubclass(base, BaseException) for base in others):
+        return False
+    return all(it.__module__ in STATELESS or kinds.is_users_class(it) for it in kind.__mro__)
+
+
+def as_view(array: Any, is_variable: Callable[[object], bool]) -> Reduced | None:
     """A NumPy view goes on sharing its base's memory. Pickle would make a copy of it."""
-    base: Any = getattr(array, "base", None) if type(array).__module__ == "numpy" else None
-    if type(base) is not type(array):
+    base = array.base
+    if type(base) is not type(array) or base.dtype.hasobject or not array.size:
         return None
-    if base.dtype.hasobject or not base.flags.c_contiguous or not array.size:
-        return None
-    if base.size > 100_000 and not is_used(base):  # no skill can tell, and the copy is smaller
+    if not base.flags.c_contiguous or (base.size > LARGEST_SHARED_BASE and not is_variable(base)):
         return None
     offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
     return type(array), (array.shape, array.dtype, base, offset, array.strides)
+
+
+def with_extras(value: Any) -> Reduced | None:
+    """Add what a cell has set on a library's object, if the library's pickling leaves that out."""
+    public = {name: it for name, it in kinds.attributes(value).items() if name[:1] != "_"}
+    if not public or type(value).__getstate__ is object.__getstate__:
+        return None
+    reduced = (*value.__reduce_ex__(5), None, None, None, None)[:6]
+    if type(state := reduced[2]) is not dict or reduced[5]:
+        return None
+    extras = {name: it for name, it in public.items() if name not in state and kinds.is_light(it)}
+    return (*reduced[:2], (state, extras), *reduced[3:5], set_with_extras) if extras else reduced
+
+
+def set_with_extras(value: Any, parts: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    getattr(value, "__setstate__", kinds.attributes(value).update)(parts[0])
+    kinds.attributes(value).update(parts[1])
+
+
+def set_instance(value: Any, state: Any) -> None:
+    """Runs none of the class's own methods, which would do again what they did the first time."""
+    attributes, contents = state
+    variables, slots = attributes if type(attributes) is tuple else (attributes, None)
+    kinds.attributes(value).update(variables or {})
+    for name, item in (slots or {}).items():
+        object.__setattr__(value, name, item)
+    if contents is not None:
+        refill(value, contents)
+
+
+def refill(value: Any, contents: Any) -> None:
+    base: Any = next(base for base in (list, dict, set) if isinstance(value, base))
+    base.clear(value)
+    (list.extend if base is list else base.update)(value, contents)
+
+
+def instance_state(value: Any) -> tuple[Any, Any]:
+    """A copy, one level deep, of its attributes and of its items if it is a collection."""
+    state: Any = object.__getstate__(value)
+    variables, slots = state if type(state) is tuple else (state, {})
+    if isinstance(value, BaseException):
+        slots = slots | {"args": value.args}
+    bases: Any = [base for base in (list, dict, set) if isinstance(value, base)]
+    contents = (dict(dict.items(value)) if bases[0] is dict else [*bases[0].__iter__(value)]) if bases else None
+    return (variables and dict(variables), slots), contents
 
 
 def cached(function: Any, maxsize: int | None, typed: bool, results: list[Any]) -> Any:
@@ -70,18 +119,6 @@ def cached(function: Any, maxsize: int | None, typed: bool, results: list[Any]) 
         wrapper(*args, **kwargs)
     switch.__setstate__((function, (), {}, None))
     return update_wrapper(wrapper, function)
-
-
-def database(path: str, dump: str, settings: dict[str, Any], foreign_keys: int) -> Any:
-    import sqlite3
-
-    if path and not os.path.exists(path):
-        raise FileNotFoundError(path)
-    connection = sqlite3.connect(path or ":memory:", check_same_thread=False)
-    connection.executescript(f"{dump}PRAGMA foreign_keys = {foreign_keys:d};")
-    for name, value in settings.items():
-        setattr(connection, name, value)
-    return connection
 
 
 def context_variable(name: str, defaults: list[Any], values: list[Any]) -> Any:
@@ -99,30 +136,59 @@ def set_each(value: object, attributes: dict[str, Any]) -> None:
         setattr(value, name, item)
 
 
-def _is_all_users(kind: type) -> bool:
-    """Whether a class has no state but attributes, and that of one built-in type."""
-    if not kinds.is_users_class(kind) or kind.__module__ == "builtins":
-        return False
-    others = [base for base in kind.__mro__ if base.__module__ == "builtins" and base not in BASES]
-    if any("__reduce__" in vars(base) or not issubclass(base, BaseException) for base in others):
-        return False
-    return all(it.__module__ in STATELESS or kinds.is_users_class(it) for it in kind.__mro__)
+def closed_file(name: object) -> io.StringIO:
+    with io.StringIO() as file:
+        file.name = name  # type: ignore[assignment]
+    return file
+
+
+def named_row(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return _row_class(name, fields)(*values)
+
+
+def database_row(names: list[str], values: tuple[Any, ...]) -> Any:
+    import sqlite3
+
+    return sqlite3.Row(_cursor_with_columns(*names), values)
+
+
+@cache
+def _row_class(name: str, fields: tuple[str, ...]) -> Any:
+    from collections import namedtuple
+
+    return namedtuple(name, fields, rename=True)
+
+
+@cache
+def _cursor_with_columns(*names: str) -> Any:
+    import sqlite3
+    from contextlib import closing
+
+    columns = ", ".join('0 AS "{}"'.format(name.replace('"', '""')) for name in names)
+    with closing(sqlite3.connect(":memory:")) as database:
+        return database.execute(f"SELECT {columns}")
+
+
+def _refuse(value: object) -> Reduced:
+    raise Unstorable(f"holds a {type(value).__name__}, whose state cannot be stored")
 
 
 def _instance(value: Any) -> Reduced:
     """As it is. Its own methods for pickling may leave things out, or run its `__init__` again."""
     base: Any = next(base for base in BASES if isinstance(value, base))
-    state: Any = object.__getstate__(value)
-    if base is BaseException:
-        variables, slots = state if type(state) is tuple else (state, {})
-        state = variables, slots | {"args": value.args}
-    elif base in (set, frozenset, tuple):
-        return RECONSTRUCTOR, (type(value), base, list(base.__iter__(value))), state
+    given: Any = ()
+    if base in (frozenset, tuple):
+        given = list(base.__iter__(value))
     elif base in (str, bytes, int, float):
-        return RECONSTRUCTOR, (type(value), base, *base.__getnewargs__(value)), state
-    items = list.__iter__(value) if base is list else None
-    entries = iter(dict.items(value)) if base is dict else None
-    return RECONSTRUCTOR, (type(value), base, ()), state, items, entries
+        [given] = base.__getnewargs__(value)
+    return RECONSTRUCTOR, (type(value), base, given), instance_state(value), None, None, set_instance
+
+
+def _file(file: Any) -> Reduced:
+    """`with open(...) as file` leaves a closed one behind."""
+    if file.closed:
+        return closed_file, (getattr(file, "name", None),)
+    return file.__reduce_ex__(5) if isinstance(file, io.StringIO | io.BytesIO) else _refuse(file)
 
 
 def _view(view: Any) -> Reduced:
@@ -130,12 +196,13 @@ def _view(view: Any) -> Reduced:
 
 
 def _cache(wrapper: Any) -> Reduced:
-    settings, results = wrapper.cache_parameters(), cached_results(wrapper)
-    own = {name: it for name, it in vars(wrapper).items() if name != "cache_parameters"}
-    return cached, (wrapper.__wrapped__, settings["maxsize"], settings["typed"], results), own
+    settings, results = wrapper.cache_parameters(), _cached_results(wrapper)
+    own = {name: it for name, it in vars(wrapper).items() if not name.startswith(("cache_", "__"))}
+    arguments = wrapper.__wrapped__, settings["maxsize"], settings["typed"], results
+    return cached, arguments, own or None
 
 
-def cached_results(wrapper: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], Any]]:
+def _cached_results(wrapper: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], Any]]:
     """The arguments, keywords and result of each. They show only to the garbage collector."""
     parts = gc.get_referents(wrapper)
     size, settings = wrapper.cache_info().currsize, wrapper.cache_parameters()
@@ -147,7 +214,7 @@ def cached_results(wrapper: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], 
         links = [part for part in parts[1:] if part is not type(pairs[0][1])][: 2 * size]
         pairs = list(zip(links[::2], links[1::2], strict=True))
     if len(table) != size or any(key not in table for key, _result in pairs):
-        raise Opaque("holds a cache that cannot be read")
+        raise Unstorable("holds a cache that cannot be read")
     return [(*_arguments(key, settings["typed"]), result) for key, result in pairs]
 
 
@@ -163,56 +230,16 @@ def _arguments(key: Any, typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return key[:mark], dict(zip(named[::2], named[1::2], strict=True))
 
 
-def _connection(connection: Any) -> Reduced:
-    cells = (entry for name, entry in list(linecache.cache.items()) if name.startswith("<cell "))
-    text = "".join(line for entry in cells if len(entry) == 4 for line in entry[2])
-    if any(setting in text for setting in UNSEEN_DATABASE_SETTINGS):
-        raise Opaque("holds a database connection with converters or functions of its own")
-    settings = {name: getattr(connection, name) for name in ("isolation_level", "row_factory")}
-    connection.row_factory = None
-    try:
-        paths = {name: path for _, name, path in connection.execute("PRAGMA database_list")}
-        if len(paths) > 1 or (paths["main"] and connection.in_transaction):
-            raise Opaque("holds a database connection with uncommitted or temporary data")
-        if not paths["main"] and connection.execute("PRAGMA page_count").fetchone()[0] > 1000:
-            raise Opaque("holds a database that is too large to record")
-        dump = "" if paths["main"] else "\n".join(_dump(connection))
-        foreign_keys = connection.execute("PRAGMA foreign_keys").fetchone()[0]
-    finally:
-        connection.row_factory = settings["row_factory"]
-    return database, (paths["main"], dump, settings, foreign_keys)
-
-
-def _dump(connection: Any) -> Iterator[str]:
-    """With the version and the gaps among row numbers, which `iterdump` leaves out."""
-    lines = list(connection.iterdump())
-    triggers = [line for line in lines if line.startswith("CREATE TRIGGER")]  # UPDATE fires them
-    yield from (line for line in lines if line not in triggers)
-    yield f"PRAGMA user_version = {connection.execute('PRAGMA user_version').fetchone()[0]};"
-    tables = """
-        SELECT printf('"%w"', name) FROM sqlite_master AS it
-        WHERE type = 'table' AND rootpage AND name NOT LIKE 'sqlite%'
-        AND sql NOT LIKE '%WITHOUT%ROWID%' AND NOT (
-            SELECT count(*) = 1 AND upper(type) = 'INTEGER' FROM pragma_table_info(it.name) WHERE pk
-        )"""
-    for (table,) in connection.execute(tables).fetchall():
-        rows = connection.execute(f"SELECT _rowid_ FROM {table} ORDER BY 1")
-        for place, (number,) in reversed(list(enumerate(rows, 1))):
-            if number != place:
-                yield f"UPDATE {table} SET _rowid_ = {number} WHERE _rowid_ = {place};"
-    yield from triggers
-
-
 def _method(method: MethodType) -> Reduced:
     function, owner = method.__func__, method.__self__
-    if getattr(function, "__module__", None) == "__main__":
+    if kinds.is_users_function(function):
         return MethodType, (function, owner)
     return getattr, (owner, function.__name__)
 
 
 def _lock(lock: Any) -> Reduced:
     if repr(lock).startswith("<locked"):
-        raise Opaque("holds a lock that is held")
+        raise Unstorable("holds a lock that is held")
     maker = "RLock" if "RLock" in type(lock).__name__ else "allocate_lock"
     return vars(_thread)[maker], ()
 
@@ -228,31 +255,16 @@ def _context_variable(variable: Any) -> Reduced:
     return context_variable, (variable.name, defaults, values)
 
 
-def _logger(logger: Any) -> Reduced:
-    """Pickle keeps only its name. What is unset is left out, as other code may share the logger."""
-    logging = sys.modules["logging"]
-    unset = vars(logging.Logger("")) | {"parent": logging.root}
-    fields = ("level", "propagate", "disabled", "handlers", "filters", "parent")
-    state = {it: vars(logger)[it] for it in fields if vars(logger)[it] != unset[it]}
-    is_registered = logger.manager.loggerDict.get(logger.name) is logger
-    maker = logging.getLogger if is_registered else type(logger)
-    return maker, (logger.name,), state | {"_cache": {}} if state else None
+def _mapped_array(array: Any) -> Reduced:
+    """It goes on standing for its file. A part of one is copied, as pickle does."""
+    if array.mode not in ("r", "r+", "w+") or type(array.base).__name__ != "mmap":
+        return sys.modules["numpy"].array, (array.view(sys.modules["numpy"].ndarray),)
+    mode, order = array.mode.replace("w", "r"), "C" if array.flags.c_contiguous else "F"
+    return type(array), (array.filename, array.dtype, mode, array.offset, array.shape, order)
 
 
-def _file_handler(handler: Any) -> Reduced:
-    """It opens its file again at the next message, to add to it."""
-    return NEW_OBJECT, (type(handler),), vars(handler) | {"stream": None, "mode": "a"}
-
-
-def _type_variable(it: Any) -> Reduced:
-    kind: Callable[..., Any] = type(it)
-    options = {name: getattr(it, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
-    return partial(kind, it.__name__, *getattr(it, "__constraints__", ()), **options), ()
-
-
-def _type_alias(it: Any) -> Reduced:
-    kind: Callable[..., Any] = type(it)
-    return partial(kind, it.__name__, it.__value__, type_params=it.__type_params__), ()
+def _weak_mapping(mapping: Any) -> Reduced:
+    return type(mapping), (), None, None, iter(mapping.items())
 
 
 REDUCERS: dict[str, Callable[[Any], Reduced]] = {
@@ -264,26 +276,13 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "builtins.mappingproxy": lambda it: (MappingProxyType, tuple(gc.get_referents(it))),
     "collections.Counter": lambda it: (type(it), (), vars(it) or None, None, iter(it.items())),
     "functools._lru_cache_wrapper": _cache,
-    "weakref.WeakKeyDictionary": lambda it: (type(it), (), None, None, iter(it.items())),
-    "weakref.WeakValueDictionary": lambda it: (type(it), (), None, None, iter(it.items())),
-    "typing.ForwardRef": lambda it: (type(it), (it.__forward_arg__,)),
-    "typing.TypeVar": _type_variable,
-    "typing.ParamSpec": _type_variable,
-    "typing.TypeAliasType": _type_alias,
-    "typing.NewType": lambda it: (type(it), (it.__name__, it.__supertype__)),
+    "weakref.WeakKeyDictionary": _weak_mapping,
+    "weakref.WeakValueDictionary": _weak_mapping,
     "_struct.Struct": lambda it: (type(it), (it.format,)),
     "_thread.lock": _lock,
     "_thread.RLock": _lock,
-    "sqlite3.Connection": _connection,
-    "sqlite3.Cursor": lambda it: (
-        type(it),
-        (it.connection,),
-        (None, {"row_factory": it.row_factory}),
-    ),
     "_thread._local": lambda it: (type(it), (), dict(it.__dict__) or None, None, None, set_each),
     "_contextvars.ContextVar": _context_variable,
-    "logging.Logger": _logger,
-    "logging.FileHandler": _file_handler,
-    "logging.handlers.RotatingFileHandler": _file_handler,
-    "logging.handlers.TimedRotatingFileHandler": _file_handler,
+    "sqlite3.Row": lambda it: (database_row, (it.keys(), tuple(it))),
+    "numpy.memmap": _mapped_array,
 }

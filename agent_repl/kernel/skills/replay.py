@@ -1,101 +1,112 @@
-"""Runs recorded source again, with its effects blocked, and checks what that makes."""
+"""Runs a recorded statement again, from the values that it had and with its effects blocked."""
 
 from __future__ import annotations
 
 import sys
-from types import ModuleType
+from contextlib import suppress
+from functools import lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES
 
-from agent_repl.kernel.cells import compile_restored, run_statements
-from agent_repl.kernel.skills import rebuilt
-from agent_repl.kernel.skills.effects import Blocking, file_digest
+from agent_repl.kernel import effects
+from agent_repl.kernel.cells import compile_restored, run_among
+from agent_repl.kernel.policy import Refused
+from agent_repl.kernel.skills import chance, kinds
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.imports import NotImportable
+from agent_repl.kernel.skills.places import ABSENT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
-    from agent_repl.kernel.skills.recipes import Recipe
+    from agent_repl.kernel.cells import Statement
+    from agent_repl.kernel.skills.ledger import Ledger
+
+FAILURES = (Exception, effects.Blocked, SystemExit)
 
 
-class Different(Exception):
-    """It cannot be made as it was. The text goes on from the name of its variable."""
+class NotRestored(Exception):
+    """The text goes on from a variable's name: that of the `culprit`, if another is at fault."""
+
+    def __init__(self, reason: str, culprit: Address | None = None) -> None:
+        super().__init__(reason)
+        self.culprit = culprit
 
 
-def check_files(files: dict[str, str]) -> None:
-    for path, digest in files.items():
-        if (now := file_digest(path)) != digest:
-            how = "is gone or out of reach" if now == "missing" else "has changed"
-            raise Different(f"was read from {path}, which {how}")
+class Replay:
+    """One run of a step. `results` has the value of each of the `wanted` paths that leads to one.
+
+    An input that is `ABSENT` could not be restored. The statement may well not need it.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        form: dict[str, Any],
+        inputs: dict[Address, object],
+        wanted: dict[Any, tuple[str, str]],
+    ) -> None:
+        self.results: dict[Any, object] = {}
+        self.error: BaseException | None = None
+        self.watch = effects.Guard()
+        scope = Address(form["globals"]["at"]).scope
+        namespace = ledger.namespace(scope)
+        before = {name: dict(vars(module)) for name, module in ledger.scopes.items()}
+        main, draws = sys.modules["__main__"], chance.Chance(enabled=False)
+        try:
+            statement = compiled(form["source"], form.get("lazy_annotations", False))
+            _require_sight(inputs.values())
+            has_code = any(map(kinds.is_skill, inputs.values()))
+            draws = chance.Chance(enabled=has_code or bool(chance.NAMES & statement.names.mentioned))
+            for name in statement.names.bound:
+                namespace.pop(name, None)
+            for address, value in inputs.items():
+                ledger.namespace(address.scope)[address.name] = value
+                if value is ABSENT:
+                    del ledger.namespace(address.scope)[address.name]
+            sys.modules["__main__"] = ledger.scopes[scope]  # where dataclasses look names up
+            with self.watch, draws:
+                run_among([statement], namespace)
+        except FAILURES as error:
+            self.error = error
+        finally:
+            sys.modules["__main__"] = main
+            for key, (where, path) in wanted.items():
+                with suppress(Exception):  # the kernel wrote the path, so no policy applies
+                    self.results[key] = eval(path, {"__builtins__": {}}, ledger.namespace(where))
+            for name, module in ledger.scopes.items():
+                old = before.get(name, {})
+                for added in [it for it in vars(module) if it not in old and kinds.is_variable(it)]:
+                    del vars(module)[added]
+                vars(module).update(old)
+        self.drew_on_chance = draws.was_drawn
 
 
-def follow(recipe: Recipe, scope: ModuleType) -> Any:
-    """The scope's globals are as they were afterwards."""
-    namespace, main = vars(scope), sys.modules["__main__"]
-    before = dict(namespace)
-    steps = [(it.inputs, compile_restored(it.source, it.lazy_annotations)) for it in recipe.steps]
-    result = compile_restored(recipe.result)
-    try:
-        sys.modules["__main__"] = scope  # where dataclasses and typing look names up
-        with Blocking() as blocking:
-            for inputs, statements in steps:
-                namespace.update(inputs)
-                run_statements(statements, namespace)
-            value = run_statements(result, namespace)
-    finally:
-        sys.modules["__main__"] = main
-        for name in namespace.keys() - before.keys():
-            del namespace[name]
-        namespace.update(before)
-    if blocking.chance and not _keeps_only_attributes(value):
-        raise Different("drew on the clock or on chance when it was made")
-    return value
+@lru_cache(1000)
+def compiled(source: str, lazy_annotations: bool) -> Statement:
+    return compile_restored(source, lazy_annotations)[0]
 
 
-def set_attributes(value: Any, recorded: dict[str, Any], outlines: dict[str, str]) -> None:
-    is_class = isinstance(value, type)
-    present = rebuilt.class_attributes(value) if is_class else rebuilt.public_attributes(value)
-    for name, outline in outlines.items():
-        if rebuilt.outline(present.get(name)) != outline:
-            raise Different(f"has an attribute, {name}, that cannot be made as it was")
-    for name in present.keys() - recorded.keys() - outlines.keys() if is_class else ():
-        type.__delattr__(value, name)
-    for name, wanted in recorded.items():
-        if is_class:
-            type.__setattr__(value, name, wanted)
-        elif name not in present or not _same(present[name], wanted):
-            try:
-                setattr(value, name, wanted)
-            except AttributeError:
-                raise Different(f"has changed since it was made, in its {name}") from None
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, NotRestored | NotImportable):
+        return str(error)
+    if isinstance(error, effects.Blocked):
+        return f"was made by code that {error}, and that is never repeated"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        return f"needs the package {package}, which is not installed (install() adds it)"
+    if isinstance(error, Refused):
+        return f"is refused here ({error})"
+    return f"could not be made again ({type(error).__name__}: {str(error)[:300]})"
 
 
-def run_script(source: str, path: str, name: str, packages: list[str]) -> Any:
-    """A skill from an Agent Skills folder."""
-    module = ModuleType(f"skill_{name}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module
-    statements = compile_restored(source)
-    try:
-        with Blocking(thorough=False):
-            run_statements(statements, vars(module))
-    except ModuleNotFoundError as error:
-        if not packages:
-            raise
-        wanted = ", ".join(map(repr, packages))
-        raise Different(f"needs the package {error.name}: call install({wanted})") from None
-    return vars(module)[name]
-
-
-def _keeps_only_attributes(value: Any) -> bool:
-    """Whether it is a class whose whole state is set from its record."""
-    is_ordinary = type(value).__module__ in ("builtins", "abc", "__main__")
-    baked = ("__dataclass_fields__", "_fields")
-    return isinstance(value, type) and is_ordinary and not any(hasattr(value, it) for it in baked)
-
-
-def _same(one: Any, other: Any) -> bool:
-    try:
-        return type(one) is type(other) and bool(
-            one == other or repr(one) == repr(other) or vars(one) == vars(other)
-        )
-    except Exception:
-        return False
+def _require_sight(inputs: Iterable[object]) -> None:
+    """Where the sandbox cannot stop what native code does, none of it is replayed."""
+    if effects.sees_native_code():
+        return
+    packages = {kinds.package_of(it) for it in inputs} - {*sys.stdlib_module_names, "__main__"}
+    for name, module in list(sys.modules.items()) if packages else ():
+        file = str(getattr(module, "__file__", ""))
+        if (package := name.partition(".")[0]) in packages and file.endswith(tuple(EXTENSION_SUFFIXES)):
+            raise NotRestored(f"was made by {package}, whose effects this sandbox cannot block")

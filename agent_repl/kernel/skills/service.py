@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import builtins
+import gc
+import os
+import sys
+import zlib
+from json import dumps  # by name, as a cell may patch the module
 from types import ModuleType
 
 from agent_repl.kernel.channel import call_host
-from agent_repl.kernel.skills import describe, kinds
-from agent_repl.kernel.skills.keeper import UNBOUND, Cell, Keeper
-from agent_repl.kernel.skills.ledger import is_object
+from agent_repl.kernel.skills import describe, kinds, origins, process
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.discovery import Discovery
+from agent_repl.kernel.skills.keeper import Cell, Keeper
+from agent_repl.kernel.skills.places import Made, Place, Variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
     from typing import Any
 
-    Reply = dict[str, Any]
+    from agent_repl.kernel.skills.restoration import Restoration
 
-UNDOABLE_CELLS = 500
+    Reply = dict[str, Any]
 
 
 class Skills:
     """The user's skills. Call one by its name: it needs no import."""
 
-    def __init__(self, on_reading: Callable[[str], object]) -> None:
-        self._on_reading = on_reading
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
 
     def search(self, query: str = "", limit: int = 10) -> list[str]:
         """Find skills by words of their names, docstrings and source."""
@@ -32,169 +40,201 @@ class Skills:
         return found
 
     def source(self, name: Any) -> str:
-        """The source of a skill, or the instructions of one that has only those."""
-        source, address = call_host("_skill_source", getattr(name, "__name__", name))
-        if address:
-            self._on_reading(address)
+        """The source of a skill with what it uses, or the instructions of one that has only those."""
+        source, shown = call_host("_skill_source", getattr(name, "__name__", name))
+        for address in map(Address, shown):
+            self._keeper.cell.used.add(address)
+            if not address.is_own:
+                self._keeper.mending.seen[address.name] = address
         return str(source)
+
+    def keep_stale(self, name: str) -> None:
+        """Have a variable come back with its old value, though the file that it is from has changed."""
+        self._keeper.loader.accepted.add(name)
+        self._keeper.loader.forget_failures()
 
     def __repr__(self) -> str:
         return "<skills: call skills.search(query) or skills.source(name)>"
 
 
 class Service:
-    def __init__(self) -> None:
+    """The kernel's side of skills. `shield` holds Ctrl-C back."""
+
+    def __init__(self, shield: Callable[[], AbstractContextManager[object]]) -> None:
+        service = self
+
         class Main(ModuleType):
             def __getattr__(self, name: str) -> object:
-                return keeper.find(name)
+                return service._find(name)
 
+        origins.workspace = os.getcwd()
         self.main = Main("__main__")
-        self.keeper = keeper = Keeper(self.main)
+        self.keeper = Keeper(self.main, self._on_return, shield)
         self._ledger = self.keeper.ledger
-        self._replaced: dict[int, dict[str, object]] = {}
-        vars(builtins)["skills"] = Skills(self.keeper.note_reading)
+        self._to_check: dict[Address, str] = {}
+        self._undying: list[object] = []
+        vars(builtins)["skills"] = Skills(self.keeper)
 
-    def start(self, known: list[str], wanted: list[str], seen: dict[str, str]) -> None:
-        self._ledger.known, self._ledger.wanted, self.keeper.seen = set(known), set(wanted), seen
+    def start(self, known: list[str], wanted: list[str], seen: list[str]) -> None:
+        self._ledger.known, self._ledger.wanted = set(map(Address, known)), set(map(Address, wanted))
+        self.keeper.mending.seen = {it.name: it for it in map(Address, seen)}
 
-    def begin(self, scope: str) -> dict[str, Any]:
+    def begin(self, scope: str) -> None:
         self.keeper.cell = Cell(scope)
-        return self._ledger.namespace(scope)
+        self.keeper.loader.forget_failures()
 
-    def report(self, number: int) -> Reply:
-        """What the cell has changed. `redefined` is for `check`."""
-        keeper, ledger, cell = self.keeper, self._ledger, self.keeper.cell
-        if not (cell.bound or cell.named or ledger.touched or keeper.loader.notes):
-            return {}
-        if cell.replaced and not cell.scope:
-            self._replaced[number] = {name: cell.replaced[name] for name in cell.bound}
-            self._replaced.pop(number - UNDOABLE_CELLS, None)
-        for name, statement in cell.bound.items():
-            if f"{cell.scope}:{name}" in ledger.definitions:  # an export needs its decorators too
-                for needed in statement.names.now:
-                    ledger.want(f"{cell.scope}:{needed}", ledger.touched)
-        earlier = ledger.known & ledger.definitions.keys()
-        ledger.capture()
-        redefined = {
-            it: old
-            for it, old in self._supersede().items()
-            if it != old or it in earlier or cell.scope
-        }
-        namespace = ledger.namespace(cell.scope)
-        notes, keeper.loader.notes = keeper.loader.notes, {}
-        meanings = {name: self._skill_address(name) for name in cell.named}
-        return {
-            "entries": ledger.hand_over(),
-            "bound": [name for name in cell.bound if name in namespace and not cell.scope],
-            "deleted": [name for name in cell.bound if name not in namespace and not cell.scope],
-            "used": list({*filter(None, meanings.values()), *cell.read}),
-            "calls": [[meanings[name], *call] for name, *call in cell.calls if meanings.get(name)],
+    def report(self) -> Reply:
+        """What the cell has changed."""
+        cell = self.keeper.cell
+        if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
+            self._look_for_changes_by_threads()
+        entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
+        notes, self._ledger.notes = self._ledger.notes, {}
+        report = {
+            "entries": [it | {"checksum": checksum(it.get("form"))} for it in entries],
+            "used": sorted(cell.used),
+            "calls": cell.calls,
             "notes": list(notes.values()),
-            "redefined": redefined,
-            "unswept": bool(cell.named and (ledger.live or ledger.known)),
         }
+        return {name: part for name, part in report.items() if part}
 
     def check(self, report: Reply) -> None:
-        """Add to a report what the examples of the skills that it redefined give now."""
-        for address, earlier in report.pop("redefined", {}).items():
-            doc = self._ledger.entries[address]["skill"]["doc"]
-            report.setdefault("outcomes", {})[address] = self._examples(address, earlier, [doc])
-
-    def sweep(self) -> Reply:
-        ledger = self._ledger
-        own = [f":{name}" for name in list(vars(self.main)) if kinds.is_variable(name)]
-        ledger.touched = dict.fromkeys([*ledger.live, *filter(ledger.is_recorded, own)])
-        ledger.capture()
-        return {"entries": ledger.hand_over()}
+        """Add to a report what the examples of the skills that the cell redefined give now."""
+        for address, earlier in self.keeper.cell.redefined.items():
+            variable = self._ledger.places.get(address)
+            if isinstance(variable, Variable) and variable.skill:
+                outcomes = self._examples(address, earlier, [variable.skill["doc"]])
+                report.setdefault("outcomes", {})[address] = outcomes
 
     def test(self, address: str) -> Reply:
-        self._require(address)
-        self.keeper.cell = Cell(address.partition(":")[0])
-        return {"outcomes": {address: self._examples(address, address, [])}}
+        self._require(skill := Address(address))
+        return {"outcomes": {address: self._examples(skill, skill, [])}}
 
     def export(self, address: str) -> Reply:
         from agent_repl.kernel.skills.standalone import Standalone
 
-        self._require(address)
-        return Standalone(self.keeper).written(address)
+        self._require(Address(address))
+        return Standalone(self.keeper).written(Address(address))
 
     def variables(self) -> Reply:
         names = (it for it in list(vars(self.main).items()) if kinds.is_variable(it[0]))
-        return {
-            "variables": [[name, type(it).__name__, describe.variable(it)] for name, it in names]
-        }
+        return {"variables": [[name, type(it).__name__, describe.variable(it)] for name, it in names]}
 
-    def revert(self, changed: list[str], known: list[str], since: int | None) -> Reply:
-        """These addresses have other entries now, or none. Also undo the cells from `since` on."""
-        ledger, namespace = self._ledger, vars(self.main)
-        stale = set(changed) | {
-            it for it, (origin, _) in ledger.borrowed.items() if origin in changed
-        }
-        while more := {
-            address
-            for address in ledger.live.keys() - stale
-            if not stale.isdisjoint(ledger.entries.get(address, {}).get("needs", ()))
-        }:
+    def revert(self, changed: list[str], known: list[str]) -> Reply:
+        """These addresses have other entries now, or none. They come back as that on next use."""
+        ledger = self._ledger
+        stale = {ledger.places[it] for it in map(Address, changed) if it in ledger.places}
+        addresses = set(changed)
+        while more := {it for it in ledger.places.values() if it not in stale and _depends(it, addresses)}:
             stale |= more
-        unrecorded, ledger.known = ledger.known - set(known), set(known)
-        again = [it for it in stale if it in ledger.live and it not in unrecorded]
-        again = [it for it in again if not ledger.entries.get(it, {}).get("in_passing")]
-        for address in stale:
-            if not is_object(address) and address not in unrecorded:
-                scope, name = ledger.place(address)
-                scope.pop(name, None)
-            ledger.drop(address)
-            ledger.entries.pop(address, None)
-        undone = [number for number in self._replaced if since is not None and number >= since]
-        for number in reversed(undone):
-            for name, old in self._replaced.pop(number).items():
-                ledger.drop(f":{name}")
-                namespace.pop(name, None)
-                if old is not UNBOUND and f":{name}" not in ledger.known:
-                    namespace[name] = old
-        self.keeper.load([address for address in again if not is_object(address)], [])
-        self.keeper.loader.notes.clear()
-        return {"entries": ledger.hand_over()}
+            addresses |= {place.address for place in more}
+        for place in stale:
+            if isinstance(place, Variable):
+                process.take_back(place.name, place.value)
+            ledger.dirty.pop(place, None)
+            ledger.drop(place)
+        ledger.known = set(map(Address, known))
+        ledger.release_unused()
+        self.keeper.loader.reset()
+        self.keeper.set_up.reopen()
+        return {}
 
-    def _supersede(self) -> dict[str, str]:
-        """Lead the callers of a skill that was read to its new definition.
+    def close(self) -> None:
+        """Let open files complete themselves. An object that is stored lives on, and is not finalised."""
+        classes = [it.value for it in self._ledger.made_by_id.values() if it.kind == "class"]
+        if mortal := {it for it in classes if hasattr(it, "__del__")}:
+            self._undying += [it for it in gc.get_objects() if type(it) in mortal]
+        for place in list(self._ledger.made_by_id.values()):
+            self._ledger.drop(place)
 
-        Return each skill that replaces an earlier one, with the address of that.
-        """
-        ledger, cell, redefined = self._ledger, self.keeper.cell, {}
-        defined = [it for it, entry in ledger.outbox.items() if "skill" in entry]
-        for address in defined:
-            namespace, name = ledger.place(address)
-            origin = address if cell.scope else self.keeper.seen.get(name, address)
-            redefined[address] = origin
-            followers = [it for it, (to, _) in ledger.borrowed.items() if to in (origin, address)]
-            for follower in [*followers, origin] if origin[0] != "@" else followers:
-                if follower != address:
-                    scope, _name = ledger.place(follower)
-                    scope[name] = namespace[name]
-                    ledger.borrowed[follower] = address, namespace[name]
-                    ledger.entries[follower] = {"needs": ledger.entries[address].get("needs", [])}
-                    ledger.live[follower] = ledger.touched[follower] = None
-            ledger.capture(fresh=[it for it in followers if it != origin])
-        return redefined
+    def _on_return(self, restoration: Restoration, named: list[Address]) -> None:
+        from agent_repl.kernel.skills.reporting import notes_on
 
-    def _examples(self, address: str, earlier: str, docs: list[str]) -> list[dict[str, Any]]:
+        ledger = self._ledger
+        ledger.notes |= dict(notes_on(restoration, named, ledger))
+        for address, failure in restoration.failures.items():
+            culprit = failure.culprit or address
+            entry = restoration.entries.get(culprit, {})
+            if not (culprit.is_own or culprit.is_object or "skill" in entry or "link" in entry):
+                self.keeper.mending.lacking.add(culprit)
+            if link := address.is_own and restoration.entries.get(address, {}).get("link"):
+                self.keeper.mending.seen[address.name] = Address(link)  # its source has been shown
+        for place in restoration.restored:
+            if isinstance(place, Variable) and place.skill and ledger.places.get(place.address) is place:
+                is_other_python = place.skill.get("python", describe.PYTHON) != describe.PYTHON
+                if changes := [*restoration.upgrades, *["Python"] * is_other_python]:
+                    self._check_on_return(place.address, changes)
+
+    def _check_on_return(self, address: Address, changes: list[str]) -> None:
+        """Its examples are a cheap net under an upgrade."""
+        if self.keeper.running is None and not self._to_check:
+            self._to_check[address] = ""
+            try:
+                outcomes = self._examples(address, address, [])
+            finally:
+                self._to_check.clear()
+            lines = [
+                f"\n{it['example']}: was {it['expected'][:200]}, now {it['got'][:200]}"
+                for it in outcomes
+                if it["status"] == "changed"
+            ]
+            if lines:
+                heading = f"{address.name} gives other results since {', '.join(changes)} changed:"
+                self._ledger.notes[heading] = heading + "".join(lines[:10])
+
+    def _look_for_changes_by_threads(self) -> None:
+        discovery = Discovery(self._ledger)
+        for place in self._ledger.variables():
+            if place.snapshot.large and place.identity == id(place.value):
+                continue
+            if not place.snapshot.problem and discovery.refresh(place):
+                self._ledger.dirty |= dict.fromkeys([place, *place.mates, *discovery.found])
+
+    def _find(self, name: str) -> object:
+        """What pickle means by `__main__.NAME`, if that is not a live global of this scope."""
+        keeper, scopes = self.keeper, self._ledger.scopes
+        if not name.startswith("__"):
+            if (step := keeper.running) and not any(name in vars(it) for it in scopes.values()):
+                keeper.running = None
+                try:
+                    keeper.found_by_name += keeper.loader.load([own := Address.of("", name)], [own])
+                finally:
+                    keeper.running = step
+            for scope, module in scopes.items():
+                if name in vars(module) and (not scope or kinds.is_skill(vars(module)[name])):
+                    return vars(module)[name]
+        raise AttributeError(f"module '__main__' has no attribute {name!r}")
+
+    def _examples(self, address: Address, earlier: Address, docs: list[str]) -> list[dict[str, Any]]:
         tests = call_host("_skill_tests", address, earlier)
         from agent_repl.kernel.skills.examples import run_examples
 
-        namespace = self._ledger.place(address)[0]
-        return run_examples(docs + tests["docs"], tests["calls"], namespace, self.keeper.prepare)
+        return run_examples(
+            docs + tests["docs"],
+            tests["calls"],
+            self._ledger.namespace(address.scope),
+            lambda statement: self.keeper.prepare(statement, address.scope),
+        )
 
-    def _require(self, address: str) -> None:
-        self.keeper.load([address], [])
-        notes, self.keeper.loader.notes = self.keeper.loader.notes, {}
-        if address not in self._ledger.live:
-            raise LookupError(
-                notes.get(address, "It is not recorded.").partition(" Its source:")[0]
-            )
+    def _require(self, address: Address) -> None:
+        self.begin(address.scope)
+        self.keeper.loader.load([address])
+        notes, self._ledger.notes = self._ledger.notes, {}
+        if address not in self._ledger.places:
+            raise LookupError(notes.get(address, "It is not recorded.").partition(" Its source:")[0])
 
-    def _skill_address(self, name: str) -> str | None:
-        address = f"{self.keeper.cell.scope}:{name}"
-        if address in self._ledger.borrowed:
-            return self._ledger.borrowed[address][0]
-        return address if "skill" in self._ledger.entries.get(address, {}) else None
+
+def checksum(form: object) -> int:
+    """By which the host sees that masking a key has altered an entry."""
+    return zlib.crc32(dumps(form).encode())
+
+
+def _depends(place: Place, addresses: set[str]) -> bool:
+    """Whether it holds one of these, and can be restored with the new one."""
+    if place.snapshot.problem or (isinstance(place, Made) and place.problem):
+        return False
+    held: list[Place] = [*place.snapshot.made, *place.may_hold, *place.mates]
+    if isinstance(place, Made):
+        held += [*place.cells, *place.holds]
+    link = place.link if isinstance(place, Variable) else None
+    return link in addresses or any(it.address in addresses for it in held)

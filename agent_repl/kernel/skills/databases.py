@@ -1,0 +1,65 @@
+"""The state of a SQLite connection. One in memory holds data, which is stored like any other."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import suppress
+
+from agent_repl.kernel.skills.reducers import Unstorable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# These last as long as the connection, and can be asked for without reading its file.
+PRAGMAS = ("foreign_keys", "recursive_triggers", "busy_timeout", "query_only")
+ATTRIBUTES = ("row_factory", "text_factory")
+
+
+class Image:
+    """A database's pages. They are copied only when pickled, which for many is in the background."""
+
+    def __init__(self, connection: sqlite3.Connection, size: int) -> None:
+        self._connection = connection
+        self._size = size
+
+    @property
+    def nbytes(self) -> int:
+        return self._size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (self._connection.serialize(),)
+
+
+def database_state(connection: sqlite3.Connection) -> dict[str, Any]:
+    try:
+        cursor = sqlite3.Cursor(connection)
+
+        def ask(pragma: str) -> Any:
+            return cursor.execute(f"PRAGMA {pragma}").fetchall()[0][-1]
+
+        in_memory = not ask("database_list")  # the path of the main one
+        state = {name: ask(name) for name in PRAGMAS}
+        if in_memory and (pages := ask("page_count")):
+            state["image"] = Image(connection, pages * ask("page_size"))
+    except sqlite3.ProgrammingError as error:
+        if "closed" in str(error):
+            return {"closed": True}
+        raise Unstorable("holds a database connection of another thread") from None
+    if connection.in_transaction and not in_memory:
+        raise Unstorable("holds a database connection with changes that are not committed")
+    return state | {name: getattr(connection, name) for name in ATTRIBUTES}
+
+
+def set_database_state(connection: sqlite3.Connection, state: dict[str, Any]) -> None:
+    if state.get("closed"):
+        connection.close()
+        return
+    with suppress(sqlite3.Error):
+        connection.rollback()  # what the replay left pending was committed the first time
+    if "image" in state:
+        connection.deserialize(state["image"])
+    for name in PRAGMAS:
+        connection.execute(f"PRAGMA {name} = {int(state[name])}")
+    for name in ATTRIBUTES:
+        setattr(connection, name, state[name])

@@ -1,0 +1,156 @@
+"""Looks inside an object that cannot be pickled: what it holds, and whether it has changed."""
+
+from __future__ import annotations
+
+import gc
+import io
+from functools import cache, partial
+from itertools import islice
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+
+from agent_repl.kernel.skills import kinds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+    from agent_repl.kernel.skills.places import Made
+
+MOST_OBJECTS = 20_000
+MOST_ITEMS = 200  # of one collection, on the way to an object
+NATIVE_TYPE = 1 << 7 | 1 << 8  # the flags of a type that cannot be called, or cannot be changed
+# Native types whose state the garbage collector shows, or that no caller can see.
+_TRANSPARENT = """builtins collections functools weakref types typing operator re datetime decimal
+    zoneinfo abc contextvars thread ssl socket select json struct queue asyncio pydantic_core"""
+TRANSPARENT = frozenset(_TRANSPARENT.split())
+SHARED = (ModuleType, CodeType, type)
+
+
+class Contents:
+    """What lies inside one object, up to the other `Made` objects that it `holds`.
+
+    `is_opaque` if some of its state is in native code, where the `fingerprint` cannot see it.
+    `functions` are the user's functions in it that have no address of their own.
+    """
+
+    def __init__(self, root: Any, made_by_id: dict[int, Made]) -> None:
+        self.ids = {id(root)}
+        self.holds: dict[Made, None] = {}
+        self.functions: list[FunctionType] = []
+        self.is_opaque = self.has_descriptor = False
+        self.is_native = _traits(type(root))[0]
+        marks: list[object] = []
+        pending = [root]
+        for item in pending:
+            if len(pending) > MOST_OBJECTS:
+                self.is_opaque = True
+                break
+            for part in self._parts(item, is_root=item is root):
+                if type(part) in kinds.ATOMS:
+                    marks.append(part if part == part else None)  # a NaN equals nothing
+                    continue
+                marks.append(identity := id(part))
+                if identity not in self.ids:
+                    if made := made_by_id.get(identity):
+                        self.holds[made] = None
+                    else:
+                        self.ids.add(identity)
+                        pending.append(part)
+        self.fingerprint = hash(tuple(marks))
+
+    def _parts(self, item: Any, *, is_root: bool) -> Iterable[object]:
+        kind = type(item)
+        if kind is FunctionType:
+            if item.__globals__.get("__name__") == "__main__":
+                self.functions.append(item)
+            elif not is_root and kinds.import_path(item):
+                return ()
+            return [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__, vars(item)]
+        if issubclass(kind, SHARED):
+            return [*vars(item).values(), *item.__bases__] if kinds.is_users_class(item) else ()
+        if kind is dict:
+            return () if "__builtins__" in item else _items(item)
+        is_native, has_descriptor, is_shared = _traits(kind)
+        if is_shared and not is_root:
+            return ()
+        self.is_opaque |= is_native
+        self.has_descriptor |= has_descriptor
+        return gc.get_referents(item)[:MOST_OBJECTS]
+
+
+def _items(mapping: dict[Any, Any]) -> list[object]:
+    return [*islice(mapping, MOST_OBJECTS), *islice(mapping.values(), MOST_OBJECTS)]
+
+
+@cache
+def _traits(kind: type) -> tuple[bool, bool, bool]:
+    """Whether it has native state; has a file or a socket; is shared by the whole process."""
+    is_native = any(
+        (base.__flags__ & NATIVE_TYPE or type(vars(base).get("__new__")) is BuiltinFunctionType)
+        and (
+            kinds.package_of(base).lstrip("_") not in TRANSPARENT
+            or hasattr(base, "__next__")
+            or base is bytearray
+        )
+        for base in kind.__mro__
+    )
+    in_memory = issubclass(kind, io.StringIO | io.BytesIO)
+    is_shared = kind.__module__ == "logging" and kind.__name__.endswith(("Manager", "Logger"))
+    return is_native, hasattr(kind, "fileno") and not in_memory, is_shared
+
+
+def paths_to(targets: set[int], roots: dict[str, object]) -> dict[int, tuple[str, Any]]:
+    """For each target that is found: an expression that leads to it from a root, and the object."""
+    found: dict[int, tuple[str, Any]] = {}
+    seen: set[int] = set()
+    pending = list(roots.items())
+    for path, value in pending:
+        if id(value) in targets:
+            found.setdefault(id(value), (path, value))
+        if len(found) == len(targets) or len(pending) > MOST_OBJECTS:
+            break
+        if id(value) not in seen:
+            seen.add(id(value))
+            pending += [(form.replace("@", path, 1), part) for form, part in parts_of(value)]
+    return found
+
+
+def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each part that an expression can lead to, with that expression. `@` stands for the value."""
+    kind = type(value)
+    if kind in kinds.ATOMS or issubclass(kind, ModuleType):
+        return
+    if issubclass(kind, list | tuple):
+        yield from ((f"@[{n}]", it) for n, it in enumerate(islice(value, MOST_ITEMS)))
+    elif issubclass(kind, dict):
+        items = islice(dict.items(value), MOST_ITEMS)
+        yield from ((f"@[{key!r}]", it) for key, it in items if type(key) in (str, int))
+    if issubclass(kind, type):
+        if kinds.is_users_class(value):
+            yield from ((f"@.__dict__[{name!r}]", it) for name, it in list(vars(value).items()))
+            yield "@.__bases__", value.__bases__
+            yield "@.__class__", kind
+        return
+    for name in _FIELDS.get(kind, ()):
+        try:
+            yield f"@.{name}", getattr(value, name)
+        except ValueError:  # an empty cell
+            continue
+    if kinds.is_users_class(kind):
+        yield "@.__class__", kind
+        slots = object.__getstate__(value) if hasattr(kind, "__slots__") else None
+        yield from ((f"@.{name}", it) for name, it in (slots[1] if type(slots) is tuple else {}).items())
+    named = list(kinds.attributes(value).items())[:MOST_ITEMS]
+    yield from ((f"@.{name}", it) for name, it in named if str(name).isidentifier())
+
+
+_FIELDS: dict[type, tuple[str, ...]] = {
+    FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
+    CellType: ("cell_contents",),
+    MethodType: ("__func__", "__self__"),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+}

@@ -1,0 +1,92 @@
+"""Lets a conversation mend another's skill in place, among that skill's own globals."""
+
+from __future__ import annotations
+
+import ast
+
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.discovery import Discovery, is_declaration
+from agent_repl.kernel.skills.places import ABSENT, Variable, link_sharers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
+    from agent_repl.kernel.cells import Statement
+    from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.loader import Loader
+
+
+class Mending:
+    """`seen` are the other conversations' skills that this one has called or read, by name.
+
+    `lacking` are the globals that other conversations' code needs and does not have. They get the
+    next value that this conversation binds to their name.
+    """
+
+    def __init__(self, ledger: Ledger, loader: Loader) -> None:
+        self._ledger = ledger
+        self._loader = loader
+        self.seen: dict[str, Address] = {}
+        self.lacking: set[Address] = set()
+
+    def target(self, statement: Statement) -> Address | None:
+        """The skill that the statement defines anew, if it is another conversation's."""
+        node = statement.node
+        is_lambda = isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda)
+        if len(statement.names.bound) != 1 or not (is_lambda or is_declaration(node)):
+            return None
+        [name] = statement.names.bound
+        own = self._ledger.places.get(Address.of("", name))
+        has_own = isinstance(own, Variable) and not own.link and own.value is not ABSENT
+        origin = self.seen.get(name)
+        return origin if origin and not (origin.is_from_folder or has_own) else None
+
+    def lend(self, statement: Statement, scope: str, bound_in_cell: Container[str]) -> None:
+        """The new code gets what this cell has bound, and what else its own scope lacks."""
+        for name in statement.names.read.keys() - statement.names.bound.keys():
+            own, theirs = Address.of("", name), Address.of(scope, name)
+            if name in bound_in_cell or not self._loader.has(theirs):
+                self._loader.load([own])
+                source = self._ledger.places.get(own)
+                if isinstance(source, Variable) and source.value is not ABSENT:
+                    self.share(source, theirs)
+                else:
+                    self.lacking.add(theirs)
+
+    def follow(self, variable: Variable) -> Address | None:
+        """Pass a new binding on to those that stand for it. Return the skill that it replaces."""
+        ledger, replaced = self._ledger, None
+        if variable.value is ABSENT:
+            self.seen.pop(variable.name, None)
+            return None
+        if variable.address.is_own:
+            for address in [it for it in self.lacking if it.name == variable.name]:
+                self.lacking.discard(address)
+                self.share(variable, address)
+                self._loader.forget_failures()
+            if variable.skill and (replaced := self.seen.pop(variable.name, None)):
+                if not replaced.is_from_folder:
+                    self.share(variable, replaced)
+        for follower in ledger.variables() if variable.skill else ():
+            if follower.link and follower.link in (variable.address, replaced):
+                self.share(variable, follower.address)
+        return replaced
+
+    def share(self, source: Variable, address: Address) -> None:
+        """Bind another global to the same value. If that is a skill, it follows its redefinitions."""
+        ledger = self._ledger
+        if address in (source.address, source.link):
+            return
+        target = ledger.variable(address)
+        if target.value is source.value and not source.skill:
+            return
+        if not address.is_own:
+            ledger.wanted.add(address)
+        target.namespace[target.name] = source.value
+        target.link = source.link or (source.address if source.skill else None)
+        target.skill, target.reread, target.is_huge = None, None, False
+        target.origin, target.source, target.fixed_form = source.origin, source.source, source.fixed_form
+        Discovery(ledger).refresh(target)
+        link_sharers([source, target])
+        ledger.dirty |= dict.fromkeys([target, *target.mates])

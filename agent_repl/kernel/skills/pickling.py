@@ -1,0 +1,252 @@
+"""Pickles data. Code, and objects that are made again by replay, are only referred to."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+import sys
+import warnings
+from hashlib import sha256
+from itertools import islice
+from time import perf_counter
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+
+from agent_repl.kernel.skills import kinds, reducers
+from agent_repl.kernel.skills.imports import imported
+from agent_repl.kernel.skills.reducers import Unstorable
+from agent_repl.kernel.skills.snapshot import Snapshot
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from agent_repl.kernel.skills.ledger import Ledger
+
+SCALARS = frozenset([type(None), bool, int, complex])
+SIZED = frozenset([str, bytes, bytearray, list, tuple, dict, set, frozenset])
+IMMUTABLE = frozenset([str, bytes, tuple, frozenset, pickle.PickleBuffer])
+BYTES_FOR_AN_OBJECT = 32
+SAMPLE = 20  # items of a large collection that are looked at
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Pickler(pickle.Pickler):
+    """Writes one value, and notes in `snapshot` what it found there.
+
+    With a `limit` in bytes, it skips what is plainly larger and marks the snapshot as `large`.
+    """
+
+    def __init__(self, file: Any, ledger: Ledger, limit: float, *, deep: bool = False) -> None:
+        super().__init__(file, 5)
+        self.snapshot = Snapshot()
+        self.mutable: dict[int, object] = {}
+        self.unknown: dict[int, Any] = {}  # the user's code that the ledger has no address for
+        self._ledger = ledger
+        self._limit = limit
+        self._room = limit / BYTES_FOR_AN_OBJECT
+        self._reducers: dict[type, Any] = {}
+        self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
+        self._postponed: list[tuple[object, object]] | None = [] if deep else None
+
+    def write(self, value: Any, *, parts: bool = False) -> None:
+        """With `parts`, the value is a dict of several variables' values.
+
+        A deep pickler writes each instance's attributes after the instance, not inside it.
+        """
+        for root in value.values() if parts else [value]:
+            items = root.values() if type(root) is dict else root if type(root) in (list, tuple) else ()
+            self._exposed |= {id(root), *map(id, islice(items, 100))}
+        with warnings.catch_warnings(action="ignore"):
+            self.dump(value)
+            while batch := self._postponed:
+                self._postponed = []
+                self.dump(batch)
+            self.dump(None)
+
+    def persistent_id(self, value: Any) -> object:
+        self._room -= 1
+        if self._room < 0:
+            raise TooLarge
+        kind = type(value)
+        if kind in SCALARS or (kind is str and len(value) < 1000):
+            return None
+        if kind is float:
+            return None if value - value == 0 else _Call(_special_float(value))
+        if made := self._ledger.made_by_id.get(id(value)):
+            self.snapshot.made[made] = None
+            return made.address.name
+        if kind in SIZED:
+            if kind not in IMMUTABLE:
+                self.mutable[id(value)] = value
+            each = 1 if kind in (str, bytes, bytearray) else BYTES_FOR_AN_OBJECT
+            if len(value) * each > self._limit:
+                self.snapshot.large = True
+                items = value.values() if kind is dict else value if each > 1 else ()
+                return _Call((list, ([*islice(items, SAMPLE)],)))
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind not in self._reducers:
+            self._reducers[kind] = self._reducer_for(kind)
+        return self._reducers[kind](value)
+
+    def _reducer_for(self, kind: type) -> Callable[[Any], Any]:
+        if kind is _Call:
+            return lambda call: call.reduced
+        if issubclass(kind, type | FunctionType | ModuleType | CellType):
+            return self._code
+        if kind is BuiltinFunctionType:
+            return lambda _function: NotImplemented
+        reducer = reducers.reducer_for(kind)
+        is_users = kinds.is_users_class(kind)
+        by_identity = kind.__hash__ in (None, object.__hash__)
+        may_be_large = not is_users and any(hasattr(kind, it) for it in ("shape", "nbytes"))
+
+        def take_apart(value: Any) -> Any:
+            if not is_users and (path := kinds.import_path(value)):
+                return imported, path
+            if by_identity or is_users:
+                self.mutable[id(value)] = value
+            if may_be_large and not reducer and (short := self._array(value)):
+                return short
+            if reducer:
+                reduced = reducer(value)
+                if by_identity and self._postponed is not None and reduced[-1] is reducers.set_instance:
+                    self._postponed.append((value, reduced[2]))
+                    return reduced[:2]
+                return reduced
+            if is_users:
+                return NotImplemented
+            if kinds.attributes(value).get("__module__") == "__main__" or (
+                kind.__module__ == "typing" and getattr(value, "__module__", "") == "__main__"
+            ):
+                raise Unstorable(f"holds a {kind.__name__} that no import gives")
+            return reducers.with_extras(value) or NotImplemented
+
+        return take_apart
+
+    def _code(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            if (scope := self._ledger.scope_of(vars(value))) is not None:
+                raise Unstorable(f"holds the module of conversation {scope or 'itself'}")
+            return imported, (value.__name__, "")
+        if not (path := type(value) is not CellType and kinds.import_path(value)):
+            if type(value) is CellType or kinds.is_users_class(value) or kinds.is_users_function(value):
+                self.unknown[id(value)] = value
+                return list, ()
+            raise Unstorable(f"holds {value.__qualname__}, which no import gives")
+        is_usual = path == (value.__module__, value.__qualname__)
+        return NotImplemented if is_usual else (imported, path)
+
+    def _array(self, value: Any) -> Any:
+        """A placeholder for an array or a table that is over the limit, or else a view's parts."""
+        if type(value).__module__ == "numpy" and id(value) in self._exposed and hasattr(value, "base"):
+            if view := reducers.as_view(value, self._ledger.is_variable):
+                return view
+        shape = getattr(value, "shape", None)
+        is_known = type(shape) is tuple and all(type(it) is int for it in shape)
+        size = 8 * math.prod(shape) if is_known else getattr(value, "nbytes", 0)  # type: ignore[arg-type]
+        if type(size) is int and size > self._limit:
+            self.snapshot.large = True
+            self.snapshot.packages.add(kinds.package_of(value))
+            return list, ()
+        return None
+
+
+class _Call:
+    """Pickles as a call, in place of another object."""
+
+    def __init__(self, reduced: tuple[Any, ...]) -> None:
+        self.reduced = reduced
+
+
+class _Buffer(io.BytesIO):
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._limit:
+            raise TooLarge
+        return super().write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+
+def take(
+    value: object, ledger: Ledger, limit: int, *, parts: bool = False
+) -> tuple[Snapshot, list[Any]]:
+    """Also return the user's code in it that has no address yet. Takes a bounded time."""
+    began = perf_counter()
+    for deep in (False, True):
+        pickler = Pickler(buffer := _Buffer(limit), ledger, limit, deep=deep)
+        snapshot = pickler.snapshot
+        try:
+            pickler.write(value, parts=parts)
+        except TooLarge:
+            snapshot.large = True
+        except Exception as error:
+            snapshot.problem = describe_failure(error)
+            if isinstance(error, RecursionError):
+                continue
+        break
+    snapshot.large &= not snapshot.problem
+    if not (snapshot.large or snapshot.problem):
+        snapshot.data = buffer.getvalue()
+        snapshot.digest = sha256(snapshot.data).hexdigest()
+    pickler.clear_memo()
+    snapshot.mutable = set() if snapshot.problem else lasting_ids(pickler.mutable)
+    snapshot.seconds = perf_counter() - began
+    return snapshot, list(pickler.unknown.values())
+
+
+def lasting_ids(objects: dict[int, object]) -> set[int]:
+    """Those that something else holds too. The others were made for the pickle, and now go."""
+    for identity in list(objects):  # an owner comes before its parts, and so frees them
+        if sys.getrefcount(objects[identity]) <= 2:
+            del objects[identity]
+    found = set(objects)
+    objects.clear()
+    return found
+
+
+def describe_failure(error: BaseException) -> str:
+    if isinstance(error, Unstorable):
+        return str(error)
+    if isinstance(error, TypeError) and "cannot pickle '" in str(error):
+        return f"holds a {str(error).split(chr(39))[1].rpartition('.')[2]}, which cannot be stored"
+    return f"cannot be stored ({type(error).__name__}: {str(error)[:200]})"
+
+
+class Unpickler(pickle.Unpickler):
+    """Reads one value. `resolve` gives the object that a `Made`'s name stands for."""
+
+    def __init__(self, file: Any, resolve: Callable[[str], object]) -> None:
+        super().__init__(file)
+        self._resolve = resolve
+
+    def read(self) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            value = self.load()
+            while batch := self.load():
+                for instance, state in batch:
+                    reducers.set_instance(instance, state)
+        return value
+
+    def persistent_load(self, reference: Any) -> object:
+        return self._resolve(reference) if type(reference) is str else reference
+
+    def find_class(self, module: str, name: str) -> Any:
+        return imported(module, name)
+
+
+def _special_float(value: float) -> tuple[Any, ...]:
+    """Code compares these by identity: `x is np.nan`, `np.nan in row`, `distance is INF`."""
+    if value is getattr(sys.modules.get("numpy"), "nan", None):
+        return imported, ("numpy", "nan")
+    if value is math.nan or value > 0:
+        return imported, ("math", "nan" if value is math.nan else "inf")
+    return float, (repr(value),)

@@ -1,0 +1,107 @@
+"""What cells change in the process itself. Each setting is data, kept as a hidden global."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from agent_repl.kernel.channel import update_environment
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.origins import relative
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from agent_repl.kernel.skills.ledger import Ledger
+
+ENVIRONMENT, PATH, DECIMAL = "__os_environ__", "__sys_path__", "__decimal_context__"
+RANDOM, NUMPY_RANDOM = "__random__", "__numpy_random__"
+# Each with the package that must be in use before it is restored.
+SETTINGS = {ENVIRONMENT: "", PATH: "", DECIMAL: "decimal", RANDOM: "random", NUMPY_RANDOM: "numpy"}
+GENERATORS = {RANDOM: ("random", "getstate"), NUMPY_RANDOM: ("numpy.random", "get_state")}
+
+_first_environment: dict[str, str | None] = {}
+
+
+class Settings:
+    """The settings as they are just before a statement. Quick enough to take for every one."""
+
+    def __init__(self, *, may_seed: bool = False) -> None:
+        context = sys.modules["decimal"].getcontext() if "decimal" in sys.modules else None
+        self._environment = dict(getattr(os.environ, "_data", {}))
+        self._path = sys.path[:]
+        self._decimal = context and {"prec": context.prec, "rounding": context.rounding}
+        self._generators = {it: _generator(it) for it in GENERATORS} if may_seed else None
+
+    def changes(self, ledger: Ledger) -> Iterator[tuple[Address, dict[str, Any]]]:
+        """What the statement has changed, each with the global that keeps it."""
+        now = Settings()
+        if self._environment != now._environment:
+            names = {os.fsdecode(it) for it, _ in self._environment.items() ^ now._environment.items()}
+            values = {name: os.environ.get(name) for name in sorted(names)}
+            # The host itself gives every kernel the stand-ins for keys.
+            values = {n: it for n, it in values.items() if not str(it).startswith(f"standin_{n}_")}
+            for name in values:
+                old = self._environment.get(os.fsencode(name))
+                _first_environment.setdefault(name, old and os.fsdecode(old))
+            yield from [(Address.of("", ENVIRONMENT), values)] * bool(values)
+        if self._path != now._path:
+            added = [it for it in now._path if it not in self._path]
+            folders = {relative(os.path.abspath(it)): it == now._path[0] for it in added}
+            yield from [(Address.of("", PATH), folders)] * bool(folders)
+        if now._decimal not in (None, self._decimal or {"prec": 28, "rounding": "ROUND_HALF_EVEN"}):
+            yield Address.of("", DECIMAL), dict(now._decimal or {})
+        for name in GENERATORS:
+            keeper = seeded(ledger, name)
+            if keeper or self._generators is not None:
+                state = _generator(name)
+                before = ledger.variable(keeper).value["state"] if keeper else None
+                if state != (before if keeper else (self._generators or {})[name]):
+                    yield keeper or Address.of("", name), {"state": state}
+
+
+def seeded(ledger: Ledger, name: str) -> Address | None:
+    """The global that follows this generator, once a cell has seeded it."""
+    return next((Address.of(it, name) for it in ledger.scopes if name in ledger.namespace(it)), None)
+
+
+def has_own_environment(ledger: Ledger) -> bool:
+    return any(ENVIRONMENT in vars(scope) for scope in ledger.scopes.values())
+
+
+def apply(name: str, values: dict[str, Any]) -> None:
+    from agent_repl.kernel.skills import origins
+
+    if name == ENVIRONMENT:
+        _first_environment.update({it: os.environ.get(it) for it in values.keys() - _first_environment})
+        update_environment(values)
+    elif name == PATH:
+        for folder, goes_first in values.items():
+            if (path := os.path.normpath(os.path.join(origins.workspace, folder))) not in sys.path:
+                sys.path.insert(0 if goes_first else len(sys.path), path)
+    elif name == DECIMAL:
+        import decimal
+
+        for field, value in values.items():
+            setattr(decimal.getcontext(), field, value)
+    elif name in GENERATORS:
+        module = __import__(GENERATORS[name][0], fromlist=["seed"])
+        (module.setstate if name == RANDOM else module.set_state)(values["state"])
+
+
+def take_back(name: str, values: dict[str, Any]) -> None:
+    """After an undo, which then restores what earlier turns had set."""
+    if name == ENVIRONMENT:
+        update_environment({it: _first_environment.get(it) for it in values})
+
+
+def _generator(name: str) -> tuple[Any, ...] | None:
+    module, getter = GENERATORS[name]
+    if module not in sys.modules:
+        return None
+    state = getattr(sys.modules[module], getter)()
+    if type(state) is not tuple:  # NumPy has been given another kind of generator
+        return None
+    return tuple(it.tolist() if hasattr(it, "tolist") else it for it in state)

@@ -1,0 +1,85 @@
+"""Tells the model what has been restored, and what has not."""
+
+from __future__ import annotations
+
+import time
+
+from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.places import Variable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.restoration import Restoration
+
+LONGEST_SOURCE = 3_000
+MOST_LISTED = 12
+UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
+
+
+def notes_on(restoration: Restoration, named: list[Address], ledger: Ledger) -> Iterator[tuple[str, str]]:
+    """Each with its topic. A later note on the same topic replaces it."""
+    failures = restoration.failures
+    blamed = {failure.culprit for address, failure in failures.items() if address in named}
+    for address, failure in failures.items():
+        is_the_cause = failure.culprit in (None, address) and address not in blamed
+        if not address.is_object and (address in named or (is_the_cause and not _is_linked(address, restoration))):
+            yield address, _failure(address, restoration)
+    live = [it for it in restoration.restored if isinstance(it, Variable) and ledger.places.get(it.address) is it]
+    if data := [text for it in live if (text := _data(it, restoration, ledger))]:
+        data.sort(key=lambda text: ";" not in text)
+        more = f" and {len(data) - MOST_LISTED} more" * (len(data) > MOST_LISTED)
+        yield data[0], f"Restored data: {', '.join(data[:MOST_LISTED])}{more}."
+    for name, file in restoration.upgrades.items():
+        if file:
+            yield name, f"{name} has changed since a restored skill first imported it."
+    for address, entry in restoration.entries.items():
+        if "note" in entry and address not in failures and (address in named or address in ledger.places):
+            yield entry["note"], entry["note"]
+
+
+def _failure(address: Address, restoration: Restoration) -> str:
+    failure, entries = restoration.failures[address], restoration.entries
+    entry = entries.get(Address(entries[address].get("link", address)), {})
+    culprit = failure.culprit or address
+    is_itself = culprit.name == address.name
+    note = f"{address.name} was not restored: {'it' if is_itself else culprit.name} {failure}."
+    if not entries.get(culprit, {}).get("skill") and not culprit.name.startswith("__"):
+        source = entries.get(culprit, {}).get("form", {}).get("source")
+        if source:
+            note += f" {culprit.name} was made by `{source}`."
+        if not is_itself or source:
+            note += f" Bind {culprit.name} again to mend that"
+            has_old_value = str(failure).startswith("was read from") and "project" not in str(failure)
+            note += f', or take its old value with skills.keep_stale("{culprit.name}")' * has_old_value
+            note += "."
+    if source := entry.get("skill", {}).get("source"):
+        note += f" Its source:\n{source[:LONGEST_SOURCE]}" + "\n..." * (len(source) > LONGEST_SOURCE)
+    return note
+
+
+def _is_linked(address: Address, restoration: Restoration) -> bool:
+    return any(entry.get("link") == address for entry in restoration.entries.values())
+
+
+def _data(variable: Variable, restoration: Restoration, ledger: Ledger) -> str | None:
+    """A variable's age, and whatever is known to be different about it."""
+    entries, value = restoration.entries, variable.value
+    if variable.link or variable.name.startswith("__"):
+        return None
+    inside = [variable.address, *(it.address for it in (*variable.snapshot.made, *variable.stored.made))]
+    remarks = [restoration.remarks[it] for it in dict.fromkeys(inside) if it in restoration.remarks]
+    is_imported = "import" in entries[variable.address].get("form", ())
+    if not remarks and (kinds.is_code(value) or variable.skill or is_imported):
+        return None
+    recorded = max(entries.get(it, {}).get("time", 0) for it in inside)
+    return f"{variable.name} ({'; '.join([f'{_age(time.time() - recorded)} old', *remarks[:2]])})"
+
+
+def _age(seconds: float) -> str:
+    unit, length = next((it for it in UNITS if seconds >= it[1]), UNITS[-1])
+    count = max(int(seconds // length), 0)
+    return f"{count} {unit}{'s' * (count != 1)}"

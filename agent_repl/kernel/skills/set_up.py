@@ -1,0 +1,123 @@
+"""Finds the statements that set a library up, such as `yaml.add_representer(...)`.
+
+They bind nothing, so no variable leads to them. They are replayed when their library is next used
+by code from the same conversation.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+
+from agent_repl.kernel.cells import statement_of
+from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills.writes import MUTATORS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+SET_UP = "__set_up__"  # the name under which a scope's list of them is recorded
+SETTERS = (
+    r"(\w+_)?seed\w*|set(_\w+|[a-zA-Z]*)|tzset|\w*[cC]onfig(ure)?|(register|install|patch)\w*"
+    r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"
+    r"|listen\w*|create_(function|aggregate|collation)|mount|init\w*"
+)
+# These are kept as data, or belong to one kernel alone.
+NOT_SET_UP = ("os.environ", "sys.path.", "random.seed", "np.random.seed", "numpy.random.seed")
+NEVER_REPEATED = ("os", "posix", "signal", "atexit", "faulthandler", "resource")
+DEEPEST = 3
+
+
+def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
+    """The package of each library that it sets up, following calls into the user's functions."""
+    for target, method in _targets(node):
+        value = namespace.get(_root(target))
+        function = kinds.users_function(value) if isinstance(target, ast.Name) else None
+        if function and method and depth < DEEPEST:
+            for inner in _body_of(function):
+                yield from library_set_up(inner, function.__globals__, depth + 1)
+        elif _is_librarys(value) and not ast.unparse(target).startswith(NOT_SET_UP):
+            is_inside = isinstance(getattr(target, "value", None), ast.Attribute | ast.Subscript)
+            mutates = method in MUTATORS and (is_inside or not kinds.is_code(value))
+            is_seed = method == "seed" and kinds.package_of(value) in ("random", "numpy", "builtins")
+            if (not method or mutates or _is_setter(method)) and not is_seed:
+                yield _package(value)
+
+
+def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> str | None:
+    """The package that it calls, if that is no part of Python and the call is not for its result."""
+    if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
+        return None
+    root = namespace.get(_root(node.value.func))
+    if not _is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
+        return None
+    given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
+    return _package(root) if value is None or any(map(kinds.is_skill, given)) else None
+
+
+def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> bool:
+    """Whether it sets an attribute or calls a setter, on whatever object."""
+    for target, method in _targets(node):
+        if _is_setter(method) or (not method and isinstance(target, ast.Attribute)):
+            return True
+        function = kinds.users_function(namespace.get(getattr(target, "id", "")))
+        if function and depth < DEEPEST and "(" not in method:
+            body = list(_body_of(function))
+            if body and all(looks_like_set_up(it, function.__globals__, depth + 1) for it in body):
+                return True
+    return False
+
+
+def _body_of(function: Any) -> Iterator[ast.stmt]:
+    """Its statements that assign to a part of something, or call something."""
+    code, statement = function.__code__, statement_of.get(id(function.__code__))
+    for definition in statement.definitions() if statement else ():
+        if definition.name == code.co_name:
+            parts = (it for line in definition.body for it in ast.walk(line))
+            yield from (it for it in parts if isinstance(it, ast.stmt) and _targets(it))
+
+
+def _is_librarys(value: object) -> bool:
+    if type(value) in kinds.ATOMS or kinds.is_skill(value):
+        return False
+    return kinds.is_code(value) or bool(kinds.import_path(value))
+
+
+def _package(value: object) -> str:
+    path = None if isinstance(value, type(sys)) else kinds.import_path(value)
+    return path[0].partition(".")[0] if path else kinds.package_of(value)
+
+
+def _targets(node: ast.AST) -> list[tuple[ast.expr, str]]:
+    """What a statement assigns to or deletes from, or what it calls with the name of that."""
+    targets: list[ast.expr] = []
+    calls: list[ast.expr] = []
+    match node:
+        case ast.Expr(ast.Call(called)):
+            calls = [called]
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            calls = [it.func if isinstance(it, ast.Call) else it for it in node.decorator_list]
+        case ast.Assign() | ast.Delete():
+            targets = node.targets
+        case ast.AugAssign():
+            targets = [node.target]
+    named = [(it, getattr(it, "attr", None) or getattr(it, "id", "(")) for it in calls]
+    return named + [(it, "") for it in targets if isinstance(it, ast.Attribute | ast.Subscript)]
+
+
+def _root(node: ast.expr) -> str:
+    """The variable that an expression starts from."""
+    match node:
+        case ast.Attribute(owner) | ast.Subscript(owner):
+            return _root(owner)
+        case ast.Call(ast.Attribute(attr="getLogger" | "every") as owner):
+            return _root(owner)
+    return getattr(node, "id", "")
+
+
+def _is_setter(name: str) -> bool:
+    import re
+
+    return bool(re.fullmatch(SETTERS, name))
