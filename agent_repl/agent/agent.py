@@ -113,6 +113,15 @@ class Agent:
         session = self.session
         return self._runner.run(session.model.compact(session.system_prompt, session.transcript))
 
+    def finish_saving(self) -> Events:
+        """Wait for large variables to be stored, with progress. `close` waits too, in silence."""
+        is_saving = self.session.has_built("values")
+        return self._runner.run(
+            self.session.skills.saving_progress(self._cancellation)
+            if is_saving
+            else (it for it in ())
+        )
+
     def change_settings(self, **changes: Any) -> None:
         """Replace settings that are read at each use: `approve`, `timeout` and the paths."""
         self.session.settings = replace(self.settings, **changes)

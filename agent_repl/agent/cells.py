@@ -33,7 +33,7 @@ from agent_repl.settings import Settings
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
-    from agent_repl.memory.skills import SkillBook
+    from agent_repl.skills.book import SkillBook
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
 CODE_LIMIT = 1_000_000
@@ -110,7 +110,7 @@ class Cells(Struct, kw_only=True):
         with self.cancellation.shielded():
             events = [*output.finish(), *self.mailbox.collect()]
             result = self._result(call, reply, output, time.perf_counter() - began)
-            changes, result.notes = self.skills.after_cell(call, reply)
+            changes, result.notes = self.skills.after_cell(reply)
         try:
             yield from events
             result.notes += self.kernel.background.take_notes(self.long_outputs)

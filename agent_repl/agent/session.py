@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
-    from agent_repl.memory.skills import SkillBook
     from agent_repl.memory.values import ValueStore
     from agent_repl.model import Model
+    from agent_repl.skills.book import SkillBook
     from agent_repl.tools.trust import TrustedFiles
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
@@ -124,6 +124,7 @@ class Session:
             self.keys,
             self.cancellation,
         )
+        kernel.before_stop = lambda: self.has_built("values") and self.skills.await_saves()
         self.on_close(kernel.stop)
         return kernel
 
@@ -146,9 +147,19 @@ class Session:
 
     @part
     def skills(self) -> "SkillBook":
-        from agent_repl.memory.skills import SkillBook
+        from agent_repl.skills.book import SkillBook
 
-        skills = SkillBook(self)
+        skills = SkillBook(
+            home=self.settings.home,
+            project=self.folder,
+            workspace=self.workspace,
+            transcript=lambda: self.transcript,
+            open_transcript=lambda: self.open_transcript,
+            values=lambda: self.values,
+            kernel=self.kernel,
+            timeout=lambda: self.settings.timeout,
+            keys=self.keys,
+        )
         self.on_close(skills.close)
         return skills
 

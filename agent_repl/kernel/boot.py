@@ -132,6 +132,7 @@ def _drop(line: socket.socket) -> None:
 def _settle_in(plan: Plan) -> None:
     os.chdir(plan.workspace)
     sys.dont_write_bytecode = True
+    os.environ.pop("PYTHONHASHSEED", None)  # it is for the kernel, not for what code starts
     os.environ.update(
         PYTHONPATH=os.path.dirname(__file__) + "/child_python",
         PYTHONDONTWRITEBYTECODE="1",

@@ -8,16 +8,16 @@ import os
 import signal
 import socket
 import sys
+from contextlib import contextmanager
 
-from agent_repl.kernel import channel, display, tracebacks
+from agent_repl.kernel import channel, display, effects, tracebacks
 from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
-from agent_repl.kernel.skills.effects import flush_output
 from agent_repl.kernel.skills.service import Service
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     Reply = dict[str, Any]
@@ -27,11 +27,11 @@ class Kernel:
     """Each public method is a request that the host can make."""
 
     def __init__(self) -> None:
-        self._skills = Service()
+        self.skills_service = self._skills = Service(self._shielded)
         # A real __main__, so that pickle, multiprocessing and dataclasses find what cells define.
         sys.modules["__main__"] = self._skills.main
         self._cells_run = 0
-        self._interruptible = False
+        self._interruptible = self._was_interrupted = False
         self._pid = os.getpid()
         signal.signal(signal.SIGINT, self._interrupt)
 
@@ -46,9 +46,9 @@ class Kernel:
         reply: Reply = {}
 
         def cell() -> None:
-            namespace = self._skills.begin(scope)
+            self._skills.begin(scope)
             statements = compile_cell(code, f"<cell {self._cells_run}>")
-            value = run_statements(statements, namespace, self._skills.keeper.watched)
+            value = run_statements(statements, self._skills.keeper.around)
             reply.update(display.fitted("value", display.present(value)))
             display.show_open_figures()
 
@@ -56,22 +56,18 @@ class Kernel:
         if error and not (isinstance(error, SystemExit) and not error.code):
             reply.update(display.fitted("error", tracebacks.describe(error)))
         if os.getpid() != self._pid:  # a cell called fork(), and its child ran to the end
-            flush_output()
+            effects.flush_output()
             os._exit(0)
         signal.signal(signal.SIGINT, self._interrupt)  # the cell may have set its own handler
-        if report := self._skills.report(self._cells_run):
-            reply["skills"] = report | {"cell": self._cells_run}
-            if not isinstance(error, KeyboardInterrupt):
-                self._attempt(lambda: self._skills.check(reply["skills"]))
-        return reply
+        report = self._skills.report()
+        if not isinstance(error, KeyboardInterrupt):
+            self._attempt(lambda: self._skills.check(report))
+        return reply | {"skills": report} if report else reply
 
     def skills(self, action: str, **fields: Any) -> Reply:
         reply: Reply = {}
         error = self._attempt(lambda: reply.update(getattr(self._skills, action)(**fields)))
         return {"error": str(error) or type(error).__name__} if error else {"skills": reply}
-
-    def sweep(self) -> Reply:
-        return {"skills": self._skills.sweep()}
 
     def _attempt(self, work: Callable[[], object]) -> BaseException | None:
         """Only this work can be interrupted, so that recording it is never left half done."""
@@ -83,16 +79,34 @@ class Kernel:
                 self._interruptible = False
         except BaseException as error:
             return error
+        finally:
+            effects.reset()
         return None
 
+    @contextmanager
+    def _shielded(self) -> Iterator[None]:
+        """Holds Ctrl-C back in the middle of a cell."""
+        was_interruptible, self._interruptible, self._was_interrupted = (
+            self._interruptible,
+            False,
+            False,
+        )
+        try:
+            yield
+        finally:
+            self._interruptible = was_interruptible
+        if self._was_interrupted and was_interruptible:
+            raise KeyboardInterrupt
+
     def _interrupt(self, _number: int, _frame: object) -> None:
+        self._was_interrupted = True
         if self._interruptible:
             raise KeyboardInterrupt
 
 
 def serve(control: socket.socket, switchboard: socket.socket) -> None:
     """Answer requests until the host hangs up. The process is already confined."""
-    channel.connect(switchboard)
+    channel.connect(control, switchboard)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
@@ -101,5 +115,7 @@ def serve(control: socket.socket, switchboard: socket.socket) -> None:
         request = json.loads(line)
         channel.update_environment(request.pop("environment", {}))
         reply = getattr(kernel, request.pop("op"))(**request)
-        flush_output()
+        effects.flush_output()
         control.sendall(channel.encode(reply))
+        kernel.skills_service.keeper.saving.start_background()
+    kernel.skills_service.close()

@@ -13,7 +13,7 @@ from agent_repl.errors import Failure
 from agent_repl.events import Compaction, Record, TurnRedone, TurnStarted, TurnUndone
 from agent_repl.memory import skill_records  # noqa: F401  (it defines more kinds of record)
 
-VERSION = 1
+VERSION = 2
 
 ConversationKind = Literal["repl", "print", "eval", "api"]
 

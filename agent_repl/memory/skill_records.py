@@ -5,24 +5,28 @@ from typing import Any
 from msgspec import Struct
 
 from agent_repl.events import Record
+from agent_repl.kernel.skills.address import Address
 
 
-class Definition(Struct):
+class Definition(Struct, omit_defaults=True):
     """What makes a global a skill."""
 
     signature: str
     doc: str
     source: str
+    python: str = ""
 
 
 class Entry(Struct, omit_defaults=True):
-    """The state of one global, `SCOPE:NAME`, or of one object, `SCOPE:#ID`.
+    """The state of one global, `SCOPE:NAME`, or of one object or statement, `SCOPE:#ID`.
 
-    It has a `value`, or a `problem` that kept it from being recorded, or is `gone`, or is a `link`
-    to another conversation's skill. `base` is the version that it changed.
+    It has a `form` that says how it comes back, or a `problem` that keeps it from doing so, or is
+    `gone`, or is a `link` to a skill. `base` is the version that it changed. Format 1 has a `value`
+    in place of a form.
     """
 
     address: str
+    form: dict[str, Any] = {}
     value: Any = None
     needs: list[str] = []
     uses: list[str] = []
@@ -32,7 +36,12 @@ class Entry(Struct, omit_defaults=True):
     link: str | None = None
     skill: Definition | None = None
     files: dict[str, str] = {}
+    private: str = ""
     base: str | None = None
+
+    @property
+    def place(self) -> Address:
+        return Address(self.address)
 
 
 class StateChanging(Record, tag="StateChanging"):
@@ -44,12 +53,16 @@ class StateChanging(Record, tag="StateChanging"):
 
 
 class StateChanged(Record, tag="StateChanged", omit_defaults=True):
-    """New entries. An empty scope in an address is `scope`, or else this conversation."""
+    """New entries. An empty scope in an address is `scope`, or else this conversation.
+
+    They count only in this conversation's project, unless the user made them for `everywhere`.
+    """
 
     version: str
     time: float
     entries: list[Entry]
     scope: str | None = None
+    everywhere: bool = False
 
 
 class RecordedCall(Struct):
@@ -60,10 +73,10 @@ class RecordedCall(Struct):
     result: str
 
 
-class NamesUsed(Record, tag="NamesUsed"):
-    """The variables that a cell bound or deleted, and the skills that it called or read."""
+class NamesUsed(Record, tag="NamesUsed", omit_defaults=True):
+    """The skills that a cell called or read. Format 1 lists its variables here too."""
 
-    bound: list[str]
-    deleted: list[str]
-    skills: list[str]
-    calls: list[RecordedCall]
+    skills: list[str] = []
+    calls: list[RecordedCall] = []
+    bound: list[str] = []
+    deleted: list[str] = []

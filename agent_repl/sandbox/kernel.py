@@ -67,6 +67,7 @@ class Kernel:
         self._taking_writes = threading.Lock()
         self.background = BackgroundOutput(keys)
         self.greeted = False
+        self.before_stop: Callable[[], object] = lambda: None
         self.request_over = threading.Event()
         self.request_over.set()
 
@@ -141,6 +142,8 @@ class Kernel:
 
     def stop(self) -> str:
         """Kill the kernel and all its children. Return how the kernel ended."""
+        if self._process:
+            self.before_stop()
         with deferred(), self._taking_writes:
             process, self._process = self._process, None
             self.greeted = False

@@ -48,6 +48,7 @@ def environment(settings: Settings, grants: Grants) -> dict[str, str]:
         "AGENT_REPL_PYTHON": f"{sys.prefix}{sys.hexversion}",
         "AGENT_REPL_PYTHON_PATH": os.pathsep.join([grants.packages, *libraries()]),
         "PYTHONNOUSERSITE": "1",
+        "PYTHONHASHSEED": "1",  # stored data may depend on hash(), as a Bloom filter does
         "MPLBACKEND": "Agg",
         "OPENBLAS_NUM_THREADS": str(threads),
         "GIT_CONFIG_NOSYSTEM": "1",

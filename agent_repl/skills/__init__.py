@@ -1,1 +1,1 @@
-"""Skills: what cells defined, and Agent Skills folders."""
+"""Skills: what cells defined, the variables beside them, and Agent Skills folders."""

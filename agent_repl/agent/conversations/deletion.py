@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from agent_repl.errors import Failure
 from agent_repl.events import CellResult, TurnStarted, UserMessage
 from agent_repl.interrupts import deferred
-from agent_repl.memory.format import decode_record, live_records, read_transcript
+from agent_repl.memory.format import decode_record, read_transcript
 from agent_repl.memory.pictures import pictures_folder
-from agent_repl.memory.skill_index import entries_of
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, lock
 from agent_repl.model.trace import trace_path
@@ -19,7 +18,7 @@ from agent_repl.safe_files import remove_all
 from agent_repl.sandbox.skill_roots import imported_root
 
 if TYPE_CHECKING:
-    from agent_repl.memory.skills import SkillBook
+    from agent_repl.skills.book import SkillBook
 
 # By name, because the home also holds the user's own files: config.toml and the private workspace.
 REMEMBERED = (
@@ -44,21 +43,9 @@ def id_of(transcript: Path) -> str:
     return transcript.stem.rpartition("-")[2]
 
 
-def skills_at_stake(skills: "SkillBook", transcript: Path) -> list[str]:
-    """The skills that it made, and what it changed or forgot of other conversations' skills."""
-    conversation = id_of(transcript)
-    names = set(skills.catalogue.made_in(conversation))
-    with suppress(Failure):
-        for record in live_records(read_transcript(transcript).records):
-            for entry in entries_of(record, conversation):
-                if not entry.address.startswith(f"{conversation}:"):
-                    names.add(skills.index.name_for(entry.address))
-    return sorted(names)
-
-
-def delete(home: Path, transcript: Path, *, keep_skills: bool) -> list[str]:
+def delete(home: Path, transcript: Path, skills: "SkillBook", *, keep_skills: bool) -> list[str]:
     """Delete a conversation. Return the ids of its forks and parents, which share its turns."""
-    from agent_repl.memory.skill_actions import carry_over
+    from agent_repl.skills.retention import carry_over, delete_values
     from agent_repl.workspace.pruning import delete_checkpoints
 
     store, conversation = Store(home), id_of(transcript)
@@ -67,7 +54,8 @@ def delete(home: Path, transcript: Path, *, keep_skills: bool) -> list[str]:
         others = (path for path in store.paths() if path != transcript)
         relatives = [path for path in others if first_turn and _first_turn(path) == first_turn]
         if keep_skills:
-            carry_over(store, conversation)
+            carry_over(store, skills.index, conversation)
+        delete_values(skills.values(), skills.index, conversation, transcript)
         _remove_pictures(home, transcript, relatives)
         delete_checkpoints(home, conversation)
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.

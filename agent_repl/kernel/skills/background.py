@@ -14,7 +14,7 @@ import signal
 import warnings
 from contextlib import suppress
 
-from agent_repl.kernel import effects, stored
+from agent_repl.kernel import channel, effects, stored
 from agent_repl.kernel.skills.discovery import content_of
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.pickling import Pickler, describe_failure, lasting_ids
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 CANNOT_FORK = frozenset(["polars"])
 STALLED_SECONDS = 60
 OUTCOMES_SIZE = 2**22
-
-kernels_own: list[int] = []  # descriptors by whose closing the host sees that the kernel has ended
 
 
 class BackgroundSave:
@@ -96,7 +94,9 @@ class BackgroundSave:
         if self._running is not None:
             _has_ended(self._running, None)
         text = self._outcomes[: self._outcomes.find(b"\0", 0)]
-        return json.loads(text) if text else [{"problem": "could not be stored"} for _ in self._places]
+        return (
+            json.loads(text) if text else [{"problem": "could not be stored"} for _ in self._places]
+        )
 
     def apply(self) -> None:
         """Wait for it, and note what it has found."""
@@ -107,11 +107,15 @@ class BackgroundSave:
             place.pending, place.stored.digest = None, outcome.get("digest")
             if "problem" in outcome and self._names and ledger.places.get(place.address) is place:
                 name = "Some data" if place.address.is_object else place.address.name
-                ledger.notes[place.address] = f"{name} will not come back after a restart: it {outcome['problem']}."
+                ledger.notes[place.address] = (
+                    f"{name} will not come back after a restart: it {outcome['problem']}."
+                )
             elif "mates" in outcome:
                 mates = {self._places[number] for number in outcome["mates"]}
                 place.stored_with = mates if len(mates) > 1 else set()
-                if place not in ledger.dirty and all(it.pending in (self, None) for it in place.mates):
+                if place not in ledger.dirty and all(
+                    it.pending in (self, None) for it in place.mates
+                ):
                     place.mates = set(place.stored_with)
                     found = map(ledger.places.get, outcome["made"])
                     place.may_hold = {it for it in found if isinstance(it, Made)}
@@ -140,8 +144,7 @@ class BackgroundSave:
                 gc.disable()
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                for descriptor in kernels_own:
-                    os.close(descriptor)
+                channel.close_control()
                 self._child = -1
                 self._work()
             finally:

@@ -6,7 +6,7 @@ from agent_repl.kernel.skills.places import Made, Place, Variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable
     from typing import Any
 
     from agent_repl.kernel.skills.address import Address
@@ -73,16 +73,6 @@ def value_form(snapshot: Snapshot) -> dict[str, Any]:
         return dict(snapshot.form or {})
     form = {"stored": snapshot.name, "joint": snapshot.joint, "background": snapshot.background}
     return {name: value for name, value in form.items() if value}
-
-
-def references_in(form: Any) -> Iterator[str]:
-    """Each address in a form, where it is written as `{"at": ADDRESS}`."""
-    if isinstance(form, dict):
-        if isinstance(address := form.get("at"), str):
-            yield address
-        form = list(form.values())
-    for part in form if isinstance(form, list) else ():
-        yield from references_in(part)
 
 
 def _made_form(made: Made, state: dict[str, Any]) -> dict[str, Any]:

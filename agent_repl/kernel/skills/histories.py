@@ -109,7 +109,9 @@ class Histories:
         text = " ".join(self._step.source[:200].split())
         text = text if len(text) <= 60 else text[:59] + "…"
         made.skipped = [*(it for it in made.skipped if it != text), text][-MOST_SKIPPED:]
-        took_in_data = contents.is_native and not made.is_backed and BRINGS_DATA & self._watch.effects
+        took_in_data = (
+            contents.is_native and not made.is_backed and BRINGS_DATA & self._watch.effects
+        )
         if _has_position(made.value) or took_in_data:
             why = f"code that {self._deed}" if self._deed else "code that cannot be run again"
             made.problem = made.problem or f"cannot be stored, and was changed by {why}"
@@ -125,15 +127,23 @@ class Histories:
         if isinstance(subclass, type) and cls in subclass.__bases__:
             if not by_library:  # a new definition takes the place of the old
                 name = subclass.__name__
-                made.history = {it: defines for it, defines in made.history.items() if defines != name}
-                made.holds = {it: None for it in made.holds if getattr(it.value, "__name__", "") != name}
+                made.history = {
+                    it: defines for it, defines in made.history.items() if defines != name
+                }
+                made.holds = {
+                    it: None for it in made.holds if getattr(it.value, "__name__", "") != name
+                }
             self._append(made, subclass.__name__)
             if known := self._ledger.made_by_id.get(id(subclass)):
                 made.holds[known] = None
         elif any(namespace.get(name) is cls for name in step.statement.names.now):
             registers = type(cls) is ABCMeta and "register" in step.statement.names.mentioned
-            is_order = isinstance(node, ast.Expr) and (step.value is None or type(step.value) is bool)
-            if registers or (by_library and (self._configures() or (is_order and not self._answers))):
+            is_order = isinstance(node, ast.Expr) and (
+                step.value is None or type(step.value) is bool
+            )
+            if registers or (
+                by_library and (self._configures() or (is_order and not self._answers))
+            ):
                 self._append(made)
 
     def _configures(self) -> bool:

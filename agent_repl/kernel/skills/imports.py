@@ -93,10 +93,17 @@ def version_form(module: str) -> dict[str, str]:
     if module not in _versions or _versions[module][0] is not spec:
         path = spec.origin if spec and spec.has_location else None
         if path and not is_installed(path):
-            form = {"file": origins.relative(path), "version": origins.stamp(path).rpartition(":")[2]}
+            form = {
+                "file": origins.relative(path),
+                "version": origins.stamp(path).rpartition(" ")[2],
+            }
         else:
             version = vars(sys.modules.get(package, os)).get("__version__")
-            form = {"version": version if type(version) is str else origins.stamp(path or "", hashed=False)}
+            form = {
+                "version": version
+                if type(version) is str
+                else origins.stamp(path or "", hashed=False)
+            }
         _versions[module] = spec, form if path else {}
     return _versions[module][1]
 

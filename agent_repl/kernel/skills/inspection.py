@@ -140,7 +140,9 @@ def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
     if kinds.is_users_class(kind):
         yield "@.__class__", kind
         slots = object.__getstate__(value) if hasattr(kind, "__slots__") else None
-        yield from ((f"@.{name}", it) for name, it in (slots[1] if type(slots) is tuple else {}).items())
+        yield from (
+            (f"@.{name}", it) for name, it in (slots[1] if type(slots) is tuple else {}).items()
+        )
     named = list(kinds.attributes(value).items())[:MOST_ITEMS]
     yield from ((f"@.{name}", it) for name, it in named if str(name).isidentifier())
 

@@ -84,7 +84,9 @@ class Keeper:
         node, names, ledger = statement.node, statement.names, self.ledger
         if isinstance(node, ast.Delete):
             self._stand_in_for_deleted(statement, scope)
-        is_plain = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
+        is_plain = (
+            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
+        )
         needed = [*(names.now if is_plain else names.read)]
         if isinstance(node, ast.Import):  # `xml` may need other submodules too
             needed += [it.name.partition(".")[0] for it in node.names if "." in it.name]
@@ -152,7 +154,9 @@ class Keeper:
     def _skills_at(self, step: Step) -> set[Address]:
         """The globals that the statement binds, and that may have been skills before."""
         addresses = step.addresses(step.statement.names.bound)
-        variables = (it for it in map(self.ledger.places.get, addresses) if isinstance(it, Variable))
+        variables = (
+            it for it in map(self.ledger.places.get, addresses) if isinstance(it, Variable)
+        )
         unloaded = (it for it in addresses if it not in self.ledger.places)
         return {it.address for it in variables if it.skill and it.recorded} | {
             it for it in unloaded if it in self.ledger.known or not it.is_own
@@ -166,7 +170,9 @@ class Keeper:
                 if not (scope or address.is_own):
                     self.mending.seen[name] = address
 
-    def _note_bound(self, bound: list[Variable], had_skills: set[Address], target: Address | None) -> None:
+    def _note_bound(
+        self, bound: list[Variable], had_skills: set[Address], target: Address | None
+    ) -> None:
         for variable in bound:
             address = variable.address
             self.ledger.notes.pop(address, None)
@@ -196,16 +202,22 @@ class Keeper:
         statement, namespace = step.statement, self.ledger.namespace(step.scope)
         if step.raised or not statement.names.now:
             return
-        packages = [it for part in statement.parts() for it in set_up.library_set_up(part, namespace)]
+        packages = [
+            it for part in statement.parts() for it in set_up.library_set_up(part, namespace)
+        ]
         is_quiet = not (watch.effects or tracker.changed or step.large_inputs or _has_figures())
         if not packages and is_quiet and step.seconds < SLOWEST_SET_UP:
-            packages = [*filter(None, [set_up.library_order(statement.node, namespace, step.value)])]
+            packages = [
+                *filter(None, [set_up.library_order(statement.node, namespace, step.value)])
+            ]
         if packages and not _has_figures():
             # One that opens a log is replayed too: it is stopped if it would do more than that.
             can_repeat = watch.effects <= {"file"} and step.seconds < SLOWEST_SET_UP
             can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
             registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
-            crosses = (registers or isinstance(statement.node, ast.FunctionDef | ast.ClassDef)) and not step.origin.private
+            crosses = (
+                registers or isinstance(statement.node, ast.FunctionDef | ast.ClassDef)
+            ) and not step.origin.private
             self.set_up.add(step, packages, can_repeat=can_repeat, crosses=crosses)
 
     def _note_calls(self, statement: Statement, scope: str) -> None:

@@ -102,7 +102,9 @@ def is_plain_result(value: object) -> bool:
 
 def is_from_package(value: object) -> bool:
     """Whether its class comes from neither a cell nor the standard library."""
-    return package_of(type(value)) not in sys.stdlib_module_names and not is_users_class(type(value))
+    return package_of(type(value)) not in sys.stdlib_module_names and not is_users_class(
+        type(value)
+    )
 
 
 def attributes(value: object) -> dict[str, Any]:

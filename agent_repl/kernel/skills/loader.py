@@ -101,7 +101,11 @@ class Loader:
         return restoration
 
     def _restore(
-        self, restoration: Restoration, absent: list[Address], free: list[Address], reached: list[Place]
+        self,
+        restoration: Restoration,
+        absent: list[Address],
+        free: list[Address],
+        reached: list[Place],
     ) -> None:
         restoration.fetch(absent, free)
         found = [it for it in dict.fromkeys([*absent, *free]) if restoration.entries.get(it)]
@@ -124,8 +128,12 @@ class Loader:
             if address.name in (ALL_NAMES, NAMES_IN_TEXT):
                 found += [Address.of(address.scope, it) for it in list(words())[:100]]
             if address.name == ALL_NAMES:
-                recorded = ledger.known if address.is_own else self._everything_in.get(address.scope, ())
-                loaded = (it.address for it in ledger.variables() if it.address.scope == address.scope)
+                recorded = (
+                    ledger.known if address.is_own else self._everything_in.get(address.scope, ())
+                )
+                loaded = (
+                    it.address for it in ledger.variables() if it.address.scope == address.scope
+                )
                 found += [it for it in (*sorted(recorded), *loaded) if not it.name.startswith("__")]
         return list(dict.fromkeys(found))
 

@@ -86,7 +86,11 @@ class Mending:
         target.namespace[target.name] = source.value
         target.link = source.link or (source.address if source.skill else None)
         target.skill, target.reread, target.is_huge = None, None, False
-        target.origin, target.source, target.fixed_form = source.origin, source.source, source.fixed_form
+        target.origin, target.source, target.fixed_form = (
+            source.origin,
+            source.source,
+            source.fixed_form,
+        )
         Discovery(ledger).refresh(target)
         link_sharers([source, target])
         ledger.dirty |= dict.fromkeys([target, *target.mates])

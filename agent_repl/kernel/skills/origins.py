@@ -49,7 +49,9 @@ class Origin:
         names = {name for path in map(relative, written) for name in (path, _pattern(path))}
         if names.isdisjoint(self.files):
             return self
-        return Origin(self.files | {it: stamp(it) for it in names & self.files.keys()}, self.private)
+        return Origin(
+            self.files | {it: stamp(it) for it in names & self.files.keys()}, self.private
+        )
 
     def staleness(self) -> str | None:
         """How the first file that is no longer as it was read has changed."""
@@ -93,7 +95,7 @@ def relative(path: str) -> str:
 
 
 def stamp(name: str, *, hashed: bool = True) -> str:
-    """`SIZE:TIME:CHECKSUM`. A pattern's size and time are checksums of those of its files."""
+    """`SIZE TIME CHECKSUM`. A pattern's size and time are checksums of those of its files."""
     path = os.path.join(workspace, name)
     try:
         if ANY in name:
@@ -101,9 +103,9 @@ def stamp(name: str, *, hashed: bool = True) -> str:
             found = [it for it in os.scandir(folder) if os.path.splitext(it.name)[1] == suffix]
             files = sorted((it.name, it.stat()) for it in found if it.is_file())
             sizes = zlib.crc32(ascii([(name, it.st_size) for name, it in files]).encode())
-            return f"{sizes}:{sum(it.st_mtime_ns for _name, it in files)}:"
+            return f"{sizes} {sum(it.st_mtime_ns for _name, it in files)} "
         status = os.stat(path)
-        identity = f"{status.st_size}:{status.st_mtime_ns}:"
+        identity = f"{status.st_size} {status.st_mtime_ns} "
         if hashed and status.st_size <= LARGEST_HASHED and os.path.isfile(path):
             if not _checksums.get(path, "").startswith(identity):
                 _checksums[path] = identity + _checksum(path)
@@ -118,8 +120,8 @@ def is_unchanged(name: str, old: str) -> bool:
     now = stamp(name, hashed=False)
     if old.startswith(now):
         return True
-    size, _time, checksum = (*old.split(":"), "", "")[:3]
-    return bool(checksum) and now.startswith(f"{size}:") and stamp(name).endswith(f":{checksum}")
+    size, _time, checksum = (*old.split(" "), "", "")[:3]
+    return bool(checksum) and now.startswith(f"{size} ") and stamp(name).endswith(f" {checksum}")
 
 
 _checksums: dict[str, str] = {}

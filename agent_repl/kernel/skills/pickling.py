@@ -59,7 +59,9 @@ class Pickler(pickle.Pickler):
         A deep pickler writes each instance's attributes after the instance, not inside it.
         """
         for root in value.values() if parts else [value]:
-            items = root.values() if type(root) is dict else root if type(root) in (list, tuple) else ()
+            items = (
+                root.values() if type(root) is dict else root if type(root) in (list, tuple) else ()
+            )
             self._exposed |= {id(root), *map(id, islice(items, 100))}
         with warnings.catch_warnings(action="ignore"):
             self.dump(value)
@@ -117,7 +119,11 @@ class Pickler(pickle.Pickler):
                 return short
             if reducer:
                 reduced = reducer(value)
-                if by_identity and self._postponed is not None and reduced[-1] is reducers.set_instance:
+                if (
+                    by_identity
+                    and self._postponed is not None
+                    and reduced[-1] is reducers.set_instance
+                ):
                     self._postponed.append((value, reduced[2]))
                     return reduced[:2]
                 return reduced
@@ -137,7 +143,11 @@ class Pickler(pickle.Pickler):
                 raise Unstorable(f"holds the module of conversation {scope or 'itself'}")
             return imported, (value.__name__, "")
         if not (path := type(value) is not CellType and kinds.import_path(value)):
-            if type(value) is CellType or kinds.is_users_class(value) or kinds.is_users_function(value):
+            if (
+                type(value) is CellType
+                or kinds.is_users_class(value)
+                or kinds.is_users_function(value)
+            ):
                 self.unknown[id(value)] = value
                 return list, ()
             raise Unstorable(f"holds {value.__qualname__}, which no import gives")
@@ -146,7 +156,11 @@ class Pickler(pickle.Pickler):
 
     def _array(self, value: Any) -> Any:
         """A placeholder for an array or a table that is over the limit, or else a view's parts."""
-        if type(value).__module__ == "numpy" and id(value) in self._exposed and hasattr(value, "base"):
+        if (
+            type(value).__module__ == "numpy"
+            and id(value) in self._exposed
+            and hasattr(value, "base")
+        ):
             if view := reducers.as_view(value, self._ledger.is_variable):
                 return view
         shape = getattr(value, "shape", None)

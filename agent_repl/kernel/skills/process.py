@@ -39,7 +39,9 @@ class Settings:
         """What the statement has changed, each with the global that keeps it."""
         now = Settings()
         if self._environment != now._environment:
-            names = {os.fsdecode(it) for it, _ in self._environment.items() ^ now._environment.items()}
+            names = {
+                os.fsdecode(it) for it, _ in self._environment.items() ^ now._environment.items()
+            }
             values = {name: os.environ.get(name) for name in sorted(names)}
             # The host itself gives every kernel the stand-ins for keys.
             values = {n: it for n, it in values.items() if not str(it).startswith(f"standin_{n}_")}
@@ -64,7 +66,9 @@ class Settings:
 
 def seeded(ledger: Ledger, name: str) -> Address | None:
     """The global that follows this generator, once a cell has seeded it."""
-    return next((Address.of(it, name) for it in ledger.scopes if name in ledger.namespace(it)), None)
+    return next(
+        (Address.of(it, name) for it in ledger.scopes if name in ledger.namespace(it)), None
+    )
 
 
 def has_own_environment(ledger: Ledger) -> bool:
@@ -75,7 +79,9 @@ def apply(name: str, values: dict[str, Any]) -> None:
     from agent_repl.kernel.skills import origins
 
     if name == ENVIRONMENT:
-        _first_environment.update({it: os.environ.get(it) for it in values.keys() - _first_environment})
+        _first_environment.update(
+            {it: os.environ.get(it) for it in values.keys() - _first_environment}
+        )
         update_environment(values)
     elif name == PATH:
         for folder, goes_first in values.items():

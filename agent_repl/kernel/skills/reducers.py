@@ -107,7 +107,11 @@ def instance_state(value: Any) -> tuple[Any, Any]:
     if isinstance(value, BaseException):
         slots = slots | {"args": value.args}
     bases: Any = [base for base in (list, dict, set) if isinstance(value, base)]
-    contents = (dict(dict.items(value)) if bases[0] is dict else [*bases[0].__iter__(value)]) if bases else None
+    contents = (
+        (dict(dict.items(value)) if bases[0] is dict else [*bases[0].__iter__(value)])
+        if bases
+        else None
+    )
     return (variables and dict(variables), slots), contents
 
 
@@ -181,7 +185,14 @@ def _instance(value: Any) -> Reduced:
         given = list(base.__iter__(value))
     elif base in (str, bytes, int, float):
         [given] = base.__getnewargs__(value)
-    return RECONSTRUCTOR, (type(value), base, given), instance_state(value), None, None, set_instance
+    return (
+        RECONSTRUCTOR,
+        (type(value), base, given),
+        instance_state(value),
+        None,
+        None,
+        set_instance,
+    )
 
 
 def _file(file: Any) -> Reduced:

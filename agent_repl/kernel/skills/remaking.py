@@ -112,14 +112,24 @@ class Remaker:
                     self._take_result(address, replay, error)
                 elif any(it["at"] == step for it in form.get("history", ())):
                     self._judge_change(address, step, replay, error)
-            self._spare.update({it: value for it, value in (replay.results if replay else {}).items() if it not in forms})
+            self._spare.update(
+                {
+                    it: value
+                    for it, value in (replay.results if replay else {}).items()
+                    if it not in forms
+                }
+            )
         for address, form in forms.items():
             made = self._ledger.places.get(address)
             if isinstance(made, Made) and made.is_backed and form.get("history"):
-                with suppress(Exception):  # what the replay left pending was committed the first time
+                with suppress(
+                    Exception
+                ):  # what the replay left pending was committed the first time
                     type(made.value).rollback(made.value)
 
-    def _take_result(self, address: Address, replay: Replay | None, error: BaseException | None) -> None:
+    def _take_result(
+        self, address: Address, replay: Replay | None, error: BaseException | None
+    ) -> None:
         """A step that was stopped at its first effect may have made the object before that."""
         form = self._entry(address)["form"]
         value = replay.results.get(address, ABSENT) if replay else ABSENT
@@ -165,7 +175,11 @@ class Remaker:
                     value, first_failure = ABSENT, first_failure or (place, error)
                 if not place.is_object:
                     inputs[place] = value
-            _throwaways.extend(it for it in inputs.values() if hasattr(type(it), "__del__") and id(it) not in self._ledger.made_by_id)
+            _throwaways.extend(
+                it
+                for it in inputs.values()
+                if hasattr(type(it), "__del__") and id(it) not in self._ledger.made_by_id
+            )
             scope = Address(form["globals"]["at"]).scope
             wanted: dict[Any, tuple[str, str]] = {name: (scope, name) for name in names}
             for it in form.get("makes", ()):

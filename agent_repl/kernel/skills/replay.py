@@ -58,7 +58,9 @@ class Replay:
             statement = compiled(form["source"], form.get("lazy_annotations", False))
             _require_sight(inputs.values())
             has_code = any(map(kinds.is_skill, inputs.values()))
-            draws = chance.Chance(enabled=has_code or bool(chance.NAMES & statement.names.mentioned))
+            draws = chance.Chance(
+                enabled=has_code or bool(chance.NAMES & statement.names.mentioned)
+            )
             for name in statement.names.bound:
                 namespace.pop(name, None)
             for address, value in inputs.items():
@@ -108,5 +110,7 @@ def _require_sight(inputs: Iterable[object]) -> None:
     packages = {kinds.package_of(it) for it in inputs} - {*sys.stdlib_module_names, "__main__"}
     for name, module in list(sys.modules.items()) if packages else ():
         file = str(getattr(module, "__file__", ""))
-        if (package := name.partition(".")[0]) in packages and file.endswith(tuple(EXTENSION_SUFFIXES)):
+        if (package := name.partition(".")[0]) in packages and file.endswith(
+            tuple(EXTENSION_SUFFIXES)
+        ):
             raise NotRestored(f"was made by {package}, whose effects this sandbox cannot block")

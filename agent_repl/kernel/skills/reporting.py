@@ -20,15 +20,23 @@ MOST_LISTED = 12
 UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 
 
-def notes_on(restoration: Restoration, named: list[Address], ledger: Ledger) -> Iterator[tuple[str, str]]:
+def notes_on(
+    restoration: Restoration, named: list[Address], ledger: Ledger
+) -> Iterator[tuple[str, str]]:
     """Each with its topic. A later note on the same topic replaces it."""
     failures = restoration.failures
     blamed = {failure.culprit for address, failure in failures.items() if address in named}
     for address, failure in failures.items():
         is_the_cause = failure.culprit in (None, address) and address not in blamed
-        if not address.is_object and (address in named or (is_the_cause and not _is_linked(address, restoration))):
+        if not address.is_object and (
+            address in named or (is_the_cause and not _is_linked(address, restoration))
+        ):
             yield address, _failure(address, restoration)
-    live = [it for it in restoration.restored if isinstance(it, Variable) and ledger.places.get(it.address) is it]
+    live = [
+        it
+        for it in restoration.restored
+        if isinstance(it, Variable) and ledger.places.get(it.address) is it
+    ]
     if data := [text for it in live if (text := _data(it, restoration, ledger))]:
         data.sort(key=lambda text: ";" not in text)
         more = f" and {len(data) - MOST_LISTED} more" * (len(data) > MOST_LISTED)
@@ -37,7 +45,11 @@ def notes_on(restoration: Restoration, named: list[Address], ledger: Ledger) -> 
         if file:
             yield name, f"{name} has changed since a restored skill first imported it."
     for address, entry in restoration.entries.items():
-        if "note" in entry and address not in failures and (address in named or address in ledger.places):
+        if (
+            "note" in entry
+            and address not in failures
+            and (address in named or address in ledger.places)
+        ):
             yield entry["note"], entry["note"]
 
 
@@ -53,11 +65,17 @@ def _failure(address: Address, restoration: Restoration) -> str:
             note += f" {culprit.name} was made by `{source}`."
         if not is_itself or source:
             note += f" Bind {culprit.name} again to mend that"
-            has_old_value = str(failure).startswith("was read from") and "project" not in str(failure)
-            note += f', or take its old value with skills.keep_stale("{culprit.name}")' * has_old_value
+            has_old_value = str(failure).startswith("was read from") and "project" not in str(
+                failure
+            )
+            note += (
+                f', or take its old value with skills.keep_stale("{culprit.name}")' * has_old_value
+            )
             note += "."
     if source := entry.get("skill", {}).get("source"):
-        note += f" Its source:\n{source[:LONGEST_SOURCE]}" + "\n..." * (len(source) > LONGEST_SOURCE)
+        note += f" Its source:\n{source[:LONGEST_SOURCE]}" + "\n..." * (
+            len(source) > LONGEST_SOURCE
+        )
     return note
 
 
@@ -70,7 +88,10 @@ def _data(variable: Variable, restoration: Restoration, ledger: Ledger) -> str |
     entries, value = restoration.entries, variable.value
     if variable.link or variable.name.startswith("__"):
         return None
-    inside = [variable.address, *(it.address for it in (*variable.snapshot.made, *variable.stored.made))]
+    inside = [
+        variable.address,
+        *(it.address for it in (*variable.snapshot.made, *variable.stored.made)),
+    ]
     remarks = [restoration.remarks[it] for it in dict.fromkeys(inside) if it in restoration.remarks]
     is_imported = "import" in entries[variable.address].get("form", ())
     if not remarks and (kinds.is_code(value) or variable.skill or is_imported):

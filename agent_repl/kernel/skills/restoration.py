@@ -56,6 +56,8 @@ class Restoration:
             address = Address(entry["address"])
             if address in free or address not in self.entries:
                 self.entries[address] = entry
+                if address.is_own and not address.is_object and address not in free:
+                    self._ledger.known.add(address)  # one that mended a skill may have added it
         for address in new:
             self.entries.setdefault(address, {})
 
@@ -90,7 +92,10 @@ class Restoration:
                     mate.mates |= {*mates, place}
         link_sharers(fresh)
         for place in fresh:
-            place.stored_with, place.base = set(place.mates), self.entries[place.address].get("version")
+            place.stored_with, place.base = (
+                set(place.mates),
+                self.entries[place.address].get("version"),
+            )
             place.recorded = entry_for(place)
             if place in self._refreshed:
                 place.recorded, place.stored.name, place.snapshot.name = {"stale": True}, "", ""
@@ -109,7 +114,9 @@ class Restoration:
 
     def _bind(self, address: Address) -> None:
         self.fetch([address])
-        if not self.entries[address] or (self.entries[address].keys() & {"gone", "problem"}) == {"gone"}:
+        if not self.entries[address] or (self.entries[address].keys() & {"gone", "problem"}) == {
+            "gone"
+        }:
             return
         ledger, entry = self._ledger, self.entry(address)
         form, link = entry.get("form", {}), entry.get("link")
@@ -150,7 +157,9 @@ class Restoration:
             origin = self._tolerate(address, Origin(self.entries[address]["files"], why), why)
             return self._value(form, address, ()), origin
         self.remarks[address] = why.replace("was read", "read anew", 1)
-        return replay.results[address.name], origin_of(replay.watch) | Origin(private=why.partition(",")[0])
+        return replay.results[address.name], origin_of(replay.watch) | Origin(
+            private=why.partition(",")[0]
+        )
 
     def _tolerate(self, address: Address, origin: Origin, why: str) -> Origin:
         if address.name in self.accepted or (address.is_object and self.accepted):
@@ -166,7 +175,9 @@ class Restoration:
             self._fill_objects()
             for made in objects:
                 for used in made.uses:
-                    self._attempt(used) if self.entries.get(used, {}).get("form", {}).keys() & LIGHT else None
+                    self._attempt(used) if self.entries.get(used, {}).get(
+                        "form", {}
+                    ).keys() & LIGHT else None
         if "joint" in form and form["stored"] not in self._together:
             self._together |= self._read(form["joint"], owner, optional=True) or {}
             if form["stored"] in self._together:
@@ -193,7 +204,9 @@ class Restoration:
                 self._ledger.submodules.setdefault(module, {})[submodule] = None
         if name:
             kinds.note_import(value, module, name)
-        if (now := imports.version_form(module)).get("version") != form.get("version", now.get("version")):
+        if (now := imports.version_form(module)).get("version") != form.get(
+            "version", now.get("version")
+        ):
             self.upgrades[now.get("file") or module.partition(".")[0]] = form.get("file", "")
         return value
 
@@ -235,13 +248,21 @@ class Restoration:
         entry = self.entry(made.address)
         form, made.origin = entry["form"], Origin(entry.get("files"), entry.get("private", ""))
         made.uses = dict.fromkeys(map(Address, entry.get("uses", ())))
-        made.may_use = {Address(it): None for it in entry.get("may_use", ()) if it not in made.history}
-        made.cells = [self.remaker.get(Address(it["at"])) for it in form.get("closure", ()) if "step" not in form]
+        made.may_use = {
+            Address(it): None for it in entry.get("may_use", ()) if it not in made.history
+        }
+        made.cells = [
+            self.remaker.get(Address(it["at"]))
+            for it in form.get("closure", ())
+            if "step" not in form
+        ]
         if not made.is_backed and (why := made.origin.staleness()):
             if "stored" in form or made.skipped:
                 made.origin = self._tolerate(made.address, made.origin, why)
             else:
-                made.origin = Origin({it: stamp(it) for it in made.origin.files}, made.origin.private)
+                made.origin = Origin(
+                    {it: stamp(it) for it in made.origin.files}, made.origin.private
+                )
                 self.remarks[made.address] = why.replace("was read", "read anew", 1)
         if "stored" in form:
             objects = (it for it in entry.get("needs", ()) if it != form.get("step", {}).get("at"))

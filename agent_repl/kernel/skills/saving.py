@@ -38,7 +38,10 @@ class Saving:
         self._store_inputs(steps)
         self._store(places)
         failures = self._send()
-        found = [*filter(None, (self._news(it, failures) for it in places)), *map(step_entry, steps)]
+        found = [
+            *filter(None, (self._news(it, failures) for it in places)),
+            *map(step_entry, steps),
+        ]
         for step in steps:
             step.is_recorded, step.inputs, step.large_inputs = True, {}, {}
         return found
@@ -103,7 +106,10 @@ class Saving:
                 self._store_group(group)
             else:
                 for member in group:
-                    member.snapshot.name, member.snapshot.joint = member.stored.name, member.stored.joint
+                    member.snapshot.name, member.snapshot.joint = (
+                        member.stored.name,
+                        member.stored.joint,
+                    )
                     self._keep(member)
         if later:
             self._store_later(later)
@@ -137,7 +143,10 @@ class Saving:
         """Each by itself, and if they share objects, once more all together."""
         like = next(filter(None, (place.stored.joint for place in group)), None)
         for place in group:
-            is_changed = place.stored_identity == place.identity and place.snapshot.digest != place.stored.digest
+            is_changed = (
+                place.stored_identity == place.identity
+                and place.snapshot.digest != place.stored.digest
+            )
             if isinstance(place, Variable) and is_changed:
                 place.reread = None
             place.snapshot = place.snapshot.copy()
@@ -146,7 +155,9 @@ class Saving:
             from agent_repl.kernel.skills.pickling import take
 
             together = {place.snapshot.name: content_of(place) for place in group}
-            if data := take(together, self._ledger, LARGEST_AT_ONCE * len(group), parts=True)[0].data:
+            if data := take(together, self._ledger, LARGEST_AT_ONCE * len(group), parts=True)[
+                0
+            ].data:
                 self._values.append((joint := related(min(together), JOINT), data, like))
                 for place in group:
                     place.snapshot.joint = joint
@@ -197,7 +208,12 @@ class Saving:
             if isinstance(item, Variable) and item.reread:
                 pending.append(ledger.steps.get(item.reread))
             elif isinstance(item, Made):
-                pending += [item.maker, *item.cells, *item.holds, *map(ledger.steps.get, item.history)]
+                pending += [
+                    item.maker,
+                    *item.cells,
+                    *item.holds,
+                    *map(ledger.steps.get, item.history),
+                ]
         changed = set(places)
         kept = [it for it in found if isinstance(it, Place) and (it in changed or not it.recorded)]
         return kept, [it for it in found if isinstance(it, Step) and not it.is_recorded]

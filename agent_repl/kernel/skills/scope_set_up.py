@@ -100,7 +100,9 @@ class ScopeSetUp:
                 self._waiting += form["statements"]
                 self._own = self._own if scope else [*form["statements"], *self._own]
             elif form:
-                self._waiting.append({"setting": address, "package": process.SETTINGS[address.name]})
+                self._waiting.append(
+                    {"setting": address, "package": process.SETTINGS[address.name]}
+                )
 
     def _due(self, packages: set[str]) -> list[Item]:
         def is_due(item: Item) -> bool:
@@ -115,9 +117,15 @@ class ScopeSetUp:
 
     def _apply(self, address: Address, restoration: Restoration) -> None:
         name = address.name
-        if address in self._ledger.places or (name in process.GENERATORS and process.seeded(self._ledger, name)):
+        if address in self._ledger.places or (
+            name in process.GENERATORS and process.seeded(self._ledger, name)
+        ):
             return
-        ours = {it: os.environ.get(it) for scope in self._ledger.scopes.values() for it in vars(scope).get(process.ENVIRONMENT, ())}
+        ours = {
+            it: os.environ.get(it)
+            for scope in self._ledger.scopes.values()
+            for it in vars(scope).get(process.ENVIRONMENT, ())
+        }
         restoration.restore(address)
         if (values := self._ledger.namespace(address.scope).get(name)) is not None:
             process.apply(name, values)
@@ -143,7 +151,9 @@ class ScopeSetUp:
     def _tell(self, heading: str, items: list[Item]) -> None:
         if texts := [item["text"] for item in items]:
             more = f"\n# and {len(texts) - MOST_LISTED} earlier" * (len(texts) > MOST_LISTED)
-            self._ledger.notes[heading + texts[0]] = "\n".join([heading, *texts[-MOST_LISTED:]]) + more
+            self._ledger.notes[heading + texts[0]] = (
+                "\n".join([heading, *texts[-MOST_LISTED:]]) + more
+            )
 
 
 def _mentioned(places: list[Place]) -> set[str]:

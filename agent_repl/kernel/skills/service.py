@@ -76,7 +76,10 @@ class Service:
         vars(builtins)["skills"] = Skills(self.keeper)
 
     def start(self, known: list[str], wanted: list[str], seen: list[str]) -> None:
-        self._ledger.known, self._ledger.wanted = set(map(Address, known)), set(map(Address, wanted))
+        self._ledger.known, self._ledger.wanted = (
+            set(map(Address, known)),
+            set(map(Address, wanted)),
+        )
         self.keeper.mending.seen = {it.name: it for it in map(Address, seen)}
 
     def begin(self, scope: str) -> None:
@@ -101,6 +104,7 @@ class Service:
     def check(self, report: Reply) -> None:
         """Add to a report what the examples of the skills that the cell redefined give now."""
         for address, earlier in self.keeper.cell.redefined.items():
+            self.keeper.saving.start_background()  # or the host could wait for it in vain
             variable = self._ledger.places.get(address)
             if isinstance(variable, Variable) and variable.skill:
                 outcomes = self._examples(address, earlier, [variable.skill["doc"]])
@@ -118,14 +122,18 @@ class Service:
 
     def variables(self) -> Reply:
         names = (it for it in list(vars(self.main).items()) if kinds.is_variable(it[0]))
-        return {"variables": [[name, type(it).__name__, describe.variable(it)] for name, it in names]}
+        return {
+            "variables": [[name, type(it).__name__, describe.variable(it)] for name, it in names]
+        }
 
     def revert(self, changed: list[str], known: list[str]) -> Reply:
         """These addresses have other entries now, or none. They come back as that on next use."""
         ledger = self._ledger
         stale = {ledger.places[it] for it in map(Address, changed) if it in ledger.places}
         addresses = set(changed)
-        while more := {it for it in ledger.places.values() if it not in stale and _depends(it, addresses)}:
+        while more := {
+            it for it in ledger.places.values() if it not in stale and _depends(it, addresses)
+        }:
             stale |= more
             addresses |= {place.address for place in more}
         for place in stale:
@@ -160,7 +168,11 @@ class Service:
             if link := address.is_own and restoration.entries.get(address, {}).get("link"):
                 self.keeper.mending.seen[address.name] = Address(link)  # its source has been shown
         for place in restoration.restored:
-            if isinstance(place, Variable) and place.skill and ledger.places.get(place.address) is place:
+            if (
+                isinstance(place, Variable)
+                and place.skill
+                and ledger.places.get(place.address) is place
+            ):
                 is_other_python = place.skill.get("python", describe.PYTHON) != describe.PYTHON
                 if changes := [*restoration.upgrades, *["Python"] * is_other_python]:
                     self._check_on_return(place.address, changes)
@@ -205,7 +217,9 @@ class Service:
                     return vars(module)[name]
         raise AttributeError(f"module '__main__' has no attribute {name!r}")
 
-    def _examples(self, address: Address, earlier: Address, docs: list[str]) -> list[dict[str, Any]]:
+    def _examples(
+        self, address: Address, earlier: Address, docs: list[str]
+    ) -> list[dict[str, Any]]:
         tests = call_host("_skill_tests", address, earlier)
         from agent_repl.kernel.skills.examples import run_examples
 
@@ -221,7 +235,9 @@ class Service:
         self.keeper.loader.load([address])
         notes, self._ledger.notes = self._ledger.notes, {}
         if address not in self._ledger.places:
-            raise LookupError(notes.get(address, "It is not recorded.").partition(" Its source:")[0])
+            raise LookupError(
+                notes.get(address, "It is not recorded.").partition(" Its source:")[0]
+            )
 
 
 def checksum(form: object) -> int:

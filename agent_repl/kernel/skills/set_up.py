@@ -41,7 +41,11 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
         elif _is_librarys(value) and not ast.unparse(target).startswith(NOT_SET_UP):
             is_inside = isinstance(getattr(target, "value", None), ast.Attribute | ast.Subscript)
             mutates = method in MUTATORS and (is_inside or not kinds.is_code(value))
-            is_seed = method == "seed" and kinds.package_of(value) in ("random", "numpy", "builtins")
+            is_seed = method == "seed" and kinds.package_of(value) in (
+                "random",
+                "numpy",
+                "builtins",
+            )
             if (not method or mutates or _is_setter(method)) and not is_seed:
                 yield _package(value)
 

@@ -142,7 +142,9 @@ def _is_as_made(value: Any, first: Any, made: Made, name: str) -> bool:
     if made.kind == "function" and name == "annotations":
         return "step" in made.form or not value
     if made.kind == "function" and type(value) is dict:  # a copy
-        same = type(first) is dict and list(map(id, value.values())) == list(map(id, first.values()))
+        same = type(first) is dict and list(map(id, value.values())) == list(
+            map(id, first.values())
+        )
         return same and all(map(_is_fixed, value.values()))
     return (value is first or (type(value) is str and value == first)) and _is_fixed(value)
 

@@ -55,7 +55,9 @@ class Tracker:
         self.bound = self._find_bound()
         for variable in self.bound:
             self._note_binding(variable)
-        held_before = {made for place in (*self.bound, *self._reached) for made in place.snapshot.made}
+        held_before = {
+            made for place in (*self.bound, *self._reached) for made in place.snapshot.made
+        }
         named = filter(None, map(ledger.places.get, step.addresses(step.statement.names.bound)))
         mates = (mate for variable in self.bound for mate in variable.mates)
         places = list(dict.fromkeys([*self.bound, *self.written, *named, *mates]))
@@ -99,7 +101,9 @@ class Tracker:
                 self._adopt_shared([it for it in looks if it], discovery, places)
             looks = []
 
-    def _adopt_shared(self, looks: list[Contents], discovery: Discovery, places: list[Place]) -> None:
+    def _adopt_shared(
+        self, looks: list[Contents], discovery: Discovery, places: list[Place]
+    ) -> None:
         """Data that an unstorable object holds must come back as the very object that it holds."""
         variables = [it for it in places if isinstance(it, Variable)]
         for variable in variables if looks else ():
@@ -118,7 +122,9 @@ class Tracker:
         """A value may have come out of a large one, or gone into it. Storing them finds out."""
         for large in [it for it in places if it.snapshot.large and not _is_table(it)]:
             others = places if large in self.changed else self.changed
-            group = {it for other in others if other.snapshot.mutable for it in (other, *other.mates)}
+            group = {
+                it for other in others if other.snapshot.mutable for it in (other, *other.mates)
+            }
             group |= {large, *large.mates}
             for place in group if len(group) > 1 else ():
                 place.mates = set(group)
@@ -152,7 +158,9 @@ class Tracker:
         for step in self._ledger.steps.values():
             for place, value in step.large_inputs.items():
                 if isinstance(place, Variable) and place in self.changed and place.value is value:
-                    step.problem = f"cannot be stored, and was made from {place.name}, since changed"
+                    step.problem = (
+                        f"cannot be stored, and was made from {place.name}, since changed"
+                    )
 
     def _find_bound(self) -> list[Variable]:
         ledger, after = self._ledger, self._identities_now()
@@ -176,9 +184,7 @@ class Tracker:
             variable.skill = None
         elif is_named or not (variable.skill and kinds.is_skill(value)):
             variable.skill = describe.skill(variable.name, value, statement) if is_named else None
-        if form := is_named and describe.literal_form(value, statement):
-            variable.fixed_form = form, value
-        elif form := imports.import_form(variable.name, value, statement):
+        if (form := is_named and describe.literal_form(value, statement)) or (form := imports.import_form(variable.name, value, statement)):
             variable.fixed_form = form, value
 
     def _origin(self, watch: Watch) -> Origin:
@@ -206,7 +212,11 @@ class Tracker:
         texts = [os.fspath(it) for it in values if type(it) is str or isinstance(it, os.PathLike)]
         for text in [*texts, *(it for code in self.code for it in code_names.strings_in(code))]:
             looks_like_one = len(text) < 200 and text.isprintable() and "://" not in text
-            if looks_like_one and os.path.splitext(text)[1][1:].isalnum() and not os.path.exists(text):
+            if (
+                looks_like_one
+                and os.path.splitext(text)[1][1:].isalnum()
+                and not os.path.exists(text)
+            ):
                 yield os.path.abspath(text)
 
     def _spread_origin(self, watch: Watch, found: list[Made]) -> None:
@@ -214,14 +224,18 @@ class Tracker:
         for place in self.changed:
             if isinstance(place, Variable) and place.snapshot.form:
                 is_number = "literal" in place.snapshot.form and not place.fixed_form
-                place.origin = step.origin if is_number else imports.origin_of_module(place.snapshot.form)
+                place.origin = (
+                    step.origin if is_number else imports.origin_of_module(place.snapshot.form)
+                )
             elif place in self.bound:
                 place.origin = step.origin
             elif not (isinstance(place, Made) and place.kind == "library"):
                 place.origin |= step.origin
             if isinstance(place, Variable):
                 can_repeat = not (watch.effects or step.raised or step.problem or step.large_inputs)
-                is_loading = place in self.bound and place.origin.files and step.seconds < SLOWEST_REREAD
+                is_loading = (
+                    place in self.bound and place.origin.files and step.seconds < SLOWEST_REREAD
+                )
                 place.reread = None
                 if can_repeat and is_loading and self._is_sole_source():
                     place.reread, self._ledger.steps[step.address] = step.address, step
@@ -267,4 +281,6 @@ def _is_table(place: Place) -> bool:
     """Whether it is an array or a table of plain values, whose reading methods change nothing."""
     if not isinstance(place, Variable) or kinds.package_of(place.value) not in TABLES:
         return False
-    return hasattr(type(place.value), "shape") and str(getattr(place.value, "dtype", "")) != "object"
+    return (
+        hasattr(type(place.value), "shape") and str(getattr(place.value, "dtype", "")) != "object"
+    )

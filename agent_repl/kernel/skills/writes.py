@@ -51,7 +51,9 @@ class Writes:
             self.changes.add(name)
         elif isinstance(parent, ast.Call):
             if getattr(parent.func, "id", "") not in READERS:
-                is_procedure = isinstance(self._parents[parent], ast.Expr) and type(node) is ast.Name
+                is_procedure = (
+                    isinstance(self._parents[parent], ast.Expr) and type(node) is ast.Name
+                )
                 (self.changes if is_procedure else self.may_change).add(name)
         elif not isinstance(parent, COMPUTING) and not (was_called and type(parent) is ast.Return):
             self.may_change.add(name)

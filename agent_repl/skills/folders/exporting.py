@@ -17,7 +17,7 @@ from agent_repl.skills.folders.manifest import front_matter
 from agent_repl.skills.folders.scripts import REQUIREMENTS_BLOCK, is_main_block
 
 if TYPE_CHECKING:
-    from agent_repl.memory.skill_actions import Bundle
+    from agent_repl.skills.actions import Bundle
 
 VARIABLES_READ = r"""(?x)
     (?: (?:environ\[|environ\.get\(|getenv\(|ask_key\()\s*["'] | ["'](?=[A-Z\d_]+_API_KEY["']) )

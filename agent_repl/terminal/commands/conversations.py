@@ -13,6 +13,7 @@ from agent_repl.agent.conversations.listing import Summary, summaries, summarise
 from agent_repl.errors import Failure, UsageError
 from agent_repl.memory import recall
 from agent_repl.memory.format import live_records, read_transcript
+from agent_repl.skills.retention import skills_at_stake
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.history import forget_history
 from agent_repl.terminal.text import printable
@@ -217,7 +218,7 @@ def _delete(agent: "Agent", screen: "Screen", path: Path, arguments: argparse.Na
     with suppress(Failure):  # one that cannot be read can still be deleted
         about += f" ({session.keys.mask(summarise(path).title)})"
     _confirm(screen, f"Delete conversation {about}?", arguments)
-    skills = deletion.skills_at_stake(session.skills, path)
+    skills = skills_at_stake(session.skills.catalogue, session.skills.index, name)
     named = _named(skills)
     fate = arguments.skills
     if skills and fate is None:
@@ -231,7 +232,8 @@ def _delete(agent: "Agent", screen: "Screen", path: Path, arguments: argparse.Na
     if session.open_transcript and session.open_transcript.path == path:
         agent.start_conversation()
         agent.session.transcript.make_latest()
-    copies = deletion.delete(agent.settings.home, path, keep_skills=bool(skills) and fate == "keep")
+    keep = bool(skills) and fate == "keep"
+    copies = deletion.delete(agent.settings.home, path, agent.session.skills, keep_skills=keep)
     forget_history(agent.settings.home, name)
     screen.say(f"Deleted {name}.{_outcome(agent.session, skills, kept=fate == 'keep')}")
     if copies:

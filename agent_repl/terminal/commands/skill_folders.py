@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from agent_repl import safe_files
 from agent_repl.errors import Failure, UsageError
-from agent_repl.memory import skill_actions
-from agent_repl.memory.catalogue import Skill
 from agent_repl.sandbox.skill_roots import AGENTS_SKILLS
+from agent_repl.skills import actions as skill_actions
+from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder, describe, folder_name
 from agent_repl.skills.folders.files import Snapshot
 from agent_repl.skills.folders.trust import Trust
@@ -23,7 +23,7 @@ DATA_WIDTH = 100
 
 
 def in_folder(skill: Skill) -> bool:
-    return skill.scope.startswith("@")
+    return skill.address.is_from_folder
 
 
 def look_up(session: "Session", name: str) -> Skill | Folder:
@@ -47,7 +47,7 @@ def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     from agent_repl.skills.folders.exporting import data_in, folder_contents
 
     skill = made_by_cell(session, arguments.name)
-    bundle = skill_actions.bundle(session, skill.name)
+    bundle = skill_actions.bundle(session.skills, skill.name)
     contents = folder_contents(bundle, session.keys)
     given, name = Path(arguments.folder), folder_name(skill.name)
     target = safe_files.resolve_trusted_links(

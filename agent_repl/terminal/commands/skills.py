@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
-from agent_repl.memory import skill_actions
-from agent_repl.memory.catalogue import Skill
 from agent_repl.memory.recall import local_time
+from agent_repl.skills import actions as skill_actions
+from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder
 from agent_repl.terminal.commands import skill_folders
 from agent_repl.terminal.commands.arguments import CommandParser
@@ -74,7 +74,8 @@ def _parser() -> CommandParser:
 def _list(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     skills = sorted(session.skills.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
     folders = list(session.skills.folders.all())
-    rows = _rows(skills, folders)
+    shown = len(skills) if arguments.all else LISTED
+    rows = _rows(skills, folders, session.skills.remarks(skills[:shown]))
     screen.table(COLUMNS, rows if arguments.all else rows[:LISTED])
     if not arguments.all and len(rows) > LISTED:
         screen.note(f"{len(rows) - LISTED:,} more: --all lists them, and `search` finds them.")
@@ -86,13 +87,16 @@ def _list(session: "Session", screen: "Screen", arguments: Namespace) -> None:
 def _search(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     query = " ".join(arguments.words)
     skills = session.skills.catalogue.search(query, FOUND)
-    if rows := _rows(skills, session.skills.folders.search(query, FOUND)):
+    folders = session.skills.folders.search(query, FOUND)
+    if rows := _rows(skills, folders, session.skills.remarks(skills)):
         screen.table(COLUMNS, rows)
     else:
         screen.note("No skill matches.")
 
 
-def _rows(skills: Sequence[Skill], folders: Sequence[Folder]) -> list[list[str]]:
+def _rows(
+    skills: Sequence[Skill], folders: Sequence[Folder], remarks: dict[str, str]
+) -> list[list[str]]:
     def row(name: str, uses: object, origin: str, doc: str) -> list[str]:
         summary = doc.strip().partition("\n")[0]
         cut = len(summary) > LONGEST_SUMMARY
@@ -101,6 +105,8 @@ def _rows(skills: Sequence[Skill], folders: Sequence[Folder]) -> list[list[str]]
     uses = {skill.name: skill.uses for skill in skills}
     made = {skill.name: skill for skill in skills if not in_folder(skill)}
     rows = [row(_call(it.name, it.signature), it.uses, "cell", it.doc) for it in made.values()]
+    for cells, name in zip(rows, made, strict=True):
+        cells[-1] = f"{cells[-1]} {remarks.get(name, '')}".strip()
     for folder in folders:
         script, origin, description = folder.script, folder.origin, folder.description
         if script and script.name not in made:
@@ -162,7 +168,7 @@ def _test(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     failing = []
     for name in names:
         try:
-            outcomes = skill_actions.run_tests(session, name)
+            outcomes = skill_actions.run_tests(session.skills, name)
         except Failure as error:
             if len(names) == 1:
                 raise
@@ -185,7 +191,7 @@ def _test(session: "Session", screen: "Screen", arguments: Namespace) -> None:
 
 
 def _roll_back(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    skill = skill_actions.roll_back(session, arguments.name, arguments.version)
+    skill = skill_actions.roll_back(session.skills, arguments.name, arguments.version)
     screen.say(f"{skill.name} is now:")
     screen.code(skill.source)
 
@@ -193,7 +199,7 @@ def _roll_back(session: "Session", screen: "Screen", arguments: Namespace) -> No
 def _forget(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     found = skill_folders.look_up(session, arguments.name)
     if isinstance(found, Skill):
-        skill_actions.forget(session, found.name)
+        skill_actions.forget(session.skills, found.name)
         screen.say(f"Forgot {found.name}. `skills rollback {found.name}` brings it back.")
     else:
         skill_folders.forget(session, screen, found, ask=not arguments.yes)
@@ -208,7 +214,7 @@ def _edit(session: "Session", screen: "Screen", arguments: Namespace) -> None:
             screen.note(f"{skill.name} is unchanged.")
             return
         try:
-            notes = skill_actions.redefine(session, skill.name, source)
+            notes = skill_actions.redefine(session.skills, skill.name, source)
             break
         except Failure as error:
             if not confirm(screen, "Edit it again?", str(error)):

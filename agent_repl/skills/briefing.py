@@ -1,27 +1,21 @@
 """What the model is told of the skills and the variables, before it reads a message."""
 
-from collections.abc import Container, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from agent_repl.events import Compaction, Record, UserMessage
 from agent_repl.memory.skill_records import NamesUsed
-
-if TYPE_CHECKING:
-    from agent_repl.memory.skills import SkillBook
 
 LISTED_BYTES = 2_200
 LISTED_SKILLS = 40
 LISTED_VARIABLES = 30
 
 
-def listing(book: "SkillBook") -> str:
-    lines = (folder.line() for folder in book.folders.listing(limit=10, shipped=False))
-    folders = _within(LISTED_BYTES // 3, map(book.session.keys.mask, lines))
-    skills = [skill.summary for skill in book.catalogue.recent(LISTED_SKILLS + 1)]
-    listed = _within(LISTED_BYTES - sum(map(_size, folders)), skills[:LISTED_SKILLS])
+def listing(folder_lines: Iterable[str], skill_lines: list[str]) -> str:
+    folders = _within(LISTED_BYTES // 3, folder_lines)
+    listed = _within(LISTED_BYTES - sum(map(_size, folders)), skill_lines[:LISTED_SKILLS])
     if not (listed or folders):
         return ""
-    more = "\nThere are more: use skills.search(query)." * (len(listed) < len(skills))
+    more = "\nThere are more: use skills.search(query)." * (len(listed) < len(skill_lines))
     return "Skills, ready to call:" + "".join(f"\n- {line}" for line in listed + folders) + more
 
 
@@ -31,8 +25,8 @@ def was_just_compacted(records: Sequence[Record]) -> bool:
     return isinstance(next(latest, None), Compaction)
 
 
-def variables_in(records: Sequence[Record]) -> list[str]:
-    """Those that the cells have left bound, the newest first."""
+def unrecorded_variables(records: Sequence[Record]) -> list[str]:
+    """Those that cells in format 1 have left bound. It stored only the data of skills."""
     bound: dict[str, None] = {}
     for record in records:
         if isinstance(record, NamesUsed):
@@ -42,10 +36,9 @@ def variables_in(records: Sequence[Record]) -> list[str]:
     return list(bound)[::-1]
 
 
-def losses(names: Iterable[str], recorded: Container[str]) -> str:
-    lost = [name for name in names if f":{name}" not in recorded]
-    more = f" and {len(lost) - LISTED_VARIABLES} more" * (len(lost) > LISTED_VARIABLES)
-    return f"These variables are gone: {', '.join(lost[:LISTED_VARIABLES])}{more}." * bool(lost)
+def losses(names: Sequence[str]) -> str:
+    more = f" and {len(names) - LISTED_VARIABLES} more" * (len(names) > LISTED_VARIABLES)
+    return f"These variables are gone: {', '.join(names[:LISTED_VARIABLES])}{more}." * bool(names)
 
 
 def _within(budget: int, lines: Iterable[str]) -> list[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from agent_repl.memory.skill_records import Entry
 from agent_repl.sandbox.kernel import Reply
+from agent_repl.skills.forms import read_form
 
 HELD_A_KEY = "held a key, which is masked and so not recorded (keep keys in os.environ)"
 MOST_NOTES = 20
@@ -30,15 +31,13 @@ class ReportedEntry(Entry):
 
 
 class Report(Struct):
-    cell: int | None = None
+    """The kernel's answer to a cell, or to a request about skills."""
+
     entries: list[ReportedEntry] = []
-    bound: list[str] = []
-    deleted: list[str] = []
     used: list[str] = []
     calls: list[tuple[str, str, str]] = []
     notes: list[str] = []
     outcomes: dict[str, list[Outcome]] = {}
-    unswept: bool = False
     variables: list[tuple[str, str, str]] = []
     source: str = ""
     modules: list[str] = []
@@ -51,20 +50,17 @@ def read_report(reply: Reply) -> Report:
         report = msgspec.convert(reply.body.get("skills", {}), Report)
     except (msgspec.ValidationError, RecursionError):
         return Report(notes=["The kernel's report on skills was not valid, and is not recorded."])
-    report.entries = [entry for entry in report.entries if _is_address(entry.address)]
+    report.entries = [entry for entry in report.entries if _is_valid(entry)]
     report.notes = [note[:LONGEST_NOTE] for note in report.notes[:MOST_NOTES]]
     return report
 
 
 def checked(reported: ReportedEntry, base: str | None) -> Entry:
-    """Data that masking has altered must not come back as if it were the same."""
+    """Code or a constant that masking has altered must not come back as if it were the same."""
     entry = Entry(*msgspec.structs.astuple(reported)[:-1])
-    entry.base = base
-    if (
-        entry.value is not None
-        and zlib.crc32(json.dumps(entry.value).encode()) != reported.checksum
-    ):
-        return Entry(entry.address, problem=HELD_A_KEY, skill=entry.skill, base=base)
+    entry.base = entry.base or base
+    if zlib.crc32(json.dumps(entry.form or None).encode()) != reported.checksum:
+        return Entry(entry.address, problem=HELD_A_KEY, skill=entry.skill, base=entry.base)
     return entry
 
 
@@ -85,7 +81,13 @@ def _short(text: str) -> str:
     return (text if len(text) <= 200 else text[:200] + "…") or "nothing"
 
 
-def _is_address(address: str) -> bool:
-    scope, colon, name = address.partition(":")
+def _is_valid(entry: Entry) -> bool:
+    address, name = entry.place, entry.place.name
     is_name = name.isidentifier() or (name[:1] == "#" and name[1:].isalnum())
-    return bool(colon) and is_name and len(address) < 300 and not scope.startswith("@")
+    if not is_name or len(address) > 300 or address.is_from_folder:
+        return False
+    try:
+        read_form(entry)
+    except msgspec.ValidationError:
+        return False
+    return entry.value is None

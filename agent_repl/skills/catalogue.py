@@ -5,22 +5,33 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agent_repl.errors import Failure
-from agent_repl.memory.skill_index import NEWEST_FIRST, SkillIndex, Version, version_from
+from agent_repl.kernel.skills.address import Address
 from agent_repl.skills.folders import Script, SkillFolders
+from agent_repl.skills.index import (
+    COLUMNS,
+    NEWEST_FIRST,
+    SkillIndex,
+    Version,
+    version_from,
+    visible,
+)
 
 LONGEST_LINE = 160
 # The skills that their scope has not since deleted or bound to something else.
-CURRENT = """kind = 'skill' AND NOT EXISTS (
+CURRENT = f"""kind = 'skill' AND {visible("entries")} AND NOT EXISTS (
     SELECT 1 FROM entries later WHERE later.name = entries.name AND later.scope = entries.scope
-    AND later.time > entries.time AND later.kind IN ('skill', 'other'))"""
+    AND later.time > entries.time AND later.kind IN ('skill', 'other') AND {visible("later")})"""
 TEXTS = f"""SELECT name, time, json_extract(CAST(entry AS TEXT), '$.skill.doc') AS doc,
     json_extract(CAST(entry AS TEXT), '$.skill.source') AS source FROM entries WHERE {CURRENT}"""
-BEST_FIRST = "ORDER BY scope = :here DESC, folder = :folder DESC, time DESC, inherited"
-COLUMNS = "entry, version, time, conversation"
+BEST_FIRST = "ORDER BY scope = :here DESC, folder = :project DESC, time DESC, inherited"
 
 
 class Skill(NamedTuple):
-    """`scope` is the conversation whose globals it has, or `@NAME` for one from a folder."""
+    """A skill as it is listed.
+
+    `scope` is the conversation whose globals it has, or `@NAME` for one from a folder. `project`
+    is where it was defined, if that is not this one.
+    """
 
     name: str
     signature: str
@@ -29,10 +40,11 @@ class Skill(NamedTuple):
     scope: str
     time: float
     uses: int
+    project: str = ""
 
     @property
-    def address(self) -> str:
-        return f"{self.scope}:{self.name}"
+    def address(self) -> Address:
+        return Address.of(self.scope, self.name)
 
     @property
     def summary(self) -> str:
@@ -44,12 +56,11 @@ class Catalogue:
     """A name means this conversation's skill, a shipped one, this folder's, or the user's."""
 
     def __init__(
-        self, index: SkillIndex, folders: SkillFolders, conversation: Callable[[], str], folder: str
+        self, index: SkillIndex, folders: SkillFolders, conversation: Callable[[], str]
     ) -> None:
         self._index = index
         self._folders = folders
         self._conversation = conversation
-        self._folder = folder
         self.refresh = index.refresh
 
     def find(self, name: str) -> Skill | None:
@@ -82,8 +93,8 @@ class Catalogue:
 
     def names(self, prefix: str = "") -> list[str]:
         self.refresh()
-        sql = f"SELECT DISTINCT name FROM entries WHERE name BETWEEN ? AND ? AND {CURRENT}"
-        names = {name for (name,) in self._index.query(sql, [prefix, prefix + "\U0010ffff"])}
+        sql = f"SELECT DISTINCT name FROM entries WHERE name BETWEEN :a AND :z AND {CURRENT}"
+        names = {name for (name,) in self._index.query(sql, a=prefix, z=prefix + "\U0010ffff")}
         scripts = (folder.script.name for folder in self._folders.listing() if folder.script)
         return sorted(names | {name for name in scripts if name.startswith(prefix)})
 
@@ -98,9 +109,9 @@ class Catalogue:
         """This folder's latest, and then the user's. Takes no longer for there being more."""
         self.refresh()
         names: list[str] = []
-        for place in ("folder = :folder", "1"):
+        for place in ("folder = :project", "1"):
             sql = f"SELECT name FROM entries WHERE {place} AND {CURRENT} ORDER BY time DESC"
-            rows = self._index.query(f"{sql} LIMIT {limit:d}", {"folder": self._folder})
+            rows = self._index.query(f"{sql} LIMIT {limit:d}")
             names += [name for (name,) in rows]
         chosen = list(dict.fromkeys(names))[:limit]
         return [skill for name in chosen for skill in self._recorded("name = :name", name=name)]
@@ -112,13 +123,13 @@ class Catalogue:
             return self.recent(limit)
         self.refresh()
         hits = " + ".join(
-            f"3 * (name LIKE ?{n}) + 2 * (doc LIKE ?{n}) + (source LIKE ?{n})"
-            for n in range(1, len(words) + 1)
+            f"3 * (name LIKE :w{n}) + 2 * (doc LIKE :w{n}) + (source LIKE :w{n})"
+            for n in range(len(words))
         )
         rows = self._index.query(
             f"SELECT name, max({hits}) AS score FROM ({TEXTS}) GROUP BY name HAVING score "
             f"ORDER BY score DESC, max(time) DESC LIMIT {max(int(limit), 0)}",
-            [f"%{word}%" for word in words],
+            **{f"w{n}": f"%{word}%" for n, word in enumerate(words)},
         )
         return [skill for name, _score in rows if (skill := self.find(name))]
 
@@ -128,38 +139,36 @@ class Catalogue:
 
     def versions(self, name: str) -> list[Version]:
         self.refresh()
-        sql = f"SELECT {COLUMNS} FROM entries WHERE name = ? AND kind = 'skill' {NEWEST_FIRST}"
+        condition = f"name = :name AND kind = 'skill' AND {visible('entries')}"
+        sql = f"SELECT {COLUMNS} FROM entries WHERE {condition} {NEWEST_FIRST}"
         distinct: dict[str, Version] = {}
-        for row in self._index.query(sql, [name]):
+        for row in self._index.query(sql, name=name):
             distinct.setdefault(row[1], version_from(*row))  # a fork has copies
         return list(distinct.values())[::-1]
 
     def scopes_with(self, name: str) -> list[str]:
-        sql = f"SELECT DISTINCT scope FROM entries WHERE name = ? AND {CURRENT}"
-        return [scope for (scope,) in self._index.query(sql, [name])]
+        sql = f"SELECT DISTINCT scope FROM entries WHERE name = :name AND {CURRENT}"
+        return [scope for (scope,) in self._index.query(sql, name=name)]
 
     def made_in(self, conversation: str) -> list[str]:
         self.refresh(thorough=True)
-        sql = (
-            f"SELECT DISTINCT name FROM entries WHERE conversation = ? AND {CURRENT} ORDER BY name"
-        )
-        return [name for (name,) in self._index.query(sql, [conversation])]
+        sql = f"SELECT DISTINCT name FROM entries WHERE conversation = :id AND {CURRENT}"
+        project = self._index.project_of(conversation)
+        return sorted(name for (name,) in self._index.query(sql, id=conversation, project=project))
 
     def _recorded(self, condition: str, **values: str) -> list[Skill]:
         """For each name, the one that it means here."""
         sql = f"SELECT name, {COLUMNS} FROM entries WHERE {condition} AND {CURRENT} {BEST_FIRST}"
-        rows = self._index.query(
-            sql, values | {"here": self._conversation(), "folder": self._folder}
-        )
+        rows = self._index.query(sql, here=self._conversation(), **values)
         best = {name: row for name, *row in reversed(rows)}
         return [self._skill(version_from(*row)) for row in best.values()]
 
     def _skill(self, version: Version) -> Skill:
-        scope, _, name = version.entry.address.partition(":")
-        made = version.entry.skill
+        address, made = version.entry.place, version.entry.skill
         assert made
-        uses = self._uses(name)
-        return Skill(name, made.signature, made.doc, made.source, scope, version.time, uses)
+        name, project = address.name, version.project * (version.project != self._index.project)
+        described = made.signature, made.doc, made.source
+        return Skill(name, *described, address.scope, version.time, self._uses(name), project)
 
     def _from_script(self, script: Script) -> Skill:
         import ast
@@ -170,7 +179,8 @@ class Catalogue:
         return Skill(name, script.signature, doc, script.source, f"@{name}", 0, self._uses(name))
 
     def _uses(self, name: str) -> int:
-        return int(self._index.query("SELECT total(count) FROM uses WHERE name = ?", [name])[0][0])
+        sql = "SELECT total(count) FROM uses WHERE name = :name"
+        return int(self._index.query(sql, name=name)[0][0])
 
 
 def _stem(word: str) -> str:

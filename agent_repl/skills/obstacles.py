@@ -1,0 +1,88 @@
+"""Finds, with no kernel, why a skill or a variable will not come back."""
+
+import os
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from pathlib import Path
+from sys import stdlib_module_names
+
+from agent_repl.kernel.skills.address import Address
+from agent_repl.memory.skill_records import Entry
+from agent_repl.skills.forms import Form, read_form
+from agent_repl.skills.resolver import Resolver
+
+MOST_ENTRIES = 500  # looked at for one skill
+
+
+class Obstacles:
+    """Serves one request. `module_folders` are where a kernel finds installed packages."""
+
+    def __init__(
+        self, resolver: Resolver, workspace: Path, module_folders: Callable[[], list[str]]
+    ) -> None:
+        self._resolver = resolver
+        self._workspace = workspace
+        self._module_folders = module_folders
+
+    def describe(self, address: Address, *, stale: bool = True) -> str | None:
+        """A sentence without its subject. Unless `stale`, a file that has changed does not count."""
+        found: dict[Address, str] = {address: address.name}  # each with the variable that holds it
+        pending, doubt = [address], None
+        for place in pending:
+            version = self._resolver.in_force(place) if len(found) < MOST_ENTRIES else None
+            if version is None:
+                continue
+            entry = version.entry
+            if obstacle := self._obstacle(entry, stale=stale):
+                reason, is_certain = obstacle
+                subject = "it" if found[place] == address.name else found[place]
+                if is_certain:
+                    return f"cannot come back: {subject} {reason}"
+                doubt = doubt or f"may not come back: {subject} {reason}"
+            is_step = "time" in entry.form  # it may well do without an input
+            for other in map(
+                Address, () if is_step else filter(None, (entry.link, *entry.needs, *entry.uses))
+            ):
+                if other not in found and not other.is_from_folder:
+                    found[other] = found[place] if other.is_object else other.name
+                    pending.append(other)
+        return doubt
+
+    def _obstacle(self, entry: Entry, *, stale: bool) -> tuple[str, bool] | None:
+        """The reason, and whether it is certain."""
+        if entry.problem:
+            return entry.problem, True
+        form = read_form(entry)
+        if form.stored and not form.background and not self._resolver.values().has(form.stored):
+            return "has a value that is no longer stored", True
+        if (module := [*form.module, *form.imported][:1]) and not self._can_import(module[0], form):
+            return f"needs {form.file or module[0].partition('.')[0]}, which is not there", True
+        is_read_anew = form.reread or form.backed or (form.kind and not form.stored)
+        for path, stamp in entry.files.items() if stale and not is_read_anew else ():
+            if change := self._change(path, stamp):
+                return f"was read from {path}, which {change[0]}", change[1]
+        return (form.doubt, False) if form.doubt else None
+
+    def _can_import(self, module: str, form: Form) -> bool:
+        if form.file:
+            return os.path.isabs(form.file) or os.path.lexists(self._workspace / form.file)
+        package = module.partition(".")[0]
+        if package in stdlib_module_names or package.startswith(("agent_repl", "skill_")):
+            return True
+        return (
+            PathFinder.find_spec(package, [*self._module_folders(), str(self._workspace)])
+            is not None
+        )
+
+    def _change(self, path: str, stamp: str) -> tuple[str, bool] | None:
+        """The path is the kernel's word, so the host opens nothing and stays in the workspace."""
+        if os.path.isabs(path) or ".." in path.split("/") or "*" in path:
+            return None
+        try:
+            status = os.stat(self._workspace / path)
+        except (OSError, ValueError):
+            return None if stamp == "missing" else ("is gone", True)
+        if not stamp.startswith(f"{status.st_size} "):
+            return "has changed", True
+        is_touched = not stamp.startswith(f"{status.st_size} {status.st_mtime_ns} ")
+        return ("has been saved since", False) if is_touched else None
