@@ -115,12 +115,8 @@ class Agent:
 
     def finish_saving(self) -> Events:
         """Wait for large variables to be stored, with progress. `close` waits too, in silence."""
-        is_saving = self.session.has_built("values")
-        return self._runner.run(
-            self.session.skills.saving_progress(self._cancellation)
-            if is_saving
-            else (it for it in ())
-        )
+        if self.session.has_built("values"):
+            yield from self._runner.run(self.session.skills.saving_progress(self._cancellation))
 
     def change_settings(self, **changes: Any) -> None:
         """Replace settings that are read at each use: `approve`, `timeout` and the paths."""

@@ -124,7 +124,7 @@ class Session:
             self.keys,
             self.cancellation,
         )
-        kernel.before_stop = lambda: self.has_built("values") and self.skills.await_saves()
+        kernel.before_stop = lambda: self.skills.await_saves() if self.has_built("values") else None
         self.on_close(kernel.stop)
         return kernel
 

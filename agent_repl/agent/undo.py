@@ -30,7 +30,7 @@ from agent_repl.workspace.watcher import WorkspaceWatcher
 from agent_repl.workspace.wording import describe
 
 if TYPE_CHECKING:
-    from agent_repl.memory.skills import SkillBook
+    from agent_repl.skills.book import SkillBook
 
 Action = Literal["undo", "redo"]
 

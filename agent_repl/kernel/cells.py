@@ -184,7 +184,7 @@ def run_statements(
             with around(statement) as run:
                 run.value = eval(statement.program, run.namespace)
                 if statement.awaits:
-                    run.value = await run.value  # type: ignore[misc]
+                    run.value = await run.value
         return run.value
 
     if any(statement.awaits for statement in statements):

@@ -22,7 +22,6 @@ GATE: Final = b"g"
 VALUES: Final = b"v"
 MESSAGE_LIMIT: Final = 32 * 2**20
 
-_control: socket.socket
 _switchboard: socket.socket
 
 
@@ -30,14 +29,9 @@ class HostError(RuntimeError):
     """A function that runs in the host failed."""
 
 
-def connect(control: socket.socket, switchboard: socket.socket) -> None:
-    global _control, _switchboard
-    _control, _switchboard = control, switchboard
-
-
-def close_control() -> None:
-    """In a copy that may outlive the kernel: the host knows of the kernel's end by this line."""
-    os.close(_control.fileno())
+def connect(switchboard: socket.socket) -> None:
+    global _switchboard
+    _switchboard = switchboard
 
 
 def encode(message: object) -> bytes:

@@ -106,7 +106,7 @@ class Kernel:
 
 def serve(control: socket.socket, switchboard: socket.socket) -> None:
     """Answer requests until the host hangs up. The process is already confined."""
-    channel.connect(control, switchboard)
+    channel.connect(switchboard)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)

@@ -50,7 +50,8 @@ def read_form(entry: Entry) -> Form:
 def value_names(entry: Entry) -> Iterator[str]:
     """Every name under which the store may hold something for it."""
     form = read_form(entry)
-    for value in (form, *form.inputs):
+    values: list[Form | Reference] = [form, *form.inputs]
+    for value in values:
         yield from filter(None, (value.stored, value.joint))
         if value.stored and (form.background or value is not form):
             yield from (related(value.stored, kind) for kind in (JOINT, UNCHANGED, FAILED))

@@ -90,8 +90,7 @@ def carry_over(store: Store, index: SkillIndex, conversation: str) -> None:
                 return (
                     (version, address) in needed
                     or (address in names and not entry.form and entry.value is None)
-                    or (entry.gone
-                    and not entry.place.is_own)
+                    or (entry.gone and not entry.place.is_own)
                 )
 
             if entries := list(filter(is_kept, record.entries)):

@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from itertools import chain
 from typing import Any, TextIO
 
 import msgspec
@@ -40,7 +41,7 @@ def run_turn(text: str, options: dict[str, Any], *, as_json: bool) -> int:
         if not (text.strip() or piped):
             raise UsageError("-p needs a message.")
         events = agent.turn(_argument("TEXT", text), [Attachment("stdin", piped)] if piped else [])
-        return _follow(events, agent.cancel, _show_json if as_json else _show_answer)
+        return _follow(events, agent, _show_json if as_json else _show_answer)
 
 
 def run_cell(
@@ -55,7 +56,7 @@ def run_cell(
             code = _argument("CODE", code)
         # Output that goes to a file or a pipe is data, and must not be cut.
         events = agent.eval(code, show_whole=not (as_json or sys.stdout.isatty()))
-        return _follow(events, agent.cancel, _show_json if as_json else _CellPrinter().show)
+        return _follow(events, agent, _show_json if as_json else _CellPrinter().show)
 
 
 def run_command(name: str, words: list[str], options: dict[str, Any]) -> int:
@@ -92,25 +93,30 @@ def _piped_input() -> bytes:
     return sys.stdin.buffer.read(ATTACHMENT_LIMIT + 1)
 
 
-def _follow(events: Events, cancel: Callable[[], None], show: Callable[[Event], None]) -> int:
+def _follow(events: Events, agent: Agent, show: Callable[[Event], None]) -> int:
     status = EXIT_STATUS["interrupted"]
-    progress = ""
-    with on_ctrl_c(cancel), closing(events):
-        for event in events:
-            drawn, progress = progress, _progress_line(event)
+    progress, has_ended = "", False
+    with on_ctrl_c(agent.cancel), closing(events), closing(agent.finish_saving()) as saving:
+        for event in chain(events, saving):
+            drawn, progress = progress, _progress_line(event, has_ended=has_ended)
             if drawn or progress:
                 print(f"\r{progress.ljust(len(drawn))}\r", end="", file=sys.stderr, flush=True)
             if isinstance(event, TurnEnded):
-                status = EXIT_STATUS[event.outcome]
-            show(event)
+                status, has_ended = EXIT_STATUS[event.outcome], True
+            if not (has_ended and isinstance(event, Progress)):  # `TurnEnded` is the last line
+                show(event)
+    if progress:
+        print(f"\r{' ' * len(progress)}\r", end="", file=sys.stderr, flush=True)
     return status
 
 
-def _progress_line(event: Event) -> str:
+def _progress_line(event: Event, *, has_ended: bool) -> str:
     """Long work, such as a download, is shown to someone who is watching."""
-    if isinstance(event, Progress) and event.fraction is not None and sys.stderr.isatty():
-        return printable(f"{event.fraction:.0%} {event.text}"[:79])
-    return ""
+    if not (isinstance(event, Progress) and sys.stderr.isatty()):
+        return ""
+    if event.fraction is None:
+        return printable(event.text[:79]) if has_ended else ""
+    return printable(f"{event.fraction:.0%} {event.text}"[:79])
 
 
 def _show_json(event: Event) -> None:

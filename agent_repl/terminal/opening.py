@@ -60,6 +60,10 @@ class Opening:
         """None while it is loading."""
         return self._shown
 
+    @property
+    def agent_if_open(self) -> "Agent | None":
+        return self._agent
+
     def begin(self, notify: Callable[[], object] = lambda: None) -> None:
         """Any thread calls `notify` when there is more to show. A later call only replaces it."""
         self._notify = notify

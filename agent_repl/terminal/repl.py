@@ -50,6 +50,8 @@ class Repl:
                 except KeyboardInterrupt:
                     if not self._screen.interactive:
                         raise
+        if self._opening.loaded.is_set() and (agent := self._opening.agent_if_open):
+            self._screen.play(agent.finish_saving(), agent.cancel)
         return 0 if self._screen.interactive else self._exit_status
 
     def _step(self) -> None:

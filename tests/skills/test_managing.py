@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 
 from agent_repl.errors import Failure
-from agent_repl.memory import skill_actions
+from agent_repl.skills import actions as skill_actions
 
 DOUBLE = '''def double(x):
     """Twice a number.
@@ -63,7 +63,7 @@ def test_calls_with_effects_or_chance_prove_nothing(start):
 
 def test_running_tests(start):
     start()(DOUBLE.replace("    4", "    4\n    >>> double(1)\n    3"), "double(7)")
-    outcomes = skill_actions.run_tests(start().session, "double")
+    outcomes = skill_actions.run_tests(start().session.skills, "double")
     assert [(it.example, it.status, it.recorded) for it in outcomes] == [
         ("double(2)", "passed", False),
         ("double(1)", "changed", False),
@@ -102,15 +102,15 @@ def test_roll_back_forget_and_bring_back(start):
     start()("def f(): return 1\ndef caller(): return f()", "def f(): return 2")
     chat = start()
     assert chat("f(), caller()") == "(2, 2)"
-    skill_actions.roll_back(chat.session, "f")
+    skill_actions.roll_back(chat.session.skills, "f")
     assert chat("f(), caller()") == start()("f(), caller()") == "(1, 1)"
-    skill_actions.forget(chat.session, "f")
+    skill_actions.forget(chat.session.skills, "f")
     assert "NameError" in chat.run("f").error
     assert "caller was not restored: f was forgotten" in start().notes("caller()")
-    skill_actions.roll_back(chat.session, "f", 2)
+    skill_actions.roll_back(chat.session.skills, "f", 2)
     assert chat("f(), caller()") == start()("f(), caller()") == "(2, 2)"
     with pytest.raises(Failure, match="versions are 1 to 4"):
-        skill_actions.roll_back(chat.session, "f", 9)
+        skill_actions.roll_back(chat.session.skills, "f", 9)
 
 
 @pytest.mark.parametrize("in_own_conversation", [True, False])
@@ -119,11 +119,11 @@ def test_an_edited_skill_keeps_its_globals_and_its_callers(start, in_own_convers
     maker("import math\nBY = 2\ndef f(x): return x * BY\ndef caller(): return f(3)", "f(1)")
     chat = maker if in_own_conversation else start()
     chat("f, caller()")
-    notes = skill_actions.redefine(chat.session, "f", "def f(x): return math.ceil(x / BY)")
+    notes = skill_actions.redefine(chat.session.skills, "f", "def f(x): return math.ceil(x / BY)")
     assert "f(1): was 2, now 1" in notes[-1]
     assert chat("f(3), caller()") == maker.restart()("f(3), caller()") == "(2, 2)"
     with pytest.raises(Failure, match="does not define f"):
-        skill_actions.redefine(chat.session, "f", "def g(): pass")
+        skill_actions.redefine(chat.session.skills, "f", "def g(): pass")
 
 
 def test_a_bundle_runs_by_itself(start):
@@ -140,13 +140,13 @@ def test_a_bundle_runs_by_itself(start):
         "def unrelated(): return llm('x')"
     )
     chat = start()
-    bundle = skill_actions.bundle(chat.session, "main")
+    bundle = skill_actions.bundle(chat.session.skills, "main")
     assert (bundle.packages, bundle.helpers) == ([f"numpy=={version('numpy')}"], [])
     assert "unrelated" not in bundle.source
     script = bundle.source + "print(main())"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == chat("main()"), script + done.stderr
-    assert skill_actions.bundle(chat.session, "unrelated").helpers == ["llm"]
+    assert skill_actions.bundle(chat.session.skills, "unrelated").helpers == ["llm"]
 
 
 def test_a_bundle_imports_what_made_its_classes_and_clients(start):
@@ -155,7 +155,7 @@ def test_a_bundle_imports_what_made_its_classes_and_clients(start):
         "client = httpx.Client(headers={'k': os.name})\n"
         "class Api:\n    def key(self, sep=os.sep): return client.headers['k'] + sep",
     )
-    bundle = skill_actions.bundle(start().session, "Api")
+    bundle = skill_actions.bundle(start().session.skills, "Api")
     namespace = {}
     exec(bundle.source, namespace)
     assert (namespace["Api"]().key(), bundle.packages) == ("posix/", ["httpx"])
@@ -166,7 +166,7 @@ def test_a_bundle_has_its_logger_and_thread_variables(start):
         "import logging, threading\nlocal, log = threading.local(), logging.getLogger('bundle')\n"
         "local.n = 2; log.setLevel(10)\ndef both(): return local.n, log.level"
     )
-    script = skill_actions.bundle(start().session, "both").source + "print(both())"
+    script = skill_actions.bundle(start().session.skills, "both").source + "print(both())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(2, 10)\n"
 
 
@@ -195,7 +195,7 @@ def test_a_shipped_skill_can_be_built_on(start):
     chat("def today(): return get_current_date()\nalso = [get_current_date]\ndef g(): return also")
     assert start()("today()[:8] == g()[0]()[:8]") == "True"
     namespace = {}
-    exec(skill_actions.bundle(chat.session, "today").source, namespace)
+    exec(skill_actions.bundle(chat.session.skills, "today").source, namespace)
     assert repr(namespace["today"]()[:8]) == chat("today()[:8]")
 
 
@@ -209,5 +209,5 @@ def test_variables(start):
 def test_a_slow_call_does_not_become_a_test(start):
     chat = start()
     chat("def total(n): return sum(range(n))", "total(3)", "total(3 * 10**7)")
-    outcomes = skill_actions.run_tests(chat.session, "total")
+    outcomes = skill_actions.run_tests(chat.session.skills, "total")
     assert [outcome.example for outcome in outcomes] == ["total(3)"]

@@ -14,7 +14,7 @@ import signal
 import warnings
 from contextlib import suppress
 
-from agent_repl.kernel import channel, effects, stored
+from agent_repl.kernel import effects, stored
 from agent_repl.kernel.skills.discovery import content_of
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.pickling import Pickler, describe_failure, lasting_ids
@@ -144,7 +144,6 @@ class BackgroundSave:
                 gc.disable()
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                channel.close_control()
                 self._child = -1
                 self._work()
             finally:

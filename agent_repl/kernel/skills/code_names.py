@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # Code that uses one of these can reach names that it does not spell out.
 INDIRECT = frozenset(["eval", "exec", "globals"])
-LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__")
+LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__", "testmod(")
 # Libraries look the names in a query up among their caller's variables.
 QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from agent_repl.kernel.skills.reducers import Unstorable
 
@@ -38,7 +38,7 @@ def database_state(connection: sqlite3.Connection) -> dict[str, Any]:
         def ask(pragma: str) -> Any:
             return cursor.execute(f"PRAGMA {pragma}").fetchall()[0][-1]
 
-        in_memory = not ask("database_list")  # the path of the main one
+        in_memory = not ask("database_list").startswith("/")  # the path of the main one
         state = {name: ask(name) for name in PRAGMAS}
         if in_memory and (pages := ask("page_count")):
             state["image"] = Image(connection, pages * ask("page_size"))
@@ -58,7 +58,10 @@ def set_database_state(connection: sqlite3.Connection, state: dict[str, Any]) ->
     with suppress(sqlite3.Error):
         connection.rollback()  # what the replay left pending was committed the first time
     if "image" in state:
-        connection.deserialize(state["image"])
+        # A deserialised database would leave what is not committed out of its next image.
+        with closing(sqlite3.connect(":memory:")) as copy:
+            copy.deserialize(state["image"])
+            copy.backup(connection)
     for name in PRAGMAS:
         connection.execute(f"PRAGMA {name} = {int(state[name])}")
     for name in ATTRIBUTES:

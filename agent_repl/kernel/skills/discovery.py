@@ -64,7 +64,8 @@ class Discovery:
         for value in values:
             if id(value) in self._ledger.made_by_id:
                 continue
-            if released := isinstance(value, type) and self._ledger.released.pop(value, None):
+            if isinstance(value, type) and value in self._ledger.released:
+                released = self._ledger.released.pop(value)
                 released.value = value
                 self.found.append(self._ledger.add(released))
             elif id(value) in paths or not (kind or isinstance(value, type)):
@@ -135,7 +136,7 @@ class Discovery:
         if value is ABSENT:
             return Snapshot(form={"gone": True})
         if variable.link:
-            return Snapshot(form={})
+            return Snapshot(form={"link": {"at": variable.link}})
         if variable.fixed_form and variable.fixed_form[1] is value:
             return Snapshot(form=variable.fixed_form[0])
         variable.fixed_form = None

@@ -61,6 +61,9 @@ class Histories:
             made.doubt = "cannot be stored, and was made by code that draws on the clock or chance"
         self._hold_code(made)
         if made.kind != "library":
+            if made.kind == "class" and state.is_made_by_library(made.value):
+                # It may look up the names in its annotations once they have been defined.
+                made.may_use |= dict.fromkeys(step.addresses(statement.names.now))
             return None
         contents = self._look(made)
         made.as_made = public_pickles(made, self._ledger)
@@ -89,7 +92,10 @@ class Histories:
 
     def _can_repeat(self, made: Made) -> bool:
         step = self._step
-        if self._deed or step.problem or step.raised is KeyboardInterrupt:
+        only_opens = self._watch.effects == {"file"} and self._watch.written <= self._watch.held
+        if self._deed and not (only_opens and self._configures()):
+            return False
+        if step.problem or step.raised is KeyboardInterrupt:
             return False
         if len(made.history) >= MOST_STEPS or made.replay_seconds + step.seconds > MOST_SECONDS:
             return False
@@ -108,7 +114,7 @@ class Histories:
             return
         text = " ".join(self._step.source[:200].split())
         text = text if len(text) <= 60 else text[:59] + "…"
-        made.skipped = [*(it for it in made.skipped if it != text), text][-MOST_SKIPPED:]
+        made.skipped = list(dict.fromkeys([*made.skipped, text]))[:MOST_SKIPPED]
         took_in_data = (
             contents.is_native and not made.is_backed and BRINGS_DATA & self._watch.effects
         )
@@ -138,12 +144,9 @@ class Histories:
                 made.holds[known] = None
         elif any(namespace.get(name) is cls for name in step.statement.names.now):
             registers = type(cls) is ABCMeta and "register" in step.statement.names.mentioned
-            is_order = isinstance(node, ast.Expr) and (
-                step.value is None or type(step.value) is bool
-            )
-            if registers or (
-                by_library and (self._configures() or (is_order and not self._answers))
-            ):
+            is_call = isinstance(node, ast.Expr) and "print" not in step.statement.names.now
+            is_order = is_call and (step.value is None or step.value is True)
+            if registers or (by_library and (is_order or self._configures())):
                 self._append(made)
 
     def _configures(self) -> bool:

@@ -69,10 +69,11 @@ def import_form(name: str, value: object, statement: Statement) -> dict[str, Any
     """If the statement bound the name by `from MODULE import ...`."""
     for module, member, alias in imports_in(statement):
         member = name if member == "*" else member
-        if member and alias in (name, "*") and not isinstance(value, ModuleType):
-            if getattr(sys.modules.get(module), member, imports_in) is value:
-                kinds.note_import(value, module, member)
-                return {"import": [module, member]} | version_form(module)
+        if not member or alias not in (name, "*") or isinstance(value, ModuleType):
+            continue
+        if getattr(sys.modules.get(module), member, NOWHERE) is value:
+            kinds.note_import(value, module, member)
+            return {"import": [module, member]} | version_form(module)
     return None
 
 

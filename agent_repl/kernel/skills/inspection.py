@@ -39,7 +39,8 @@ class Contents:
         self.holds: dict[Made, None] = {}
         self.functions: list[FunctionType] = []
         self.is_opaque = self.has_descriptor = False
-        self.is_native = _traits(type(root))[0]
+        kind: Any = type(root)
+        self.is_native = _traits(kind)[0]
         marks: list[object] = []
         pending = [root]
         for item in pending:
@@ -60,7 +61,7 @@ class Contents:
         self.fingerprint = hash(tuple(marks))
 
     def _parts(self, item: Any, *, is_root: bool) -> Iterable[object]:
-        kind = type(item)
+        kind: Any = type(item)
         if kind is FunctionType:
             if item.__globals__.get("__name__") == "__main__":
                 self.functions.append(item)
@@ -84,7 +85,7 @@ def _items(mapping: dict[Any, Any]) -> list[object]:
 
 
 @cache
-def _traits(kind: type) -> tuple[bool, bool, bool]:
+def _traits(kind: Any) -> tuple[bool, bool, bool]:
     """Whether it has native state; has a file or a socket; is shared by the whole process."""
     is_native = any(
         (base.__flags__ & NATIVE_TYPE or type(vars(base).get("__new__")) is BuiltinFunctionType)

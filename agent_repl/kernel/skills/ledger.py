@@ -51,10 +51,8 @@ class Ledger:
     def variables(self) -> list[Variable]:
         return [place for place in self.places.values() if isinstance(place, Variable)]
 
-    def is_variable(self, value: object) -> bool:
-        return any(
-            it is value for scope in self.scopes.values() for it in list(vars(scope).values())
-        )
+    def global_values(self) -> list[object]:
+        return [it for scope in self.scopes.values() for it in list(vars(scope).values())]
 
     def add(self, made: Made) -> Made:
         self.places[made.address] = self.made_by_id[id(made.value)] = made

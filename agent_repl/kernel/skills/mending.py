@@ -65,9 +65,9 @@ class Mending:
                 self.lacking.discard(address)
                 self.share(variable, address)
                 self._loader.forget_failures()
-            if variable.skill and (replaced := self.seen.pop(variable.name, None)):
-                if not replaced.is_from_folder:
-                    self.share(variable, replaced)
+            replaced = self.seen.pop(variable.name, None) if variable.skill else None
+            if replaced and not replaced.is_from_folder:
+                self.share(variable, replaced)
         for follower in ledger.variables() if variable.skill else ():
             if follower.link and follower.link in (variable.address, replaced):
                 self.share(variable, follower.address)

@@ -28,6 +28,7 @@ SCALARS = frozenset([type(None), bool, int, complex])
 SIZED = frozenset([str, bytes, bytearray, list, tuple, dict, set, frozenset])
 IMMUTABLE = frozenset([str, bytes, tuple, frozenset, pickle.PickleBuffer])
 BYTES_FOR_AN_OBJECT = 32
+LARGEST_ORDERED = 10_000  # items of a set whose order is kept
 SAMPLE = 20  # items of a large collection that are looked at
 
 
@@ -50,6 +51,7 @@ class Pickler(pickle.Pickler):
         self._limit = limit
         self._room = limit / BYTES_FOR_AN_OBJECT
         self._reducers: dict[type, Any] = {}
+        self._sets: dict[int, object] = {}
         self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
         self._postponed: list[tuple[object, object]] | None = [] if deep else None
 
@@ -90,6 +92,10 @@ class Pickler(pickle.Pickler):
                 self.snapshot.large = True
                 items = value.values() if kind is dict else value if each > 1 else ()
                 return _Call((list, ([*islice(items, SAMPLE)],)))
+            if kind is set and len(value) <= LARGEST_ORDERED:
+                if id(value) not in self._sets:  # the same stand-in, so that it stays one object
+                    self._sets[id(value)] = (it := reducers.in_order(value)) and _Call(it)
+                return self._sets[id(value)] or None
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -156,13 +162,10 @@ class Pickler(pickle.Pickler):
 
     def _array(self, value: Any) -> Any:
         """A placeholder for an array or a table that is over the limit, or else a view's parts."""
-        if (
-            type(value).__module__ == "numpy"
-            and id(value) in self._exposed
-            and hasattr(value, "base")
-        ):
-            if view := reducers.as_view(value, self._ledger.is_variable):
-                return view
+        is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        is_exposed = is_array and id(value) in self._exposed
+        if is_exposed and (view := reducers.as_view(value, self._ledger.global_values)):
+            return view
         shape = getattr(value, "shape", None)
         is_known = type(shape) is tuple and all(type(it) is int for it in shape)
         size = 8 * math.prod(shape) if is_known else getattr(value, "nbytes", 0)  # type: ignore[arg-type]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 RECONSTRUCTOR = copyreg._reconstructor  # type: ignore[attr-defined]
 BASES = (list, dict, set, frozenset, tuple, str, bytes, int, float, BaseException, object)
 STATELESS = ("builtins", "abc", "collections.abc", "typing")
+SLOT_SIZE = 16  # bytes, in the table of a set
 LARGEST_SHARED_BASE = 100_000  # items of an array that no variable holds, kept for a view's sake
 
 
@@ -55,12 +56,16 @@ def is_all_users(kind: type) -> bool:
     return all(it.__module__ in STATELESS or kinds.is_users_class(it) for it in kind.__mro__)
 
 
-def as_view(array: Any, is_variable: Callable[[object], bool]) -> Reduced | None:
+def as_view(array: Any, variables: Callable[[], list[Any]]) -> Reduced | None:
     """A NumPy view goes on sharing its base's memory. Pickle would make a copy of it."""
     base = array.base
     if type(base) is not type(array) or base.dtype.hasobject or not array.size:
         return None
-    if not base.flags.c_contiguous or (base.size > LARGEST_SHARED_BASE and not is_variable(base)):
+    others = (it for it in variables() if type(it) is type(array) and it is not array)
+    is_shared = base.size <= LARGEST_SHARED_BASE or any(
+        base is it or base is it.base for it in others
+    )
+    if not (is_shared and base.flags.c_contiguous):
         return None
     offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
     return type(array), (array.shape, array.dtype, base, offset, array.strides)
@@ -69,7 +74,7 @@ def as_view(array: Any, is_variable: Callable[[object], bool]) -> Reduced | None
 def with_extras(value: Any) -> Reduced | None:
     """Add what a cell has set on a library's object, if the library's pickling leaves that out."""
     public = {name: it for name, it in kinds.attributes(value).items() if name[:1] != "_"}
-    if not public or type(value).__getstate__ is object.__getstate__:
+    if not public or not any("__getstate__" in vars(it) for it in type(value).__mro__[:-1]):
         return None
     reduced = (*value.__reduce_ex__(5), None, None, None, None)[:6]
     if type(state := reduced[2]) is not dict or reduced[5]:
@@ -140,9 +145,42 @@ def set_each(value: object, attributes: dict[str, Any]) -> None:
         setattr(value, name, item)
 
 
+def in_order(items: set[Any]) -> Reduced | None:
+    """For a set whose table has grown for items that it no longer has, which changes its order."""
+    listed = list(items)
+    if any(type(it) not in kinds.ATOMS for it in listed) or list(set(listed)) == listed:
+        return None
+    return spacious_set, (listed, (items.__sizeof__() - set().__sizeof__()) // SLOT_SIZE)
+
+
+def spacious_set(items: list[Any], slots: int) -> set[Any]:
+    """An item that comes too early is moved on by a filler with its hash, as a collision would."""
+    fillers: list[object] = [_Filler(slots - 1 - n) for n in range(slots // 4 - len(items))]
+    made = set(dict.fromkeys([*items, *fillers]) if len(items) * 2 < slots else items)
+    for _move in range(min(slots // 4, 100)):
+        order = (it for it in made if type(it) is not _Filler)
+        early = [found for found, wanted in zip(order, items, strict=True) if found is not wanted]
+        if not early:
+            break
+        made.remove(early[0])
+        fillers.append(_Filler(hash(early[0])))
+        made.update([fillers[-1], early[0]])
+    for filler in fillers:
+        made.discard(filler)
+    return made
+
+
+class _Filler:
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __hash__(self) -> int:
+        return self._number
+
+
 def closed_file(name: object) -> io.StringIO:
     with io.StringIO() as file:
-        file.name = name  # type: ignore[assignment]
+        file.name = name
     return file
 
 
@@ -199,7 +237,9 @@ def _file(file: Any) -> Reduced:
     """`with open(...) as file` leaves a closed one behind."""
     if file.closed:
         return closed_file, (getattr(file, "name", None),)
-    return file.__reduce_ex__(5) if isinstance(file, io.StringIO | io.BytesIO) else _refuse(file)
+    if type(file).__module__ != "_io" or not hasattr(file, "getvalue"):
+        return _refuse(file)
+    return tuple(file.__reduce_ex__(5))
 
 
 def _view(view: Any) -> Reduced:

@@ -167,7 +167,7 @@ class Remaker:
             for given in form.get("inputs", ()):
                 place = Address(given["at"])
                 try:
-                    value = self._load(given, address)
+                    value = self._load(given, address) if "link" not in given else ABSENT
                     if place.is_object:
                         present.append((made := self.get(place), state.whole_state(made)))
                         state.set_state(made, value)
@@ -175,6 +175,9 @@ class Remaker:
                     value, first_failure = ABSENT, first_failure or (place, error)
                 if not place.is_object:
                     inputs[place] = value
+            for given in form.get("inputs", ()):
+                if "link" in given:
+                    inputs[Address(given["at"])] = inputs.get(given["link"]["at"], ABSENT)
             _throwaways.extend(
                 it
                 for it in inputs.values()
@@ -189,9 +192,9 @@ class Remaker:
             for made, whole in present:
                 state.set_state(made, whole, whole=True)
         if replay.error and first_failure and not isinstance(replay.error, Blocked):
-            place, error = first_failure
-            culprit = getattr(error, "culprit", None) or (None if place.is_object else place)
-            replay.error = NotRestored(reason_for(error), culprit)
+            place, cause = first_failure
+            culprit = getattr(cause, "culprit", None) or (None if place.is_object else place)
+            replay.error = NotRestored(reason_for(cause), culprit)
         return replay
 
     def _make_directly(self, address: Address) -> None:

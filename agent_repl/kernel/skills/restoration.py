@@ -97,6 +97,8 @@ class Restoration:
                 self.entries[place.address].get("version"),
             )
             place.recorded = entry_for(place)
+            if place.base is None:  # another conversation's skill, which this one has only named
+                place.recorded = {"unrecorded": True}
             if place in self._refreshed:
                 place.recorded, place.stored.name, place.snapshot.name = {"stale": True}, "", ""
                 self._ledger.dirty |= dict.fromkeys([place, *place.mates])

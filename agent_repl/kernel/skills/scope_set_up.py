@@ -75,7 +75,8 @@ class ScopeSetUp:
         modules = (it.get("module") or it.get("import") or [""] for it in forms)
         due = self._due(_mentioned(reached) | {it[0].partition(".")[0] for it in modules})
         self._waiting = [it for it in self._waiting if it not in due]
-        repeated, left_out = [], []
+        repeated: list[Item] = []
+        left_out: list[Item] = []
         for item in due:
             if "setting" in item:
                 self._apply(item["setting"], restoration)

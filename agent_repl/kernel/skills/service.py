@@ -11,8 +11,9 @@ from json import dumps  # by name, as a cell may patch the module
 from types import ModuleType
 
 from agent_repl.kernel.channel import call_host
-from agent_repl.kernel.skills import describe, kinds, origins, process
-from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.effects import Watch
+from agent_repl.kernel.skills import describe, kinds, origins, process, state
+from agent_repl.kernel.skills.address import ALL_NAMES, Address
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.keeper import Cell, Keeper
 from agent_repl.kernel.skills.places import Made, Place, Variable
@@ -66,6 +67,9 @@ class Service:
         class Main(ModuleType):
             def __getattr__(self, name: str) -> object:
                 return service._find(name)
+
+            def __dir__(self) -> list[str]:
+                return service._list()
 
         origins.workspace = os.getcwd()
         self.main = Main("__main__")
@@ -160,6 +164,9 @@ class Service:
 
         ledger = self._ledger
         ledger.notes |= dict(notes_on(restoration, named, ledger))
+        for place in restoration.restored:
+            if isinstance(place, Made) and place.kind == "class":
+                state.complete_class(place.value, ledger.namespace(place.address.scope))
         for address, failure in restoration.failures.items():
             culprit = failure.culprit or address
             entry = restoration.entries.get(culprit, {})
@@ -202,16 +209,30 @@ class Service:
             if not place.snapshot.problem and discovery.refresh(place):
                 self._ledger.dirty |= dict.fromkeys([place, *place.mates, *discovery.found])
 
+    def _list(self) -> list[str]:
+        """What `unittest.main()` and the like find in `__main__`: also the skills that called them."""
+        scopes = self._ledger.scopes
+        self._load_now([Address.of(scope, ALL_NAMES) for scope in scopes], [])
+        theirs = (it for scope in scopes.values() for it in list(vars(scope).items()))
+        return list({*vars(self.main), *(name for name, it in theirs if kinds.is_skill(it))})
+
+    def _load_now(self, addresses: list[Address], anywhere: list[Address]) -> None:
+        """In mid-statement."""
+        keeper = self.keeper
+        if step := keeper.running:
+            keeper.running = None
+            try:
+                with Watch():  # what it reads is not the statement's doing
+                    keeper.found_by_name += keeper.loader.load(addresses, anywhere)
+            finally:
+                keeper.running = step
+
     def _find(self, name: str) -> object:
         """What pickle means by `__main__.NAME`, if that is not a live global of this scope."""
-        keeper, scopes = self.keeper, self._ledger.scopes
+        scopes = self._ledger.scopes
         if not name.startswith("__"):
-            if (step := keeper.running) and not any(name in vars(it) for it in scopes.values()):
-                keeper.running = None
-                try:
-                    keeper.found_by_name += keeper.loader.load([own := Address.of("", name)], [own])
-                finally:
-                    keeper.running = step
+            if not any(name in vars(it) for it in scopes.values()):
+                self._load_now([own := Address.of("", name)], [own])
             for scope, module in scopes.items():
                 if name in vars(module) and (not scope or kinds.is_skill(vars(module)[name])):
                     return vars(module)[name]

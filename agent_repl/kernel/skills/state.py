@@ -115,6 +115,13 @@ def public_data(value: object) -> dict[str, Any]:
     }
 
 
+def complete_class(cls: Any, namespace: dict[str, Any]) -> None:
+    """pydantic finishes a model on first use, from `__main__`, which may now be another scope."""
+    if vars(cls).get("__pydantic_complete__") is False:
+        with suppress(Exception):
+            cls.model_rebuild(_types_namespace=namespace)
+
+
 def is_made_by_library(cls: type) -> bool:
     """Whether a library keeps things of its own on the class, as for a model or a table."""
     return type(cls).__module__ not in ORDINARY_METACLASSES or any(
@@ -150,7 +157,7 @@ def _is_as_made(value: Any, first: Any, made: Made, name: str) -> bool:
 
 
 def _is_fixed(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (tuple, frozenset):
         return all(map(_is_fixed, value))
     if kind in METHODS:

@@ -184,7 +184,9 @@ class Tracker:
             variable.skill = None
         elif is_named or not (variable.skill and kinds.is_skill(value)):
             variable.skill = describe.skill(variable.name, value, statement) if is_named else None
-        if (form := is_named and describe.literal_form(value, statement)) or (form := imports.import_form(variable.name, value, statement)):
+        if (form := is_named and describe.literal_form(value, statement)) or (
+            form := imports.import_form(variable.name, value, statement)
+        ):
             variable.fixed_form = form, value
 
     def _origin(self, watch: Watch) -> Origin:
@@ -242,10 +244,10 @@ class Tracker:
         for made in found:
             made.origin |= imports.origin_of_code(made.code.values())
         for place in self._ledger.places.values() if watch.written else ():
-            if place.address.scope == step.scope or place in self._reached or place in found:
-                if (origin := place.origin.restamped(watch.written)) is not place.origin:
-                    place.origin = origin
-                    self._ledger.dirty[place] = None
+            is_ours = place.address.scope == step.scope or place in self._reached or place in found
+            if is_ours and (origin := place.origin.restamped(watch.written)) is not place.origin:
+                place.origin = origin
+                self._ledger.dirty[place] = None
 
     def _is_sole_source(self) -> bool:
         """Whether running the statement again reads all that its result depends on."""
