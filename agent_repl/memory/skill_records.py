@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agent_repl.events import Record
 from agent_repl.kernel.skills.address import Address
@@ -76,7 +76,7 @@ class RecordedCall(Struct):
 class NamesUsed(Record, tag="NamesUsed", omit_defaults=True):
     """The skills that a cell called or read. Format 1 lists its variables here too."""
 
-    skills: list[str] = []
-    calls: list[RecordedCall] = []
-    bound: list[str] = []
-    deleted: list[str] = []
+    skills: list[str] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
+    bound: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)

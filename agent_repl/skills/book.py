@@ -94,9 +94,20 @@ class SkillBook:
 
     def helpers(self) -> dict[str, Helper]:
         def answer(question: str, *arguments: Any) -> Any:
-            from agent_repl.skills import questions
+            from agent_repl.skills.questions import Questions
+            from agent_repl.skills.resolver import Resolver
 
-            return getattr(questions, question)(self, *arguments)
+            questions = Questions(
+                here=self.transcript().header.id,
+                resolver=Resolver(self.index, self.values, waits=question == "entries"),
+                catalogue=self.catalogue,
+                folders=self.folders,
+                keys=self.keys,
+                held=self.versions,
+                seen=self.seen,
+                lines=self.lines,
+            )
+            return getattr(questions, question)(*arguments)
 
         return {f"_skill_{it}": Helper(partial(answer, it)) for it in QUESTIONS}
 
@@ -219,14 +230,14 @@ class SkillBook:
         return read_report(reply)
 
     def variables(self) -> list[tuple[str, str, str]]:
-        """The name, the type and a short look at each variable. One that is not in memory has neither."""
+        """The name of each variable, and its type and a short look if it is in memory."""
         live = self.request("variables").variables if self.kernel.greeted else []
         names = {name for name, _kind, _look in live}
         stored = (it.name for it in map(Address, self.own.known()) if it.name[:2] != "__")
         return live + [(name, "", "(not loaded yet)") for name in stored if name not in names]
 
     def changes_in(self, records: Sequence[Record]) -> list[SkillChanged]:
-        """What these records did to skills. They are the last live ones, or would be once redone."""
+        """What these records, the last to be live or to be redone, do to skills."""
         live = self.transcript().live
         is_live = bool(records) and any(record is records[0] for record in live)
         before = OwnEntries(live[: len(live) - len(records)] if is_live else live)
@@ -259,7 +270,7 @@ class SkillBook:
             yield Progress(text=f"Saving variables ({self.values().progress()[1] >> 20:,} MB)")
 
     def await_saves(self) -> None:
-        """Before the kernel is stopped, which would end the copies of it that are storing values."""
+        """Before the kernel is stopped, which would end its copies that are storing values."""
         self.values().wait(LONGEST_SAVE * (not self._gave_up_saves))
 
     def kernel_replaced(self) -> None:

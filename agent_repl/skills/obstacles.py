@@ -25,7 +25,7 @@ class Obstacles:
         self._module_folders = module_folders
 
     def describe(self, address: Address, *, stale: bool = True) -> str | None:
-        """A sentence without its subject. Unless `stale`, a file that has changed does not count."""
+        """A sentence without its subject. A file that has changed counts only if `stale`."""
         found: dict[Address, str] = {address: address.name}  # each with the variable that holds it
         pending, doubt = [address], None
         for place in pending:

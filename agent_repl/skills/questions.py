@@ -1,59 +1,71 @@
-"""Answers what a kernel asks about skills. Addresses are as the kernel writes them."""
+"""Answers what a kernel asks about skills."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from msgspec import Struct
 
 from agent_repl.kernel.skills.address import Address
+from agent_repl.keys import Keys
+from agent_repl.skills.catalogue import Catalogue, Skill
+from agent_repl.skills.folders import SkillFolders
 from agent_repl.skills.resolver import Resolver
 from agent_repl.skills.supply import Supply
 
-if TYPE_CHECKING:
-    from agent_repl.skills.book import SkillBook
 
+class Questions(Struct, kw_only=True):
+    """Serves one question of the conversation `here`, whose own scope the kernel writes as empty.
 
-def entries(book: "SkillBook", addresses: list[str], anywhere: list[str]) -> list[dict[str, Any]]:
-    resolver, here = Resolver(book.index, book.values, waits=True), book.transcript().header.id
-    supply = Supply(resolver, book.catalogue, book.keys, here, book.versions, book.seen)
-    return supply.entries(addresses, anywhere)
+    The kernel has the addresses in `held` already, and the model has read the skills in `seen`.
+    """
 
+    here: str
+    resolver: Resolver
+    catalogue: Catalogue
+    folders: SkillFolders
+    keys: Keys
+    held: Container[str]
+    seen: set[str]
+    lines: Callable[[Sequence[Skill]], list[str]]
 
-def locate(book: "SkillBook", name: str, scope: str) -> str:
-    book.index.refresh()
-    return book.relative(book.index.locate(str(name), scope or book.transcript().header.id))
+    def entries(self, addresses: list[str], anywhere: list[str]) -> list[dict[str, Any]]:
+        supply = Supply(self.resolver, self.catalogue, self.keys, self.here, self.held, self.seen)
+        return supply.entries(addresses, anywhere)
 
+    def locate(self, name: str, scope: str) -> str:
+        return str(self.resolver.index.locate(str(name), scope or self.here).moved(self.here, ""))
 
-def script(book: "SkillBook", name: str) -> dict[str, Any] | None:
-    found = book.folders.script(str(name))
-    return found and {"source": found.source, "path": str(found.path), "packages": found.packages}
+    def script(self, name: str) -> dict[str, Any] | None:
+        it = self.folders.script(str(name))
+        return it and {"source": it.source, "path": str(it.path), "packages": it.packages}
 
+    def search(self, query: str, limit: int) -> list[str]:
+        skills = self.catalogue.search(str(query), limit)
+        names = {skill.name for skill in skills}
+        folders = self.folders.search(str(query), limit)
+        others = [it.line() for it in folders if not (it.script and it.script.name in names)]
+        room = max(limit - len(others), (limit + 1) // 2)
+        return [*self.lines(skills[:room]), *others][:limit]
 
-def search(book: "SkillBook", query: str, limit: int) -> list[str]:
-    skills = book.catalogue.search(str(query), limit)
-    names = {skill.name for skill in skills}
-    folders = book.folders.search(str(query), limit)
-    others = [it.line() for it in folders if not (it.script and it.script.name in names)]
-    room = max(limit - len(others), (limit + 1) // 2)
-    return [*book.lines(skills[:room]), *others][:limit]
+    def source(self, name: str) -> tuple[str, list[str]]:
+        """With the addresses of the definitions that it shows."""
+        from agent_repl.skills.source import source_in_context
 
+        skill = self.catalogue.find(name := str(name))
+        if (not skill or skill.address.is_from_folder) and (text := self.folders.source(name)):
+            return text, [str(skill.address)] if skill else []
+        text, shown = source_in_context(self.catalogue.get(name), self.resolver)
+        self.seen.update(shown)
+        return text, [str(it.moved(self.here, "")) for it in shown]
 
-def source(book: "SkillBook", name: str) -> tuple[str, list[str]]:
-    """With the addresses of the definitions that it shows."""
-    from agent_repl.skills.source import source_in_context
-
-    skill = book.catalogue.find(name := str(name))
-    if (not skill or skill.address.is_from_folder) and (text := book.folders.source(name)):
-        return text, [str(skill.address)] if skill else []
-    text, shown = source_in_context(book.catalogue.get(name), Resolver(book.index, book.values))
-    book.seen.update(shown)
-    return text, [*map(book.relative, shown)]
-
-
-def tests(book: "SkillBook", address: str, earlier: str) -> dict[str, Any]:
-    """The docstring and the recorded calls of the version that is on record."""
-    book.index.refresh(thorough=True)
-    addresses = [book.absolute(it) for it in (address, earlier)]
-    if Address(earlier).is_from_folder:
-        docs = [book.catalogue.get(Address(earlier).name).doc]
-    else:
-        versions = filter(None, map(book.index.latest, addresses))
-        docs = [version.entry.skill.doc for version in versions if version.entry.skill]
-    return {"docs": docs[:1], "calls": book.index.calls(*addresses)}
+    def tests(self, address: str, earlier: str) -> dict[str, Any]:
+        """The docstring and the recorded calls of the version that is on record."""
+        index = self.resolver.index
+        index.refresh(thorough=True)
+        addresses = [Address(it).moved("", self.here) for it in (address, earlier)]
+        if Address(earlier).is_from_folder:
+            docs = [self.catalogue.get(Address(earlier).name).doc]
+        else:
+            versions = filter(None, map(index.latest, addresses))
+            docs = [version.entry.skill.doc for version in versions if version.entry.skill]
+        return {"docs": docs[:1], "calls": index.calls(*addresses)}

@@ -82,7 +82,7 @@ class Resolver:
         )
 
     def _last_skill(self, link: Version, address: Address) -> Version:
-        """Its maker has deleted it or put data in its place, which must not break others' skills."""
+        """Its maker has deleted or rebound it, which must not break others' skills."""
         versions = (*self.index.versions(link.entry.place), *self.index.versions(address))
         if found := max(
             (it for it in versions if it.entry.skill), key=lambda it: it.time, default=None

@@ -74,7 +74,7 @@ def skills_at_stake(catalogue: "Catalogue", index: SkillIndex, conversation: str
 
 
 def carry_over(store: Store, index: SkillIndex, conversation: str) -> None:
-    """Copy a conversation's skills and their data, and nothing else, to a transcript that outlives it."""
+    """Copy a conversation's skills and their data, and no more, to a transcript of their own."""
     census = Census(index)
     census.find_current()
     needed = {(it.id, it.entry.address) for it in census.needed_by_skills(old_versions=True)}

@@ -81,7 +81,8 @@ class Supply:
 
         whose = f"{skill.name} is a skill of another project ({skill.project})"
         if skill.address not in self._seen and is_standard(skill.name):
-            note = f'{whose}, and also a name in Python\'s library. To use the skill, read it first: skills.source("{skill.name}").'
+            note = f"{whose}, and a name in Python's library too. "
+            note += f'To use the skill, read it first with skills.source("{skill.name}").'
             return {"address": given["address"], "gone": True, "note": note}
         return given | {"note": f"{whose}. Here it has no data from that project's files or hosts."}
 

@@ -17,7 +17,7 @@ ATTRIBUTES = ("row_factory", "text_factory")
 
 
 class Image:
-    """A database's pages. They are copied only when pickled, which for many is in the background."""
+    """A database's pages. They are copied only as it is pickled, perhaps in the background."""
 
     def __init__(self, connection: sqlite3.Connection, size: int) -> None:
         self._connection = connection

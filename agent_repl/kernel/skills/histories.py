@@ -47,7 +47,7 @@ class Histories:
         made.origin = step.origin if made.kind != "function" else step.origin.without_files()
         if not made.maker or made.kind in ("function", "cell"):
             return None
-        # One that a function keeps on its first use is there by the time that the effect is stopped.
+        # What a function makes on its first use is there by the time that its effect is stopped.
         is_result = made.root in statement.names.bound and not step.has_constants
         if step.problem:
             made.problem = step.problem
@@ -123,7 +123,7 @@ class Histories:
             made.problem = made.problem or f"cannot be stored, and was changed by {why}"
 
     def _extend_class(self, made: Made) -> None:
-        """A subclass, a listener or a registration changes it in ways that its state does not show."""
+        """A subclass, a listener or a registration changes more than its state shows."""
         step, node, cls = self._step, self._step.statement.node, made.value
         namespace = self._ledger.namespace(step.scope)
         if (self._deed and not step.has_constants) or step.problem or step.raised:

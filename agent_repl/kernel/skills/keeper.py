@@ -240,7 +240,7 @@ class Keeper:
         return result
 
     def _class_hook(self) -> Callable[[Any], Any]:
-        """A decorator that sees the class that a top-level statement makes, before any other does."""
+        """A decorator that sees a top-level statement's class before any other does."""
         step = self.running
         if not step or sys._getframe(1).f_code is not step.statement.program:
             return lambda made: made

@@ -74,7 +74,7 @@ class Mending:
         return replaced
 
     def share(self, source: Variable, address: Address) -> None:
-        """Bind another global to the same value. If that is a skill, it follows its redefinitions."""
+        """Bind another global to the same value. If that is a skill, it follows the skill."""
         ledger = self._ledger
         if address in (source.address, source.link):
             return

@@ -41,7 +41,7 @@ class Skills:
         return found
 
     def source(self, name: Any) -> str:
-        """The source of a skill with what it uses, or the instructions of one that has only those."""
+        """The source of a skill with what it uses, or a skill folder's instructions."""
         source, shown = call_host("_skill_source", getattr(name, "__name__", name))
         for address in map(Address, shown):
             self._keeper.cell.used.add(address)
@@ -50,7 +50,7 @@ class Skills:
         return str(source)
 
     def keep_stale(self, name: str) -> None:
-        """Have a variable come back with its old value, though the file that it is from has changed."""
+        """Have a variable come back with its old value, though its file has changed."""
         self._keeper.loader.accepted.add(name)
         self._keeper.loader.forget_failures()
 
@@ -152,7 +152,7 @@ class Service:
         return {}
 
     def close(self) -> None:
-        """Let open files complete themselves. An object that is stored lives on, and is not finalised."""
+        """Let open files complete themselves. A stored object lives on, so is not finalised."""
         classes = [it.value for it in self._ledger.made_by_id.values() if it.kind == "class"]
         if mortal := {it for it in classes if hasattr(it, "__del__")}:
             self._undying += [it for it in gc.get_objects() if type(it) in mortal]
@@ -210,7 +210,7 @@ class Service:
                 self._ledger.dirty |= dict.fromkeys([place, *place.mates, *discovery.found])
 
     def _list(self) -> list[str]:
-        """What `unittest.main()` and the like find in `__main__`: also the skills that called them."""
+        """What `unittest.main()` and the like find in `__main__`, other scopes' skills too."""
         scopes = self._ledger.scopes
         self._load_now([Address.of(scope, ALL_NAMES) for scope in scopes], [])
         theirs = (it for scope in scopes.values() for it in list(vars(scope).items()))

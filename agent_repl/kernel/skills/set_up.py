@@ -51,7 +51,7 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
 
 
 def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> str | None:
-    """The package that it calls, if that is no part of Python and the call is not for its result."""
+    """The installed package that it calls, unless the call is made for its result."""
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return None
     root = namespace.get(_root(node.value.func))

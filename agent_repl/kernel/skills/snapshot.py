@@ -8,8 +8,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from agent_repl.kernel.skills.places import Made
-
 # A stored value's name ends in "0". With another last digit, it names something about that value.
 JOINT = "1"  # the value together with those that share objects with it
 UNCHANGED = "2"  # exists if the value was found to equal its last version, and so was not stored
@@ -39,7 +37,7 @@ class Snapshot:
         self.digest: str | None = None
         self.large = False
         self.packages: set[str] = set()  # of the large objects in it
-        self.made: dict[Made, None] = {}
+        self.made: dict[Any, None] = {}
         self.mutable: set[int] = set()
         self.name = ""  # in the store, once it has been sent there
         self.joint = ""  # the name under which it is stored with its mates

@@ -29,7 +29,7 @@ SLOWEST_REREAD = 5.0
 
 
 class Tracker:
-    """Follows one statement, which can reach the places in `reached`. Make it just before that runs.
+    """Follows one statement, which can reach the places in `reached`, from just before it runs.
 
     Afterwards, `bound` are the variables that it bound or deleted, and `changed` all that differ.
     """

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from agent_repl.kernel.cells import Statement
 
 _MUTATORS = """add append appendleft byteswap clear discard drop_in_place extend fill fit insert
-    insert_column isetitem partial_fit partition pop popitem put remove replace_column resize reverse
-    setdefault setfield setflags sort update __setitem__ __delitem__"""
+    insert_column isetitem partial_fit partition pop popitem put remove replace_column resize
+    reverse setdefault setfield setflags sort update __setitem__ __delitem__"""
 MUTATORS = frozenset(_MUTATORS.split())
 IN_PLACE = ("inplace", "in_place", "out")
 CALLS_BACK = ("pipe", "apply")
