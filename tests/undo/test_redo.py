@@ -208,8 +208,8 @@ def test_with_no_room_to_keep_a_file_nothing_changes(agent, turn, workspace, mon
     def full(*_arguments):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    monkeypatch.setattr(Copies, "add", full)  # first, or a look in mid-turn may copy the file
     turn("Path('a').write_text('new')")
-    monkeypatch.setattr(Copies, "add", full)
     with pytest.raises(Failure, match="Nothing was changed: cannot keep a copy of a"):
         agent.undo()
     assert (workspace / "a").exists()
