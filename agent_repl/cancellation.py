@@ -1,6 +1,7 @@
 """Stops a turn. Any thread may ask, and the thread that runs the turn stops at a safe point."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +11,7 @@ from types import FrameType
 from typing import TypeVar
 
 from agent_repl.background import Background
-from agent_repl.interrupts import SignalHandler, wrapping_sigint
+from agent_repl.interrupts import RETRY_AFTER, SignalHandler, is_fragile, wrapping_sigint
 
 T = TypeVar("T")
 
@@ -165,12 +166,20 @@ class Cancellation:
         with self._lock:
             self._thread_in_user_code = outer
 
+    def _raise_if_still_in(self, thread: int) -> None:
+        with self._lock:
+            if self._requested_at and self._thread_in_user_code == thread:
+                self._raise_in(thread)
+
     def _raise_in(self, thread: int) -> None:
         if thread == threading.get_ident():
             raise Cancelled
         if self._handles_sigint:
             self._has_sent_sigint = True
             signal.pthread_kill(thread, signal.SIGINT)
+        elif is_fragile(sys._current_frames().get(thread)):
+            # In `Thread.start`, Python 3.11 would raise in the new thread, and hang this one.
+            threading.Timer(RETRY_AFTER, self._raise_if_still_in, [thread]).start()
         else:  # it takes effect when that thread next runs Python code
             import ctypes
 

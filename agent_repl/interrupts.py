@@ -14,6 +14,7 @@ SignalHandler = Callable[[int, FrameType | None], object]
 PATIENCE = 2.0  # an import that hangs must still be stoppable
 RETRY_AFTER = 0.005
 ONE_PRESS = 0.1  # signals this close together count as one
+IMPORTING = "<frozen importlib"
 WAITS = ("wait", "join", "_wait_for_tstate_lock")  # where `threading` blocks
 
 
@@ -42,7 +43,7 @@ class CtrlC:
     def _handle(self, _number: int, frame: FrameType | None) -> None:
         if not self.enabled or time.monotonic() < self._quiet_until:
             return
-        if _is_fragile(frame) and self._waits * RETRY_AFTER < PATIENCE:
+        if is_fragile(frame) and self._waits * RETRY_AFTER < PATIENCE:
             self._waits += 1
             self._send_again()
             return
@@ -63,13 +64,17 @@ class CtrlC:
         signal.setitimer(signal.ITIMER_REAL, RETRY_AFTER)
 
 
-def _is_fragile(frame: FrameType | None) -> bool:
+def is_fragile(frame: FrameType | None) -> bool:
+    """Whether an exception raised in this frame could leave Python's own machinery broken."""
     in_plumbing = frame and frame.f_globals.get("__name__") in ("threading", "contextlib")
     if frame and in_plumbing and frame.f_code.co_name not in WAITS:
         return True
-    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+    while frame:
+        code = frame.f_code
+        if code is threading.Thread.start.__code__ or code.co_filename.startswith(IMPORTING):
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """`Agent.cancel()` and `close()` from another thread, wherever the turn is and whoever runs it."""
 
 import asyncio
+import os
+import random
 import signal
 import threading
 import time
@@ -131,7 +133,7 @@ def test_in_a_cell(stop, code):
         assert value(agent, "kept") == "1"
 
 
-@pytest.mark.parametrize("code", ["plain()", "asynchronous()", "llm('Hello?')"])
+@pytest.mark.parametrize("code", ["plain()", "starts_threads()", "asynchronous()", "llm('Hello?')"])
 def test_in_a_host_function(server, stop, code):
     server.add(stall := Stall())
 
@@ -140,14 +142,60 @@ def test_in_a_host_function(server, stop, code):
         while True:
             time.sleep(0.01)
 
+    def starts_threads():
+        stall.reached.set()
+        while True:
+            threading.Thread(target=int).start()
+            time.sleep(0.0001)
+
     async def asynchronous():
         stall.reached.set()
         await asyncio.sleep(600)
 
-    with Agent(**server.options, tools=[plain, asynchronous]) as agent:
+    with Agent(**server.options, tools=[plain, starts_threads, asynchronous]) as agent:
         value(agent, "kept = 1")
         assert statuses(stop(agent.eval(code), stall.reached, agent.cancel)) == ["interrupted"]
         assert value(agent, "kept") == "1"
+
+
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_at_any_moment_the_turn_ends_whole_and_nothing_is_raised(server, on_main_thread):
+    def reply(request):
+        last = request.messages[-1]
+        is_answer = last["role"] == "tool" or last["content"] == "Hello?"
+        return Reply("Done.", piece=1) if is_answer else cell("print(echo(1), llm('Hello?'))", "2")
+
+    def echo(number):
+        time.sleep(0.001)
+        return number
+
+    def turns():
+        chance, outcomes = random.Random(1), set()
+        agent.ask("Go.")
+        began = time.monotonic()
+        agent.ask("Go.")
+        usual = time.monotonic() - began
+        for _ in range(600 if os.environ.get("AGENT_REPL_TEST_LONG") else 30):
+            events = agent.turn("Go.")
+            timer = threading.Timer(chance.uniform(0, usual), agent.cancel)
+            timer.start()
+            outcomes.add(list(events)[-1].outcome)
+            timer.join()
+            assert not agent.session.transcript.turn_is_open()
+        return outcomes
+
+    server.default = reply
+    user = ScriptedUser(*["yes"] * 2000)
+    with (
+        Agent(**server.options, tools=[echo], user=user, approve=True) as agent,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        value(agent, "kept = 1")
+        outcomes = turns() if on_main_thread else pool.submit(turns).result()
+        assert outcomes - {"done"} == {"interrupted"}
+        assert value(agent, "kept") == "1"
+        assert agent.ask("Go.") == "Done."
+    assert server.rejected == []
 
 
 def test_a_function_blocked_on_the_main_thread_is_woken_without_the_programs_own_handler():
