@@ -15,7 +15,7 @@ from agent_repl.interrupts import RETRY_AFTER, SignalHandler, is_fragile, wrappi
 
 T = TypeVar("T")
 
-PATIENCE = 2.0  # seconds that a cancelled turn has to stop, before the next Ctrl-C forces it
+PATIENCE = 2.0  # seconds that a cancelled turn has to stop, before it is pressed harder
 
 
 class Cancelled(KeyboardInterrupt):
@@ -37,6 +37,7 @@ class Cancellation:
         self._requested_at: float | None = None
         self._callbacks: list[Callable[[], object]] = []
         self._thread_in_user_code: int | None = None
+        self._user_code_ends = 0  # tells one stay in the user's code from the next
         self._handles_sigint = False
         self._has_sent_sigint = False
 
@@ -165,11 +166,7 @@ class Cancellation:
     def _leave_user_code(self, outer: int | None) -> None:
         with self._lock:
             self._thread_in_user_code = outer
-
-    def _raise_if_still_in(self, thread: int) -> None:
-        with self._lock:
-            if self._requested_at and self._thread_in_user_code == thread:
-                self._raise_in(thread)
+            self._user_code_ends += outer is None
 
     def _raise_in(self, thread: int) -> None:
         if thread == threading.get_ident():
@@ -177,11 +174,22 @@ class Cancellation:
         if self._handles_sigint:
             self._has_sent_sigint = True
             signal.pthread_kill(thread, signal.SIGINT)
-        elif is_fragile(sys._current_frames().get(thread)):
-            # In `Thread.start`, Python 3.11 would raise in the new thread, and hang this one.
-            threading.Timer(RETRY_AFTER, self._raise_if_still_in, [thread]).start()
-        else:  # it takes effect when that thread next runs Python code
-            import ctypes
+        else:
+            self._raise_until_it_leaves(thread, self._user_code_ends)
 
-            raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-            raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(Cancelled))
+    def _raise_until_it_leaves(self, thread: int, ends_before: int) -> None:
+        """The exception comes when that thread next runs Python code. A finaliser can drop it."""
+        import ctypes  # first, since an import would let that thread run on after the check
+
+        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        arguments = ctypes.c_ulong(thread), ctypes.py_object(Cancelled)
+        with self._lock:
+            if self._thread_in_user_code != thread or self._user_code_ends != ends_before:
+                return
+            # In `Thread.start`, Python 3.11 would raise in the new thread, and hang this one.
+            if is_safe := not is_fragile(sys._current_frames().get(thread)):
+                raise_in_thread(*arguments)
+        delay = PATIENCE if is_safe else RETRY_AFTER
+        again = threading.Timer(delay, self._raise_until_it_leaves, [thread, ends_before])
+        again.daemon = True
+        again.start()

@@ -198,6 +198,20 @@ def test_at_any_moment_the_turn_ends_whole_and_nothing_is_raised(server, on_main
     assert server.rejected == []
 
 
+def test_a_function_on_a_worker_thread_that_loses_the_exception_gets_it_again():
+    def stubborn():
+        try:
+            threading.Timer(0.05, agent.cancel).start()
+            while True:
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            while True:
+                time.sleep(0.01)
+
+    with Agent(tools=[stubborn]) as agent, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(run, agent, "stubborn()").result().status == "interrupted"
+
+
 def test_a_function_blocked_on_the_main_thread_is_woken_without_the_programs_own_handler():
     heard = []
 
