@@ -19,10 +19,8 @@ class Listing(Contract):
 class Acyclic(Listing):
     """No module reaches itself by imports. The root package only re-exports, and is left out."""
 
-    exempt = fields.SetField(subfield=fields.StringField(), default=set())
-
     def faults(self, graph):
-        modules = graph.modules - {*self.session_options["root_packages"], *self.exempt}
+        modules = graph.modules - set(self.session_options["root_packages"])
         imports = {it: graph.find_modules_directly_imported_by(it) & modules for it in modules}
         try:
             TopologicalSorter(imports).prepare()
