@@ -43,6 +43,11 @@ class Entry(Struct, omit_defaults=True):
     def place(self) -> Address:
         return Address(self.address)
 
+    @property
+    def is_format1(self) -> bool:
+        """Whether it is as format 1 wrote it, where a `value` of None is a value too."""
+        return not (self.form or self.problem or self.gone or self.link)
+
 
 class StateChanging(Record, tag="StateChanging"):
     """Comes just before its `StateChanged`, and shows what was lost if that cannot be read."""

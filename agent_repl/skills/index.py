@@ -35,6 +35,9 @@ CREATE TABLE IF NOT EXISTS scopes (
     conversation TEXT, scope TEXT, folder TEXT, UNIQUE (conversation, scope)
 );
 CREATE INDEX IF NOT EXISTS scopes_by_name ON scopes (scope);
+CREATE TABLE IF NOT EXISTS format1_holders (
+    object TEXT, holder TEXT, conversation TEXT, UNIQUE (object, holder, conversation)
+);
 CREATE TABLE IF NOT EXISTS uses (
     conversation TEXT, name TEXT, count INT, UNIQUE (conversation, name)
 );
@@ -45,7 +48,7 @@ CREATE TABLE IF NOT EXISTS calls (
 CREATE INDEX IF NOT EXISTS calls_by_address ON calls (address);
 CREATE INDEX IF NOT EXISTS calls_by_conversation ON calls (conversation);
 """
-TABLES = ("entries", "scopes", "uses", "calls")
+TABLES = ("entries", "scopes", "uses", "calls", "format1_holders")
 COLUMNS = "entry, version, time, conversation, folder, everywhere"
 NEWEST_FIRST = "ORDER BY time DESC, inherited"
 DAMAGED = "was last changed in a line of a transcript that is damaged"
@@ -204,9 +207,19 @@ def entries_of(record: Record, conversation: str) -> Iterator[Entry]:
         )
 
 
+def with_forms(records: list[Record]) -> list[Record]:
+    """A transcript's live records, in which the entries of format 1 have been given forms."""
+    changes = (it for it in records if isinstance(it, StateChanged))
+    if not any(entry.is_format1 for change in changes for entry in change.entries):
+        return records
+    from agent_repl.skills.format1.upgrade import upgraded
+
+    return upgraded(records)
+
+
 def _add(database: "Connection", header: Conversation, records: list[tuple[int, Record]]) -> None:
     whole = {record.version for _, record in records if isinstance(record, StateChanged)}
-    for number, record in records:
+    for (number, _), record in zip(records, with_forms([it for _, it in records]), strict=True):
         inherited = number < header.inherited
         if isinstance(record, StateChanged | StateChanging):
             if isinstance(record, StateChanging) and record.version in whole:
@@ -214,6 +227,7 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
             scope = getattr(record, "scope", None) or header.id
             everywhere = getattr(record, "everywhere", False)
             written = header.id, header.folder, record.version, record.time, inherited, everywhere
+            entries = list(entries_of(record, header.id))
             rows = [
                 (
                     *written,
@@ -223,8 +237,13 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
                     _kind(it),
                     msgspec.json.encode(it),
                 )
-                for it in entries_of(record, header.id)
+                for it in entries
             ]
+            old = (it for it in entries if "format1" in it.form)
+            database.executemany(
+                "REPLACE INTO format1_holders VALUES (?, ?, ?)",
+                [(need, it.address, header.id) for it in old for need in it.needs],
+            )
             database.executemany("REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows)
             database.execute(
                 "REPLACE INTO scopes VALUES (?, ?, ?)", [header.id, scope, header.folder]

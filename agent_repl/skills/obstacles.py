@@ -52,6 +52,10 @@ class Obstacles:
         """The reason, and whether it is certain."""
         if entry.problem:
             return entry.problem, True
+        if entry.form.get("format1"):
+            from agent_repl.skills.format1.lookups import obstacle
+
+            return obstacle(entry, self._workspace, stale=stale)
         form = read_form(entry)
         if form.stored and not form.background and not self._resolver.values().has(form.stored):
             return "has a value that is no longer stored", True

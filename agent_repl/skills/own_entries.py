@@ -29,7 +29,8 @@ class OwnEntries:
     def known(self) -> list[str]:
         """The addresses of its own globals."""
         entries = (it for it in self.latest.values() if not it.gone or it.problem)
-        return [it.address for it in entries if it.place.is_own and not it.place.is_object]
+        own = (it.address for it in entries if it.place.is_own and not it.place.is_object)
+        return [":__set_up__" if it == ":__setup__" else it for it in own]  # its name in format 1
 
     def defines(self, name: str) -> bool:
         entry = self.latest.get(Address.of("", name))

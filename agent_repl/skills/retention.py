@@ -15,7 +15,7 @@ from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_records import Entry, StateChanged
 from agent_repl.memory.store import Store
 from agent_repl.skills.forms import addresses_in, value_names
-from agent_repl.skills.index import COLUMNS, SkillIndex, Version, version_from
+from agent_repl.skills.index import COLUMNS, SkillIndex, Version, version_from, with_forms
 
 if TYPE_CHECKING:
     from agent_repl.memory.values import ValueStore
@@ -81,7 +81,7 @@ def carry_over(store: Store, index: SkillIndex, conversation: str) -> None:
     names = {address for _version, address in needed}
     header, records, _damaged = read_transcript(store.find(conversation))
     changes: list[Record] = []
-    for record in live_records(records):
+    for record in with_forms(live_records(records)):
         if isinstance(record, StateChanged):
             scope = record.scope or header.id
 
@@ -89,7 +89,7 @@ def carry_over(store: Store, index: SkillIndex, conversation: str) -> None:
                 address = str(entry.place.moved("", scope))
                 return (
                     (version, address) in needed
-                    or (address in names and not entry.form and entry.value is None)
+                    or (address in names and not entry.form)
                     or (entry.gone and not entry.place.is_own)
                 )
 

@@ -93,6 +93,12 @@ class Supply:
         elif version.project != index.project:
             entry = _for_another_project(entry)
         given = self._plain(entry) | {"time": version.time, "version": version.id}
+        if "format1" in entry.form:
+            from agent_repl.skills.format1.lookups import holders
+
+            given["holders"] = [
+                str(it.moved(self._here, "")) for it in holders(entry, self._resolver)
+            ]
         if remark := self._resolver.remarks.get(entry.place):
             given["remark"] = remark
         if rival := index.rival(version):

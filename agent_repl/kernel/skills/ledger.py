@@ -30,6 +30,8 @@ class Ledger:
         self.known: set[Address] = set()  # this conversation's globals that have an entry
         self.wanted: set[Address] = set()  # the globals that code reads
         self.submodules: dict[str, dict[str, None]] = {}
+        # The places that have no format 2 entry yet, each with the objects that it was read from.
+        self.format1: dict[Address, list[Address]] = {}
         self.notes: dict[str, str] = {}  # for the model
 
     def namespace(self, scope: str) -> dict[str, Any]:

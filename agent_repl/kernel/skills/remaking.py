@@ -50,6 +50,8 @@ class Remaker:
             try:
                 if "step" in self._entry(address)["form"]:
                     self._run(*self._plan([address], []))
+                elif old := self._entry(address)["form"].get("format1"):
+                    self._load({"format1": old}, address)  # which hands it to `take`
                 else:
                     self._make_directly(address)
             except FAILURES as error:
@@ -59,6 +61,11 @@ class Remaker:
         if not isinstance(made := self._ledger.places.get(address), Made):
             raise NotRestored("refers to itself in a way that cannot be made again")
         return made
+
+    def take(self, objects: dict[Address, object]) -> None:
+        """Objects that were made from format 1 records, and may have a history since."""
+        self._spare.update(objects)
+        self._run(*self._plan(list(objects), []))
 
     def run_step(self, address: Address, names: Iterable[str] = ()) -> Replay:
         """A step that is no object's own. The values of these variables are in its results."""
@@ -225,7 +232,7 @@ class Remaker:
         self._failed.setdefault(address, NotRestored(reason_for(error), culprit))
 
 
-HOW_IT_IS_MADE = ("step", "type", "source", "lazy_annotations", "code", "globals")
+HOW_IT_IS_MADE = ("step", "type", "source", "lazy_annotations", "code", "globals", "format1")
 
 
 def _keeps_what_it_drew(kind: str, value: Any) -> bool:

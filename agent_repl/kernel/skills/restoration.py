@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import cached_property
 
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.effects import Guard
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from agent_repl.kernel.skills.format1.reader import Reader
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Entry
     from agent_repl.kernel.skills.saving import Saving
@@ -35,7 +37,7 @@ class Restoration:
     def __init__(self, ledger: Ledger, saving: Saving, spare: dict[Address, object]) -> None:
         self._ledger = ledger
         self._saving = saving
-        self.remaker = Remaker(ledger, self.entry, self._input, spare)
+        self.remaker = Remaker(ledger, self.entry, self.load, spare)
         self.entries: dict[Address, Entry] = {}
         self.restored: list[Place] = []
         self.failures: dict[Address, NotRestored] = {}
@@ -43,11 +45,17 @@ class Restoration:
         self.upgrades: dict[str, str] = {}
         self.accepted: set[str] = set()  # names whose old value is wanted, though its file changed
         self._together: dict[str, Any] = {}  # values that were stored with one that has been read
-        self._mates: list[Address] = []
+        self.mates: list[Address] = []
         self._binding: set[Address] = set()
         self._filled = 0
         self._refreshed: set[Place] = set()
         self._lenient = False
+
+    @cached_property
+    def _format1(self) -> Reader:
+        from agent_repl.kernel.skills.format1.reader import Reader
+
+        return Reader(self, self._ledger)
 
     def fetch(self, addresses: Iterable[Address], anywhere: Iterable[Address] = ()) -> None:
         """Those in `anywhere` may mean another conversation's skill."""
@@ -77,9 +85,9 @@ class Restoration:
 
     def finish(self) -> None:
         """Give the objects that were made their state, and note all that has come back."""
-        while self._mates or self._filled < len(self.remaker.made):
-            if self._mates:
-                self._attempt(self._mates.pop())
+        while self.mates or self._filled < len(self.remaker.made):
+            if self.mates:
+                self._attempt(self.mates.pop())
             else:
                 self._fill_objects()
         fresh = [it for it in self.restored if not it.recorded and self._is_live(it)]
@@ -122,6 +130,8 @@ class Restoration:
             return
         ledger, entry = self._ledger, self.entry(address)
         form, link = entry.get("form", {}), entry.get("link")
+        if "format1" in form:
+            entry["files"] = self._format1.origin_files(entry)
         origin, is_reread = Origin(entry.get("files"), entry.get("private", "")), False
         if link:
             value = self._linked(Address(link))
@@ -183,15 +193,17 @@ class Restoration:
         if "joint" in form and form["stored"] not in self._together:
             self._together |= self._read(form["joint"], owner, optional=True) or {}
             if form["stored"] in self._together:
-                self._mates += [Address(it["at"]) for it in form.get("with", ())]
+                self.mates += [Address(it["at"]) for it in form.get("with", ())]
         if form.get("stored") in self._together:
             return self._together[form["stored"]]
-        return self._input(form, owner)
+        return self.load(form, owner)
 
-    def _input(self, form: dict[str, Any], owner: Address) -> Any:
+    def load(self, form: dict[str, Any], owner: Address) -> Any:
         """The value that a form stands for, as a copy of its own if it is stored."""
         if "stored" in form:
             return self._read(form["stored"], owner)
+        if form.get("format1", {}).keys() & {"at", "atom"}:
+            return self._format1.value(form["format1"])
         if "object" in form:
             return self.remaker.get(Address(form["object"]["at"])).value
         if "literal" in form:

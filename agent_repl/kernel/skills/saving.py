@@ -34,6 +34,8 @@ class Saving:
         if not (ledger.dirty or ledger.steps):
             return []
         places, steps = self._worth_recording(self._measure(list(ledger.dirty)))
+        while old := self._leave_format1(places):
+            places, steps = self._worth_recording(self._measure([*dict.fromkeys(places + old)]))
         ledger.dirty, ledger.steps = {}, {}
         self._store_inputs(steps)
         self._store(places)
@@ -84,6 +86,16 @@ class Saving:
         places += discovery.found
         link_sharers(places, exactly=True)
         return places
+
+    def _leave_format1(self, places: list[Place]) -> list[Place]:
+        """Those of these and their mates that have only format 1 entries. They move on together."""
+        related = (it for place in places for it in (place, *place.mates))
+        old = [it for it in related if self._ledger.format1.pop(it.address, None) is not None]
+        for place in old:
+            place.stored_with = set()
+            if isinstance(place, Made):
+                place.recorded = place.base = None
+        return old
 
     def _take_whole(self, place: Place, discovery: Discovery) -> None:
         if place.snapshot.large and not place.is_huge and _has_value(place):
@@ -214,7 +226,7 @@ class Saving:
                     *item.holds,
                     *map(ledger.steps.get, item.history),
                 ]
-        changed = set(places)
+        changed = {*places, *(it for it in found if it.address in ledger.format1)}
         kept = [it for it in found if isinstance(it, Place) and (it in changed or not it.recorded)]
         return kept, [it for it in found if isinstance(it, Step) and not it.is_recorded]
 

@@ -133,6 +133,7 @@ class Service:
     def revert(self, changed: list[str], known: list[str]) -> Reply:
         """These addresses have other entries now, or none. They come back as that on next use."""
         ledger = self._ledger
+        changed += [at for at, parts in ledger.format1.items() if not {*parts}.isdisjoint(changed)]
         stale = {ledger.places[it] for it in map(Address, changed) if it in ledger.places}
         addresses = set(changed)
         while more := {
