@@ -26,6 +26,7 @@ class Bundle(NamedTuple):
     modules: list[str]
     packages: list[str]
     helpers: list[str]
+    left_out: list[str]  # statements that changed what it uses, and are not in it
 
 
 def run_tests(book: SkillBook, name: str) -> list[Outcome]:
@@ -36,7 +37,7 @@ def run_tests(book: SkillBook, name: str) -> list[Outcome]:
 def bundle(book: SkillBook, name: str) -> Bundle:
     skill = book.catalogue.get(name)
     made = book.request("export", address=book.relative(skill.address))
-    return Bundle(skill, made.source, made.modules, made.packages, made.helpers)
+    return Bundle(skill, made.source, made.modules, made.packages, made.helpers, made.left_out)
 
 
 def roll_back(book: SkillBook, name: str, version: int | None = None) -> Skill:

@@ -43,6 +43,7 @@ class Report(Struct):
     modules: list[str] = []
     packages: list[str] = []
     helpers: list[str] = []
+    left_out: list[str] = []
 
 
 def read_report(reply: Reply) -> Report:

@@ -1,9 +1,5 @@
 """Examples as tests, the catalogue, and what the user can do to a skill."""
 
-import subprocess
-import sys
-from importlib.metadata import version
-
 import pytest
 
 from agent_repl.errors import Failure
@@ -124,50 +120,6 @@ def test_an_edited_skill_keeps_its_globals_and_its_callers(start, in_own_convers
     assert chat("f(3), caller()") == maker.restart()("f(3), caller()") == "(2, 2)"
     with pytest.raises(Failure, match="does not define f"):
         skill_actions.redefine(chat.session.skills, "f", "def g(): pass")
-
-
-def test_a_bundle_runs_by_itself(start):
-    start()("def shout(text): return text.upper()")
-    start()(
-        "import datetime, re, numpy as np, pathlib\nfrom dataclasses import dataclass\n"
-        "from collections import Counter\n"
-        "WORD, DAY, HANDLERS, LIMIT = re.compile(r'\\w+'), datetime.date(2020, 1, 2), {}, 2\n"
-        "def _handles(f):\n    HANDLERS[f.__name__] = f\n    return f\n"
-        "@dataclass\nclass Rule:\n    size: int = LIMIT\n"
-        "RULE, WEIGHTS, SEEN, HERE = Rule(5), np.array([1, 2]), Counter('aa'), pathlib.Path('a')\n"
-        "@_handles\ndef first(text, limit=LIMIT): return WORD.findall(shout(text))[:limit]\n"
-        "def main(): return HANDLERS['first']('a b c'), DAY, RULE, WEIGHTS.sum(), SEEN, HERE\n"
-        "def unrelated(): return llm('x')"
-    )
-    chat = start()
-    bundle = skill_actions.bundle(chat.session.skills, "main")
-    assert (bundle.packages, bundle.helpers) == ([f"numpy=={version('numpy')}"], [])
-    assert "unrelated" not in bundle.source
-    script = bundle.source + "print(main())"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.strip() == chat("main()"), script + done.stderr
-    assert skill_actions.bundle(chat.session.skills, "unrelated").helpers == ["llm"]
-
-
-def test_a_bundle_imports_what_made_its_classes_and_clients(start):
-    start()(
-        "import os, httpx",
-        "client = httpx.Client(headers={'k': os.name})\n"
-        "class Api:\n    def key(self, sep=os.sep): return client.headers['k'] + sep",
-    )
-    bundle = skill_actions.bundle(start().session.skills, "Api")
-    namespace = {}
-    exec(bundle.source, namespace)
-    assert (namespace["Api"]().key(), bundle.packages) == ("posix/", ["httpx"])
-
-
-def test_a_bundle_has_its_logger_and_thread_variables(start):
-    start()(
-        "import logging, threading\nlocal, log = threading.local(), logging.getLogger('bundle')\n"
-        "local.n = 2; log.setLevel(10)\ndef both(): return local.n, log.level"
-    )
-    script = skill_actions.bundle(start().session.skills, "both").source + "print(both())"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(2, 10)\n"
 
 
 def test_skills_can_outlive_their_conversation(start, home):

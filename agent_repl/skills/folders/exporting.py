@@ -23,6 +23,7 @@ VARIABLES_READ = r"""(?x)
     (?: (?:environ\[|environ\.get\(|getenv\(|ask_key\()\s*["'] | ["'](?=[A-Z\d_]+_API_KEY["']) )
     (\w+)["']
 """
+NAMING = r"\w+\.__(name|qualname|annotations)__ = "  # says what a function is, and holds no data
 
 
 def folder_contents(bundle: "Bundle", keys: Keys) -> dict[str, bytes]:
@@ -71,7 +72,8 @@ def data_in(bundle: "Bundle") -> list[str]:
         "\n".join(lines[node.lineno - 1 : node.end_lineno])
         for node in ast.parse(bundle.source).body
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr)
-        and any(isinstance(part, ast.Constant) for part in ast.walk(node))
+        and any(isinstance(it, ast.Constant) and it.value is not None for it in ast.walk(node))
+        and not re.match(NAMING, lines[node.lineno - 1])
         and not isinstance(node.value, ast.Lambda)
     ]
     return sorted(statements, key=len, reverse=True)

@@ -60,6 +60,10 @@ def export(session: "Session", screen: "Screen", arguments: Namespace) -> None:
     )
     safe_files.write_folder(real, contents, set(), replace=replace)
     screen.say(f"Exported {skill.name} to {real}")
+    if bundle.left_out:
+        screen.say("It does not repeat these. If it relies on one, move that into the skill:")
+        for statement in bundle.left_out[:MOST_DATA_SHOWN]:
+            screen.say(f"  {' '.join(statement.split())[:DATA_WIDTH]}")
     if data := data_in(bundle):
         screen.say("It carries this data, as it is now. Check it before you share the folder:")
         for statement in data[:MOST_DATA_SHOWN]:
