@@ -17,7 +17,7 @@ from agent_repl.errors import Failure
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.provider_errors import Transient, refusal
 from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
-from agent_repl.model.sockets import Sockets, drain
+from agent_repl.model.sockets import KEEP_ALIVE, Sockets
 
 TIMEOUT = httpx2.Timeout(900, connect=10)
 EVENT_LIMIT = 2**24
@@ -46,7 +46,7 @@ class Client:
             http = httpx2.Client(
                 verify=secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 trust_env=secure or not endpoint.on_this_machine,
-                limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=60),
+                limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE),
                 event_hooks={"request": [self._sockets.watch]},
             )
             self._sdk = (OpenAI if endpoint.provider.name == "openai" else _WithoutOpenAIHeaders)(
@@ -75,9 +75,10 @@ class Client:
         """
         endpoint = self._endpoint
         post = partial(self._sdk.post, path, cast_to=httpx2.Response, content=body, stream=True)
+        send = partial(post, options={"headers": headers})
         try:
-            # On another thread, because nothing can interrupt the system's resolver.
-            response = Background(lambda: post(options={"headers": headers})).result(check)
+            # A new connection is left to another thread, since nothing interrupts the resolver.
+            response = send() if self._sockets.take_idle() else Background(send).result(check)
         except (KeyboardInterrupt, SystemExit):
             self.abort()
             raise
@@ -128,7 +129,7 @@ class Client:
                 raise Failure(f"The reply is over the limit of {REPLY_LIMIT >> 20} MB.")
             if event.data.startswith("[DONE]"):
                 yield DONE
-                return drain(response, events)
+                return self._sockets.drain(response, events)
             if event.data.strip():
                 yield self._decode(event.data)
         if event is None and kind != EVENT_STREAM:

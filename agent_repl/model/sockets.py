@@ -1,7 +1,9 @@
 """Ends the HTTP library's waits from another thread, by shutting down its sockets."""
 
+import select
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +13,7 @@ from weakref import WeakSet
 import httpx2
 
 DRAINING_TIME = 0.25
+KEEP_ALIVE = 60
 
 
 class Sockets:
@@ -20,6 +23,7 @@ class Sockets:
         self._lock = threading.RLock()  # a signal handler may call `hang_up`
         self._open: WeakSet[socket.socket] = WeakSet()
         self._hang_ups = 0
+        self._idle: tuple[socket.socket, float] | None = None  # and since when
 
     def watch(self, request: httpx2.Request) -> None:
         hang_ups_before = self._hang_ups
@@ -40,17 +44,27 @@ class Sockets:
             for connection in self._open:
                 _shut_down(connection)
 
+    def drain(self, response: httpx2.Response, rest: Iterator[object]) -> None:
+        """Read to the end, so that the connection can be reused. Hang up if the server holds it."""
+        connection = response.extensions["network_stream"].get_extra_info("socket")
+        timer = threading.Timer(DRAINING_TIME, _shut_down, [connection])
+        timer.start()
+        try:
+            with suppress(httpx2.HTTPError):
+                deque(rest, maxlen=0)
+        finally:
+            timer.cancel()
+        self._idle = connection, time.monotonic()
 
-def drain(response: httpx2.Response, rest: Iterator[object]) -> None:
-    """Read to the end, so that the connection can be reused. Hang up if the server holds it."""
-    connection = response.extensions["network_stream"].get_extra_info("socket")
-    timer = threading.Timer(DRAINING_TIME, _shut_down, [connection])
-    timer.start()
-    try:
-        with suppress(httpx2.HTTPError):
-            deque(rest, maxlen=0)
-    finally:
-        timer.cancel()
+    def take_idle(self) -> bool:
+        """Whether the next request can count on a connection that is already open."""
+        with self._lock:
+            idle, self._idle = self._idle, None
+        if not idle or time.monotonic() - idle[1] > KEEP_ALIVE / 2:
+            return False
+        with suppress(OSError, ValueError):  # it is closed
+            return not select.select([idle[0]], [], [], 0)[0]  # a hang-up makes it readable
+        return False
 
 
 def _shut_down(connection: socket.socket) -> None:
