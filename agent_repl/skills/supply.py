@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agent_repl.skills.catalogue import Catalogue, Skill
 
 Given = dict[str, Any]
+LINKS = ("needs", "uses", "may_use", "subclasses")  # format 1 has the last
 
 
 class Supply:
@@ -50,7 +51,7 @@ class Supply:
         for address in pending:
             if entry := self._entry(Address(address), address in anywhere):
                 found.append(entry)
-                links = (it for link in ("needs", "uses", "may_use") for it in entry.get(link, ()))
+                links = (it for link in LINKS for it in entry.get(link, ()))
                 for other in filter(None, (entry.get("link"), *links)):
                     if other not in asked and other not in self._held:
                         asked[other] = None
@@ -94,11 +95,10 @@ class Supply:
             entry = _for_another_project(entry)
         given = self._plain(entry) | {"time": version.time, "version": version.id}
         if "format1" in entry.form:
-            from agent_repl.skills.format1.lookups import holders
+            from agent_repl.skills.format1.lookups import companions
 
-            given["holders"] = [
-                str(it.moved(self._here, "")) for it in holders(entry, self._resolver)
-            ]
+            for kind, others in companions(entry, self._resolver).items():
+                given[kind] = [str(it.moved(self._here, "")) for it in others]
         if remark := self._resolver.remarks.get(entry.place):
             given["remark"] = remark
         if rival := index.rival(version):

@@ -14,9 +14,9 @@ READS = re.compile(
 )
 MAY_READ = re.compile(r"read|parse|connect")  # these count if they are given a file's name
 WRITES = re.compile(r"write\w*|dump|save\w*|to_\w+|commit|unlink|remove|rename")
-REQUESTS = re.compile(
-    r"requests|httpx|urlopen|aiohttp|socket|subprocess|check_output|Popen|popen|getoutput|fetch_page"
-)
+FETCHES = re.compile(r"urlopen|check_output|[Pp]open|getoutput|fetch_page|llm|recall|recv")
+MAY_FETCH = re.compile(r"get|post|put|patch|request|stream|send|run")  # given a client or a URL
+CLIENTS = re.compile(r"\b(requests|httpx|aiohttp|urllib3|subprocess|Session|\w*Client)\b|://")
 FILE_NAME = re.compile(r"[^\n:{}\0]{0,200}\.[A-Za-z]\w{0,9}")
 FOLDER_NAME = re.compile(r"[\w*/.~-]{0,200}[\w*]/?")
 LISTS = re.compile(r"r?glob|iglob|listdir|scandir|iterdir|walk")
@@ -140,7 +140,8 @@ class Cells:
                 frozenset(() if is_optional or lists else map(str, opened)),
                 unnamed=not is_optional,
             )
-        if calls and (requests or any(map(REQUESTS.fullmatch, words))):
+        is_definition = isinstance(nodes[0], ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        if (calls and requests and not is_definition) or any(map(self._fetches, calls)):
             return Source("came from a request or a program", {})
         if self._sets_environment and words & {"environ", "getenv"}:
             return Source("was read from the environment", {})
@@ -153,6 +154,14 @@ class Cells:
         if MAY_READ.fullmatch(name):
             return any(map(FILE_NAME.fullmatch, self._strings(call.args[:1])))
         return bool(READS.fullmatch(name)) and not _opens_to_write(call)
+
+    def _fetches(self, call: ast.Call) -> bool:
+        name = _called(call)
+        if MAY_FETCH.fullmatch(name):
+            words = [_word(it) for it in ast.walk(call.func)]
+            texts = [*words, *(self.bindings.get(it, "") for it in words), *self._strings([call])]
+            return any(map(CLIENTS.search, texts))
+        return bool(FETCHES.fullmatch(name))
 
     def _with_called(self, own: list[ast.AST]) -> list[ast.AST]:
         """With the bodies of the functions and methods that it names, if it calls anything."""

@@ -1,28 +1,28 @@
 """What the host looks up about a format 1 entry, when a kernel or a listing asks for it."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from agent_repl.kernel.skills.address import Address
 from agent_repl.memory.skill_records import Entry
 from agent_repl.skills.resolver import Resolver
 
 
-def holders(entry: Entry, resolver: Resolver) -> list[Address]:
-    """The format 1 variables that share this data. They come back together, to go on sharing it."""
-    if not isinstance(entry.value, dict) or entry.value.keys() & {"place", "statement"}:
-        return []
-    found = {entry.place: None}
-    pending = list(found)
-    for address in pending:
-        sql = "SELECT DISTINCT holder FROM format1_holders WHERE object = :object"
-        for (holder,) in resolver.index.query(sql, object=str(address)):
-            version = None if holder in found else resolver.in_force(Address(holder))
-            if version and "format1" in version.entry.form and address in version.entry.needs:
-                found[Address(holder)] = None
-                pending.append(Address(holder))
-    return [it for it in found if not it.is_object]
+def companions(entry: Entry, resolver: Resolver) -> dict[str, list[Address]]:
+    """What must come back with an object: a class's `subclasses`, or the `holders` of data.
+
+    The holders are the variables that lead to it. They come back together, to go on sharing it.
+    """
+    node = entry.value if isinstance(entry.value, dict) else {}
+    if "class" in node:
+        users = (it for it in _needing(entry.place, resolver) if _is_subclass(it, node))
+        return {"subclasses": [it.place for it in users if _variables(it.place, resolver)]}
+    is_data = node and not node.keys() & {"function", "statement"}
+    return {"holders": _variables(entry.place, resolver)} if is_data else {}
 
 
 def obstacle(entry: Entry, workspace: Path, *, stale: bool) -> tuple[str, bool] | None:
@@ -40,3 +40,27 @@ def obstacle(entry: Entry, workspace: Path, *, stale: bool) -> tuple[str, bool] 
 
 def _source(entry: Entry) -> str:
     return str(entry.form.get("source", ""))
+
+
+def _needing(address: Address, resolver: Resolver) -> Iterator[Entry]:
+    """The format 1 entries in force that refer to this object."""
+    sql = "SELECT DISTINCT holder FROM format1_holders WHERE object = :object"
+    for (holder,) in resolver.index.query(sql, object=str(address)):
+        version = resolver.in_force(Address(holder))
+        if version and "format1" in version.entry.form and address in version.entry.needs:
+            yield version.entry
+
+
+def _variables(address: Address, resolver: Resolver) -> list[Address]:
+    found = {address}
+    pending = [address]
+    for place in pending:
+        pending += (new := [it.place for it in _needing(place, resolver) if it.place not in found])
+        found.update(new)
+    return [it for it in pending if not it.is_object]
+
+
+def _is_subclass(entry: Entry, base: dict[str, Any]) -> bool:
+    is_class = isinstance(entry.value, dict) and "class" in entry.value
+    header = rf"class \w+[^:]*\b{re.escape(base['class']['result'])}\b"
+    return is_class and bool(re.search(header, _source(entry)))

@@ -9,7 +9,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agent_repl.events import CellResult, CellStarted, Irreversible, Record, TurnStarted
+from agent_repl.events import (
+    CellResult,
+    CellStarted,
+    HostAllowed,
+    Irreversible,
+    Record,
+    TurnStarted,
+)
 from agent_repl.kernel.skills.address import Address
 from agent_repl.memory.skill_records import Entry, StateChanged
 from agent_repl.skills.format1.cells import NOWHERE, Cells, Moment, Source, executed
@@ -19,7 +26,6 @@ Node = dict[str, Any]
 SETTINGS = ("__os_environ__", "__sys_path__", "__decimal_context__")
 SET_UP, NEW_SET_UP = "__setup__", "__set_up__"
 CODE = ("function", "cell", "inner", "class", "made")
-COLLECTIONS = ("list", "dict", "pairs", "set")
 # Format 1 took these apart, and format 2 cannot.
 UNPICKLABLE = re.compile(
     r"database|Cursor|getLogger|\w*Logger|\w*FileHandler|TypeVar|ParamSpec|TypeAliasType|NewType"
@@ -32,7 +38,7 @@ UNKNOWN_OPTIONS = "is a database connection whose options an earlier version did
 
 def upgraded(records: Sequence[Record]) -> list[Record]:
     """One transcript's live records, each in its place."""
-    upgrade = Upgrade(records)
+    upgrade = Upgrade()
     found = [upgrade.next(record) for record in records]
     upgrade.finish()
     return found
@@ -41,7 +47,7 @@ def upgraded(records: Sequence[Record]) -> list[Record]:
 class Upgrade:
     """Goes through the records of one transcript, in order."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self) -> None:
         self._cells = Cells()
         self._latest: dict[str, Entry] = {}
         self._options: dict[str, dict[str, Any] | None] = {}
@@ -49,17 +55,14 @@ class Upgrade:
         self._code, self._made_requests, self._has_cells = "", False, False
         self._now = 0.0
         self._estimated: list[Moment] = []
-        entries = (it for all in records if isinstance(all, StateChanged) for it in all.entries)
-        # A library's object that holds one of these must go on holding the very same one.
-        self._held = {need for it in entries if _kind(it.value) == "made" for need in it.needs}
 
     def next(self, record: Record) -> Record:
         if isinstance(record, TurnStarted):
             self._now, self._estimated, self._made_requests = record.time, [], False
         elif isinstance(record, CellStarted):
             self._code, self._has_cells = record.code, True
-        elif isinstance(record, Irreversible):
-            self._made_requests |= record.kind != "package"
+        elif isinstance(record, Irreversible | HostAllowed):
+            self._made_requests |= getattr(record, "kind", "") != "package"
         elif isinstance(record, CellResult):
             self._now += record.seconds * bool(self._code)
             self._end_cell()
@@ -169,15 +172,15 @@ class Upgrade:
 
     def _object(self, entry: Entry, version: str) -> None:
         old, root = entry.form["format1"], entry.value
+        entry.may_use += [f"{entry.address}n0"] * (_kind(root) != "statement")
         if not entry.place.is_own:
             old["visitor"] = True
-        if WORTH_A_LOOK.search(text := msgspec.json.encode(root)) or entry.address in self._held:
+        if WORTH_A_LOOK.search(text := msgspec.json.encode(root)):
             root = entry.value = msgspec.json.decode(text)  # a copy, as it is about to be marked
             for number, node in enumerate(_nodes(root)):
-                is_held = node is root and entry.address in self._held
-                if _needs_place(node) or (is_held and _kind(node) in COLLECTIONS):
+                if _needs_place(node):
                     node["place"] = f"n{number}v{version[:6]}" if number else "n0"
-                    entry.may_use.append(entry.address + node["place"])
+                    entry.may_use += [entry.address + node["place"]] * bool(number)
                 self._look_at(entry, node)
         if _kind(root) == "statement":
             self._note_source(entry, root["statement"])
@@ -191,6 +194,8 @@ class Upgrade:
     def _look_at(self, entry: Entry, node: Node) -> None:
         if "file" in node and _kind(node) in ("module", "import"):
             entry.private = f"imports {node[_kind(node)][0]}"
+        elif _imported(node) == "memmap":
+            entry.problem = "is a memory-mapped array whose file an earlier version did not record"
         elif _kind(node) == "call" and _imported(node["call"][0]) == "database":
             path = str(node["call"][1])
             key = f"{entry.address} {path}"

@@ -18,12 +18,21 @@ from agent_repl.kernel.skills.replay import NotRestored, compiled
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Protocol
 
-    from agent_repl.kernel.skills.format1.reader import Reader
     from agent_repl.kernel.skills.places import Entry
 
     Node = dict[str, Any]
+
+    class Graph(Protocol):
+        """The objects of all entries, as a decoder needs them."""
+
+        def object_at(self, address: Address) -> Any: ...
+        def when_possible(self, address: Address, work: Callable[[], object]) -> None: ...
+        def existing(self, place: Address) -> list[Any]: ...
+        def note_made(self, place: Address, value: object, entry: Address, node: Node) -> None: ...
+        def follow_recipe(self, decoder: Decoder, node: Node) -> Any: ...
+
 
 RECONSTRUCTED = {"import": ["copyreg", "_reconstructor"]}
 EMPTY: dict[str, Any] = {"list": list, "set": set, "dict": dict, "pairs": dict, "cell": CellType}
@@ -43,10 +52,10 @@ class NotYet(Exception):
 class Decoder:
     """Reads the nodes of one entry."""
 
-    def __init__(self, reader: Reader, entry: Entry) -> None:
+    def __init__(self, graph: Graph, entry: Entry) -> None:
         self.entry = entry
         self.address = Address(entry["address"])
-        self._reader = reader
+        self._graph = graph
         self._labelled: dict[int, object] = {}
 
     def decode(self, node: Any) -> Any:
@@ -56,16 +65,16 @@ class Decoder:
             return self._labelled[node["id"]]
         value, is_new = self.make(node)
         if is_new:
-            self._reader.when_possible(self.address, partial(self.fill, value, node))
+            self._graph.when_possible(self.address, partial(self.fill, value, node))
         return value
 
     def make(self, node: Node) -> tuple[Any, bool]:
         """The object, and whether it has yet to be filled. One with a `place` is made only once."""
         place = Address(self.address + node["place"]) if "place" in node else None
-        existing = self._reader.existing(place) if place else []
+        existing = self._graph.existing(place) if place else []
         value = existing[0] if existing else self._make(node)
         if place and not existing:
-            self._reader.note_made(place, value, self.address, node)
+            self._graph.note_made(place, value, self.address, node)
         if "id" in node:
             self._labelled[node["id"]] = value
         return value, not existing
@@ -103,7 +112,7 @@ class Decoder:
             return ATOMS[kind](content)
         match kind:
             case "part":
-                return self._reader.object_at(Address(self.entry["needs"][content]))
+                return self._graph.object_at(Address(self.entry["needs"][content]))
             case "again":
                 if content not in self._labelled:
                     raise NotYet
@@ -130,7 +139,7 @@ class Decoder:
                     maker = _inherited(arguments[0], "__new__")
                 return maker(*arguments)
             case "class" | "made":
-                return self._reader.follow_recipe(self, node)
+                return self._graph.follow_recipe(self, node)
         raise NotRestored(f"has a record of an unknown kind ({kind})")
 
     def _all(self, nodes: list[Any]) -> list[Any]:

@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+import io
 import math
 from contextlib import suppress
 from functools import partial
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.effects import Guard
-from agent_repl.kernel.skills import imports
+from agent_repl.kernel.skills import imports, kinds
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.discovery import SMALL
 from agent_repl.kernel.skills.format1 import files, recipes
 from agent_repl.kernel.skills.format1.nodes import Decoder, NotYet
+from agent_repl.kernel.skills.inspection import Contents
+from agent_repl.kernel.skills.pickling import take
 from agent_repl.kernel.skills.places import Made, Variable
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, reason_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import Any
+    from typing import Any, Protocol
 
     from agent_repl.kernel.skills.format1.nodes import Node
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Entry
-    from agent_repl.kernel.skills.restoration import Restoration
+    from agent_repl.kernel.skills.remaking import Remaker
+
+    class Restoration(Protocol):
+        """What the reader needs of the restoration that it serves."""
+
+        entries: dict[Address, Entry]
+        remarks: dict[Address, str]
+        mates: list[Address]
+        remaker: Remaker
+
+        def fetch(self, addresses: Iterable[Address]) -> None: ...
+        def entry(self, address: Address) -> Entry: ...
+        def load(self, form: dict[str, Any], owner: Address) -> Any: ...
+
 
 DEEPEST = 3  # objects filled one inside another, before the rest wait their turn
-KINDS = {"function": "function", "cell": "cell", "class": "class"}
-KINDS |= dict.fromkeys(["list", "dict", "pairs", "set"], "container")
+ROOT = "n0"  # the place of an entry's outermost node
 REBUILT = "made anew, and only its public attributes are as they last were"
 
 
@@ -44,6 +60,7 @@ class Reader:
         self._ledger = ledger
         self._objects: dict[Address, Any] = {}
         self._new: dict[Address, tuple[Any, Address, Node]] = {}  # value, its entry and its node
+        self._data: list[Address] = []  # the objects that have just been made, and have no place
         self._failures: dict[Address, NotRestored] = {}
         self._making: set[Address] = set()
         self._waiting: list[tuple[Address, Callable[[], object]]] = []
@@ -73,7 +90,9 @@ class Reader:
         for stuck, _work in self._waiting:
             self._fail(stuck, NotRestored("refers to itself in a way that cannot be made again"))
         self._waiting = []
+        made = [it[0] for it in self._new.values()]
         self._hand_over()
+        self._place_data(made)
         if failure := self._failure_in(inside):
             raise failure
         return self._objects[address]
@@ -131,8 +150,12 @@ class Reader:
 
     def _make(self, decoder: Decoder) -> None:
         address, node = decoder.address, decoder.entry["value"]
+        if existing := self.existing(Address(address + ROOT)):
+            self._objects[address] = existing[0]
+            return
         with Guard():
             self._objects[address], is_new = decoder.make(node)
+        self._data += [address] * ("place" not in node and "statement" not in node)
         self._restoration.mates += map(Address, decoder.entry.get("holders", ()))
         fill = partial(decoder.fill, self._objects[address], node)
         if is_new and self._depth >= DEEPEST:
@@ -150,7 +173,7 @@ class Reader:
         for address in pending:
             self._restoration.fetch([address])
             found = entries[address]
-            form = forms.get(address, found.get("form", {}))
+            form = forms.get(address) or found.get("form") or {}
             old, live = form.get("format1", {}), self._ledger.places.get(address)
             more = [old.get("at"), found.get("link")]
             more += [*found.get("needs", ()), *found.get("uses", ())] * address.is_object
@@ -186,6 +209,33 @@ class Reader:
                 break
         self._depth = depth
 
+    def _place_data(self, made: list[object]) -> None:
+        """Data is a `Made` too if it cannot be pickled, or if a library's object holds it."""
+        entries, ledger = self._restoration.entries, self._ledger
+        fresh, self._data = self._data, []
+        self._restoration.fetch(Address(it + ROOT) for it in fresh)
+
+        def place(address: Address, kind: str) -> None:
+            made.append(value := self._objects[address])
+            self.note_made(Address(address + ROOT), value, address, {kind: None})
+            self._hand_over()
+
+        for address in reversed(fresh):  # the parts before their owners
+            if later := entries[Address(address + ROOT)].get("form"):
+                place(address, later["kind"])
+            elif take(self._objects[address], ledger, SMALL)[0].problem:
+                place(address, "library")
+        known = (ledger.made_by_id.get(id(it)) for it in made)
+        looks = [
+            Contents(it.value, ledger.made_by_id) for it in known if it and it.kind == "library"
+        ]
+        for address, value in list(self._objects.items()) if looks else ():
+            if id(value) not in ledger.made_by_id and any(id(value) in it.ids for it in looks):
+                if kinds.can_refill(value):
+                    place(address, "container")
+                elif isinstance(value, io.IOBase):
+                    place(address, "library")
+
     def _hand_over(self) -> None:
         restoration, new, self._new = self._restoration, self._new, {}
         inside = {entry: self._reach([entry]) for entry in {it[1] for it in new.values()}}
@@ -199,6 +249,7 @@ class Reader:
                 entry = restoration.entries[owner]
                 restoration.entries[address] = {
                     "form": self._form(value, owner, node, places),
+                    "may_use": [it + ROOT for it in entry.get("subclasses", ())],
                     "files": {} if "options" in node else files.stamps([entry])[0],
                     **{it: entry[it] for it in ("private", "time", "version") if it in entry},
                 }
@@ -209,7 +260,8 @@ class Reader:
         self, value: Any, owner: Address, node: Node, places: dict[int, Address]
     ) -> dict[str, Any]:
         """How format 2 makes it again."""
-        kind = KINDS.get(next(iter(node)), "library")
+        kind = next(iter(node))
+        kind = kind if kind in ("function", "cell", "class", "container") else "library"
         if kind == "cell":
             return {"kind": kind}
         if kind != "function":

@@ -37,12 +37,14 @@ def follow(
     """
     values = {at: _spare_copy(it) for at, it in given.items()}
     drew_on_chance = False
+    statements = [compiled(source, lazy) for source, lazy, _inputs in steps]
+    names = {name for it in statements for name in (*it.names.bound, *it.names.now)}
+    wanted = {Address.of(scope, name): (scope, name) for name in names}
     with _unchanged([*values.values(), *(it for step in steps for it in step[2].values())]):
         for source, lazy, inputs in steps:
             values |= {Address.of(scope, name): _spare_copy(it) for name, it in inputs.items()}
             form = {"source": source, "lazy_annotations": lazy, "globals": {"at": f"{scope}:#"}}
-            bound = [Address.of(scope, name) for name in compiled(source, lazy).names.bound]
-            replay = Replay(ledger, form, values, {it: (it.scope, it.name) for it in bound})
+            replay = Replay(ledger, form, values, wanted)
             if replay.error and not (is_checked and isinstance(replay.error, Blocked)):
                 raise replay.error
             values |= replay.results
@@ -68,7 +70,8 @@ def set_attributes(value: Any, recorded: dict[str, Any], outlines: dict[str, str
     if isinstance(value, type):
         made = Made(Address(""), "class", value)
         # Format 1 recorded no method that a library generated, so only data can have been deleted.
-        data = (name for name, it in state.whole_state(made).items() if not callable(it))
+        present = state.whole_state(made).items()
+        data = (name for name, it in present if not (callable(it) or hasattr(it, "__get__")))
         deleted = [it for it in data if it not in recorded and it not in outlines and it[0] != "_"]
         state.set_state(made, recorded | {state.DELETED: deleted})
         return
