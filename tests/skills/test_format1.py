@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from format1_sample import CONVERSATIONS, FROZEN, PROJECT, WRITTEN_IN, write_files
+from support.format1_sample import CONVERSATIONS, FROZEN, PROJECT, WRITTEN_IN, write_files
 
 from agent_repl.skills import actions
 from agent_repl.skills.retention import carry_over

@@ -1,6 +1,6 @@
-"""The conversations in `format1_home/`. Commit 2a6066c wrote them, by running this file.
+"""The conversations in `skills/format1_home/`. Commit 2a6066c wrote them, by running this file.
 
-With that commit unpacked in OLD: `PYTHONPATH=OLD python tests/skills/format1_sample.py`.
+With that commit unpacked in OLD: `PYTHONPATH=OLD python -P tests/support/format1_sample.py`.
 """
 
 import os
@@ -11,7 +11,7 @@ from contextlib import closing
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
-FROZEN = Path(__file__).with_name("format1_home")
+FROZEN = Path(__file__).parents[1] / "skills/format1_home"
 WRITTEN_IN = Path("/tmp/format1-sample")
 PROJECT = "alpha"
 FILES = {
@@ -98,7 +98,7 @@ def write_files(workspace):
 
 def freeze():
     from agent_repl import Agent
-    from agent_repl.memory.deletion import delete
+    from agent_repl.conversations.deletion import delete
     from agent_repl.memory.format import VERSION
 
     assert VERSION == 1
