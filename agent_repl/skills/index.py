@@ -207,19 +207,20 @@ def entries_of(record: Record, conversation: str) -> Iterator[Entry]:
         )
 
 
-def with_forms(records: list[Record]) -> list[Record]:
+def with_forms(records: list[Record], project: str) -> list[Record]:
     """A transcript's live records, in which the entries of format 1 have been given forms."""
     changes = (it for it in records if isinstance(it, StateChanged))
     if not any(entry.is_format1 for change in changes for entry in change.entries):
         return records
     from agent_repl.skills.format1.upgrade import upgraded
 
-    return upgraded(records)
+    return upgraded(records, project)
 
 
 def _add(database: "Connection", header: Conversation, records: list[tuple[int, Record]]) -> None:
     whole = {record.version for _, record in records if isinstance(record, StateChanged)}
-    for (number, _), record in zip(records, with_forms([it for _, it in records]), strict=True):
+    readable = with_forms([record for _, record in records], header.folder)
+    for (number, _), record in zip(records, readable, strict=True):
         inherited = number < header.inherited
         if isinstance(record, StateChanged | StateChanging):
             if isinstance(record, StateChanging) and record.version in whole:

@@ -81,7 +81,7 @@ def carry_over(store: Store, index: SkillIndex, conversation: str) -> None:
     names = {address for _version, address in needed}
     header, records, _damaged = read_transcript(store.find(conversation))
     changes: list[Record] = []
-    for record in with_forms(live_records(records)):
+    for record in with_forms(live_records(records), header.folder):
         if isinstance(record, StateChanged):
             scope = record.scope or header.id
 

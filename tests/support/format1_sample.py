@@ -97,8 +97,9 @@ def write_files(workspace):
 
 
 def freeze():
-    from agent_repl import Agent
     from agent_repl.conversations.deletion import delete
+
+    from agent_repl import Agent
     from agent_repl.memory.format import VERSION
 
     assert VERSION == 1

@@ -129,6 +129,8 @@ class Discovery:
             snapshot, unknown = take(value, self._ledger, limit)
         if unknown:
             return Snapshot(problem=f"holds {unknown[0].__name__}, whose source is not known")
+        if isinstance(place, Made):  # its state is a new dict each time, which nothing shares
+            snapshot.mutable.discard(id(value))
         return snapshot
 
     def _plain(self, variable: Variable, value: Any) -> Snapshot | None:

@@ -1,9 +1,11 @@
 """Gives format 1 entries the forms, origins and links that the rest of the package goes by."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from sys import stdlib_module_names
 from typing import Any
 
 import msgspec
@@ -36,9 +38,9 @@ LONGEST_SOURCE = 300
 UNKNOWN_OPTIONS = "is a database connection whose options an earlier version did not record"
 
 
-def upgraded(records: Sequence[Record]) -> list[Record]:
+def upgraded(records: Sequence[Record], project: str) -> list[Record]:
     """One transcript's live records, each in its place."""
-    upgrade = Upgrade()
+    upgrade = Upgrade(project)
     found = [upgrade.next(record) for record in records]
     upgrade.finish()
     return found
@@ -47,7 +49,8 @@ def upgraded(records: Sequence[Record]) -> list[Record]:
 class Upgrade:
     """Goes through the records of one transcript, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, project: str) -> None:
+        self._project = project
         self._cells = Cells()
         self._latest: dict[str, Entry] = {}
         self._options: dict[str, dict[str, Any] | None] = {}
@@ -158,7 +161,10 @@ class Upgrade:
             entry.private = "is a setting" * (name in SETTINGS)
         elif kind in ("module", "import"):
             form[kind] = value[kind]
-            if "file" in value:
+            package = value[kind][0].partition(".")[0]
+            if ":__sys_path__" in self._latest and package not in stdlib_module_names:
+                form["format1"]["own_module"] = True  # it may be, so the host does not look for it
+            if _is_own_module(value):
                 form |= {"file": value[kind][0], "version": value["file"][:24]}
                 form["format1"]["own_module"] = True
                 entry.private = f"imports {value[kind][0]}"
@@ -192,8 +198,10 @@ class Upgrade:
             self._recipe(entry, root[_kind(root)])
 
     def _look_at(self, entry: Entry, node: Node) -> None:
-        if "file" in node and _kind(node) in ("module", "import"):
+        if _is_own_module(node):
             entry.private = f"imports {node[_kind(node)][0]}"
+        elif _imported(node).endswith("FileHandler"):
+            entry.private = "writes to a log"
         elif _imported(node) == "memmap":
             entry.problem = "is a memory-mapped array whose file an earlier version did not record"
         elif _kind(node) == "call" and _imported(node["call"][0]) == "database":
@@ -229,6 +237,10 @@ class Upgrade:
     def _note_source(self, entry: Entry, source: object) -> None:
         """With the globals that the statement itself reads, such as its decorators."""
         entry.form["source"] = str(source)
+        for module in re.findall(r"(?m)(?:^|:)\s*(?:from|import) (\w+)", str(source)):
+            for file in (f"{module}.py", f"{module}/__init__.py"):
+                if os.path.isabs(self._project) and os.path.exists(f"{self._project}/{file}"):
+                    entry.private = f"imports {file}"
         with suppress(SyntaxError, ValueError):
             names = (it.id for it in executed(ast.parse(str(source))) if isinstance(it, ast.Name))
             scope = entry.place.scope
@@ -242,6 +254,12 @@ def _is_only_code(entry: Entry, depth: int) -> bool:
         return not entry.value.keys() & {"closure", "defaults", "kwdefaults", "dict"}
     is_import = kind in ("module", "import") or entry.form.keys() & {"module", "import"}
     return bool(is_import) or kind == "statement" or (kind == "class" and depth > 2)
+
+
+def _is_own_module(node: Node) -> bool:
+    kind = _kind(node)
+    is_marked = kind in ("module", "import") and "file" in node
+    return is_marked and not node[kind][0].startswith("agent_repl.")
 
 
 def _needs_place(node: Node) -> bool:
