@@ -28,8 +28,7 @@ _ONLY = {
         argv byteorder exit float_info getrecursionlimit getsizeof maxsize platform
         set_int_max_str_digits setrecursionlimit stderr stdout version version_info
     """,
-    "bs4": "BeautifulSoup",  # these three are for the shipped skill fetch_page
-    "lxml": "",
+    "bs4": "BeautifulSoup",  # these two are for the shipped skill fetch_page
     "markdownify": "MarkdownConverter",
     "socket": "gaierror timeout",
     "ssl": "SSLCertVerificationError SSLError create_default_context",

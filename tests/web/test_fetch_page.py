@@ -112,7 +112,8 @@ def test_an_exported_caller_declares_every_package(workspace):
     agent_repl("eval", "def size(url): return len(fetch_page(url))")
     assert agent_repl("skills", "export", "size", "out").returncode == 0
     script = (workspace / "out/size/scripts/size.py").read_text()
-    assert 'dependencies = ["beautifulsoup4", "lxml", "markdownify"]' in script
+    declared = next(line for line in script.splitlines() if line.startswith("# dependencies"))
+    assert all(f'"{name}' in declared for name in ("beautifulsoup4", "lxml", "markdownify"))
 
 
 def test_what_cannot_be_read_is_explained(agent, sites):

@@ -9,7 +9,6 @@ import re
 import urllib.parse
 import urllib.request
 
-import lxml
 from bs4 import BeautifulSoup
 from markdownify import MarkdownConverter
 
@@ -92,8 +91,7 @@ def _decode(body: bytes, charset: str | None) -> str:
 def _read(html: str, address: str, links: bool) -> tuple[str, str]:
     """The page as Markdown, and its title."""
     # Without the doctype, bs4 warns of a page that looks like XML or like a file's name.
-    # The parser is named through its module, so that an export of this code declares it.
-    page = BeautifulSoup("<!doctype html>" + html, lxml.__name__)
+    page = BeautifulSoup("<!doctype html>" + html, "lxml")
     for picture in page.find_all("svg"):  # it may have a title of its own
         picture.extract()
     title = " ".join(page.title.text.split()) if page.title else ""
