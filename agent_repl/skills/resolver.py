@@ -41,6 +41,10 @@ class Resolver:
         if address not in self._found:
             version = self._stored(address)
             version = self._followed(version) if version and version.entry.link else version
+            if version and version.entry.form.get("format1", {}).get("visitor"):
+                from agent_repl.skills.format1.visitors import with_origin
+
+                version = with_origin(version, self.index)
             self._found[address] = version and self._for_this_project(version)
         return self._found[address]
 

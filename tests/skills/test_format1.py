@@ -3,6 +3,8 @@
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -70,6 +72,7 @@ def test_every_skill_answers_and_reading_records_nothing(new):
     assert chat("total(), limit(), notes(), page(), greet()") == (
         "(3, 7, {'notes/a.txt': 'first'}, b'7', 'HI')"
     )
+    assert chat("cached()") == "{'text': 'kept'}"
     assert chat("dates()[0] is get_current_date") == "True"
     assert b"StateChanged" not in chat.session.transcript.path.read_bytes()
     assert list(marks(chat)) == ["guarded"]
@@ -142,6 +145,17 @@ def test_history_rollback_and_examples(new):
     ]
 
 
+@pytest.mark.parametrize(
+    "call",
+    ["report([1])", "kinds()", "Account().opened", "tick()", "query('select * from t')", "label(1)"],
+)
+def test_an_export_gives_the_same(call, new):
+    chat = new()
+    source = actions.bundle(chat.session.skills, call.partition("(")[0]).source
+    command = [sys.executable, "-I", "-c", f"{source}\nprint(repr({call}))"]
+    assert subprocess.check_output(command, text=True).strip() == chat(call)
+
+
 def test_undoing_an_old_turn(new, resume):
     chat = resume("shared")
     assert chat("peek()") == "[1, 2]"
@@ -181,6 +195,7 @@ def test_only_what_was_never_recorded_is_said_to_be_gone(resume):
         ("todo.json", "add('x')"),
         ("sales.csv", "total()"),
         ("limit.txt", "limit()"),
+        ("cached.txt", "cached()"),
         ("notes/b.txt", "notes()"),
     ],
 )
@@ -209,7 +224,8 @@ def test_data_that_is_saved_by_its_skill_goes_on_and_is_still_checked(new, works
 
 
 @pytest.mark.parametrize(
-    "call", ["add('x')", "total()", "limit()", "notes()", "page()", "greet()", "insert(2)"]
+    "call",
+    ["add('x')", "total()", "limit()", "notes()", "cached()", "page()", "greet()", "insert(2)"],
 )
 def test_another_project_gets_no_data_from_outside(call, elsewhere, tmp_path):
     chat = elsewhere()
@@ -221,7 +237,9 @@ def test_another_project_gets_no_data_from_outside(call, elsewhere, tmp_path):
 
 
 def test_another_project_gets_code_and_plain_data(elsewhere):
-    assert elsewhere()("report([1]), units(), kinds()[2]") == "('avg 2', {'k': 1000}, True)"
+    assert (
+        elsewhere()("report([1]), units(), kinds()[2], hit()") == "('avg 2', {'k': 1000}, True, 2)"
+    )
 
 
 def test_settings_stay_in_their_project(new, resume, elsewhere):
@@ -252,3 +270,12 @@ def test_a_recipe_writes_nothing(new, elsewhere, workspace, tmp_path):
         result = chat.run("frame_sum()")
         assert result.value == "179999700000" or "was not restored" in result.text()
         assert (folder / "out.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("damage", ['{"function":[]}', '{"class":7}', '{"call":[]}', '{"x":1}'])
+def test_a_damaged_value_costs_only_its_skill(damage, new, home):
+    for path in home.glob("memory/*.jsonl"):
+        path.write_text(path.read_text().replace('{"dict":{"k":1000}}', damage))
+    chat = new()
+    assert "units was not restored: UNITS" in chat.notes("units()")
+    assert chat("total()") == "3"

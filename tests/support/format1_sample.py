@@ -18,6 +18,7 @@ FILES = {
     "todo.json": '["milk"]',
     "sales.csv": "amount\n1\n2\n",
     "limit.txt": "7",
+    "cached.txt": "kept",
     "notes/a.txt": "first",
     "utils.py": "def shout(text):\n    return text.upper()\n",
 }
@@ -46,6 +47,8 @@ CONVERSATIONS = {
         "def kinds(): return list(KINDS), ORDER, isinstance(FIRST, KINDS['Account'])",
         "from functools import lru_cache\nCALLS = []\n@lru_cache\n"
         "def square(n):\n    CALLS.append(n)\n    return n * n\nsquare(3)",
+        "from functools import singledispatch\n@singledispatch\ndef label(x): return 'other'\n"
+        "@label.register\ndef _(x: int): return 'int'",
     ],
     "linked": ["def doubled(xs): return avg(xs) * 2", "def dates(): return [get_current_date]"],
     "files": [
@@ -61,6 +64,12 @@ CONVERSATIONS = {
         "from utils import shout\ndef greet(): return shout('hi')",
         "UNITS = {'k': 1000}\ndef units(): return UNITS",
     ],
+    "reader": [
+        "CACHE, hits = {}, 0\nSOURCE = 'cached.txt'\ndef _read(): return open(SOURCE).read()\n"
+        "def refresh(): CACHE['text'] = _read()\ndef cached(): return CACHE\n"
+        "def hit():\n    global hits\n    hits += 1\n    return hits"
+    ],
+    "visitor": ["refresh()", "hit()"],
     "request": [
         "from urllib.request import urlopen\nPAGE = urlopen('URL/limit.txt').read()\n"
         "def page(): return PAGE"

@@ -52,7 +52,7 @@ class Restoration:
         self._lenient = False
 
     @cached_property
-    def _format1(self) -> Reader:
+    def format1(self) -> Reader:
         from agent_repl.kernel.skills.format1.reader import Reader
 
         return Reader(self, self._ledger)
@@ -131,7 +131,7 @@ class Restoration:
         ledger, entry = self._ledger, self.entry(address)
         form, link = entry.get("form", {}), entry.get("link")
         if "format1" in form:
-            entry["files"] = self._format1.origin_files(entry)
+            entry["files"] = self.format1.origin_files(entry)
         origin, is_reread = Origin(entry.get("files"), entry.get("private", "")), False
         if link:
             value = self._linked(Address(link))
@@ -203,7 +203,7 @@ class Restoration:
         if "stored" in form:
             return self._read(form["stored"], owner)
         if form.get("format1", {}).keys() & {"at", "atom"}:
-            return self._format1.value(form["format1"])
+            return self.format1.value(form["format1"])
         if "object" in form:
             return self.remaker.get(Address(form["object"]["at"])).value
         if "literal" in form:

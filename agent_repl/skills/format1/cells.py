@@ -56,13 +56,15 @@ class Cells:
     """Follows the cells in order.
 
     By variable, `sources` has where its value came from and `bindings` the statement that bound it.
-    `written` has the last time that the code may have written each file.
+    `written` has the last time that the code may have written each file, and `taken_in` is all
+    that the cells have read.
     """
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
         self.bindings: dict[str, str] = {}
         self.written: dict[str, Moment] = {}
+        self.taken_in = NOWHERE
         self._bodies: dict[str, list[ast.AST]] = {}
         self._texts: dict[str, list[str]] = {}  # the strings that went into each variable
         self._connections: list[tuple[int, list[str], dict[str, Any] | None]] = []
@@ -101,6 +103,7 @@ class Cells:
         names = {it.id for it in nodes if isinstance(it, ast.Name) and _is_load(it)}
         calls = [it for it in nodes if isinstance(it, ast.Call)]
         source = self._taken_in(nodes, calls, moment, requests)
+        self.taken_in = self.taken_in.joined(source)
         for name in sorted(names & self.sources.keys()):
             source = source.joined(self.sources[name])
         for call in (it for it in calls if _called(it) == "connect"):

@@ -33,7 +33,7 @@ def obstacle(entry: Entry, workspace: Path, *, stale: bool) -> tuple[str, bool] 
             with suppress(OSError, ValueError):
                 if (workspace / path).is_file() and (workspace / path).stat().st_mtime > time:
                     return f"was read from {path}, which has been saved since", False
-                if path in old["opened"] and not (workspace / path).exists():
+                if path in old.get("opened", ()) and not (workspace / path).exists():
                     return f"was read from {path}, which is gone", True
     return None
 

@@ -35,6 +35,7 @@ UNPICKLABLE = re.compile(
 WORTH_A_LOOK = re.compile(rb'\{"(function|cell|inner|class|made|module|import)":')
 LONGEST_LITERAL = 2_000
 LONGEST_SOURCE = 300
+LONGEST_CELL = 20_000
 UNKNOWN_OPTIONS = "is a database connection whose options an earlier version did not record"
 
 
@@ -56,6 +57,7 @@ class Upgrade:
         self._options: dict[str, dict[str, Any] | None] = {}
         self._sources: list[tuple[dict[str, Any], Source]] = []
         self._code, self._made_requests, self._has_cells = "", False, False
+        self._last_code = ""
         self._now = 0.0
         self._estimated: list[Moment] = []
 
@@ -92,7 +94,8 @@ class Upgrade:
 
     def _end_cell(self) -> None:
         if code := self._code:
-            self._code = ""
+            self._code, self._last_code = "", code
+            self._cells.taken_in = NOWHERE
             self._estimated.append(moment := Moment(self._now))
             self._cells.add(code, moment, made_requests=self._made_requests)
 
@@ -105,11 +108,19 @@ class Upgrade:
             entry.may_use = [it for it in entry.may_use if not Address(it).name.startswith("__")]
             entry.form = {"format1": {"digests": entry.files} if entry.files else {}}
             entry.files = {}
-            if entry.place.is_object:
-                self._object(entry, record.version)
-            else:
-                self._variable(entry)
-            if (source := sources.get(entry.address, NOWHERE)).private:
+            source = sources.get(entry.address, NOWHERE)
+            if not (entry.place.is_own or entry.skill):
+                entry.form["format1"]["visitor"] = self._last_code[:LONGEST_CELL]
+                source = source.joined(self._cells.taken_in)
+            try:
+                if entry.place.is_object:
+                    self._object(entry, record.version)
+                else:
+                    self._variable(entry)
+            except (LookupError, TypeError, AttributeError):  # it costs only what needs it
+                entry.problem, entry.form, entry.value = "has a record that is damaged", {}, None
+                continue
+            if source.private:
                 entry.private = entry.private or source.private
                 self._sources.append((entry.form["format1"], source))
         return entries
@@ -177,10 +188,8 @@ class Upgrade:
         return bool(self._cells.sources.get(entry.place.name, NOWHERE).private)
 
     def _object(self, entry: Entry, version: str) -> None:
-        old, root = entry.form["format1"], entry.value
+        root = entry.value
         entry.may_use += [f"{entry.address}n0"] * (_kind(root) != "statement")
-        if not entry.place.is_own:
-            old["visitor"] = True
         if WORTH_A_LOOK.search(text := msgspec.json.encode(root)):
             root = entry.value = msgspec.json.decode(text)  # a copy, as it is about to be marked
             for number, node in enumerate(_nodes(root)):
@@ -264,7 +273,7 @@ def _is_own_module(node: Node) -> bool:
 
 def _needs_place(node: Node) -> bool:
     if _kind(node) != "call":
-        return _kind(node) in CODE
+        return _kind(node) in CODE and "digest" not in node  # that one is only large
     parts = node["call"][:2]
     if _kind(parts[0]) == "call":  # a `partial` of the class
         parts = parts[0]["call"][1:2]

@@ -182,18 +182,22 @@ def _database(
 ) -> Any:
     """`options` are those of the call that opened it, which the host has found in the cells."""
     import sqlite3
-    from urllib.parse import quote
 
     if path and not os.path.exists(path):
         raise NotRestored(f"is a connection to {path}, which is gone or out of reach")
-    name = f"file:{quote(path)}?{options.get('query', '')}" if path else ":memory:"
-    timeout = options.get("timeout", 5.0)
+    name, timeout = database_name(path, options), options.get("timeout", 5.0)
     with unguarded():  # only one in memory has a dump to run
         connection = sqlite3.connect(name, timeout, uri=True, check_same_thread=False)
         connection.executescript(f"{'' if path else dump}PRAGMA foreign_keys = {foreign_keys:d};")
     for setting, value in settings.items():
         setattr(connection, setting, value)
     return connection
+
+
+def database_name(path: str, options: dict[str, Any]) -> str:
+    from urllib.parse import quote
+
+    return f"file:{quote(path)}?{options.get('query', '')}" if path else ":memory:"
 
 
 def _inherited(kind: type, name: str) -> Any:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from agent_repl.kernel.cells import compile_restored, statement_of
 from agent_repl.kernel.skills import kinds, process, state
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.format1.export import class_data
 from agent_repl.kernel.skills.imports import SCRIPT, imports_in
 from agent_repl.kernel.skills.pickling import take
 from agent_repl.kernel.skills.places import ABSENT, Made, Variable
@@ -58,7 +59,8 @@ class Standalone:
                 self._bind(variable.address, variable.value, variable.snapshot.form or {})
         for made in self._unfilled:
             with _explained(f"the {type(made.value).__name__} that it needs"):
-                self._fill(made, state.stored_state(made))
+                old = class_data(made) if "format1" in made.form else {}
+                self._fill(made, old | state.stored_state(made))
         if "decimal" in plan.packages:
             for field, value in (
                 self._ledger.namespace(address.scope).get(process.DECIMAL, {}).items()
@@ -146,7 +148,7 @@ class Standalone:
                 found[self._ledger.made_by_id[id(cell)]] = f"{found[made]}.__closure__[{n}]"
         for part, text in found.items():
             self._paths[id(part.value)] = len(module.blocks), text
-            self._makers[part] = made.form["step"]["at"]
+            self._makers[part] = made.form.get("step", {}).get("at", made.address)
             module.blocks.append("")  # for an alias, if one turns out to be needed
             self._unfilled.append(part)
         if path == root:

@@ -10,6 +10,7 @@ from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.skills import kinds, set_up, state
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
 from agent_repl.kernel.skills.discovery import is_declaration
+from agent_repl.kernel.skills.format1 import export as format1
 from agent_repl.kernel.skills.imports import imports_in
 from agent_repl.kernel.skills.pickling import take
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable
@@ -99,7 +100,7 @@ class Plan:
 
     def _first_use(self, made: Made) -> Address | None:
         """The call of a skill, if the object was made in passing by one."""
-        if made.kind != "library" or made.problem:
+        if made.kind != "library" or made.problem or "step" not in made.form:
             return None
         with suppress(NotRestored):
             statement, scope, form = self._statement(step := Address(made.form["step"]["at"]))
@@ -119,6 +120,8 @@ class Plan:
         try:
             if "step" in made.form:
                 self._add_step(Address(made.form["step"]["at"]))
+            elif "format1" in made.form:
+                self._add_format1(made)
         except NotRestored as error:
             raise LookupError(f"It needs a {type(made.value).__name__} that {error}.") from None
         for address in made.history:
@@ -136,6 +139,33 @@ class Plan:
                 is_table = place.address in made.may_use and hasattr(type(place.value), "shape")
                 if is_table or Address.of(place.address.scope, ALL_NAMES) in made.may_use:
                     self._add(place)
+
+    def _add_format1(self, made: Made) -> None:
+        """Its statements are inside its entry, with no record of the globals that they reach."""
+        entry = self._restoration.entry(Address(made.form["format1"]["at"]))
+        steps, scope, path, time = format1.steps_for(made, entry, self._restoration.format1)
+        for number, (source, lazy, values) in enumerate(steps):
+            statement, inputs = compiled(source, lazy), {}
+            for name in (it for it in statement.names.now if it in values):
+                inputs[Address.of(scope, name)] = Input(
+                    {}, values[name], self._made_in(values[name])
+                )
+            code = [it for given in inputs.values() for it in given.made]
+            for other in code:
+                self._add(other)
+            for place in self._ledger.reach(it for it in code if it.kind != "library")[0]:
+                if isinstance(place, Variable) and not kinds.is_users_class(place.value):
+                    value = format1.stand_in(place.value, holds_code=bool(place.snapshot.made))
+                    inputs.setdefault(place.address, Input({}, value, []))
+            makes = [{"at": made.address, "globals": {"at": f"{scope}:#"}, "path": path}]
+            form = {"time": int(time * 1e9) + number, "makes": makes * (number == len(steps) - 1)}
+            if not time:  # the first line makes it, and the others may need every other object
+                form = {"time": number << 64, "makes": makes * (not number)}
+            step = PlannedStep(statement, scope, form, inputs)
+            self.steps[Address(f"{made.address}s{number}")] = step
+            self._note_imports(statement)
+        for other in self._made_in(format1.class_data(made)):
+            self._add(other)
 
     def _add_change(self, made: Made, address: Address) -> None:
         """An export runs with no guard, so it repeats neither work nor the user's own trials."""
