@@ -147,7 +147,14 @@ def test_history_rollback_and_examples(new):
 
 @pytest.mark.parametrize(
     "call",
-    ["report([1])", "kinds()", "Account().opened", "tick()", "query('select * from t')", "label(1)"],
+    [
+        "report([1])",
+        "kinds()",
+        "Account().opened",
+        "tick()",
+        "query('select * from t')",
+        "label(1)",
+    ],
 )
 def test_an_export_gives_the_same(call, new):
     chat = new()
