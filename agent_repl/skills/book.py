@@ -69,6 +69,7 @@ class SkillBook:
         self._home, self._workspace, self._open_transcript = home, workspace, open_transcript
         self._unsaved: dict[str, Entry] = {}
         self._warned: set[str] = set()
+        self._troubled: set[str] = set()
         self._briefed = self._told_of_losses = self._has_stored = self._gave_up_saves = False
         self._last_time = 0.0
 
@@ -316,7 +317,9 @@ class SkillBook:
         if not (written and self.own.has_trouble):
             return
         obstacles, skills = self._obstacles(), [it.place for it in written if it.skill]
-        troubled = any(it.problem or "doubt" in it.form for it in written)
+        troubled = {it.address for it in written if it.problem or "doubt" in it.form}
+        if not troubled <= self._troubled:
+            self._troubled, self._warned = self._troubled | troubled, set()
         skills += [it.place for it in self.own.latest.values() if it.skill and troubled]
         reasons: dict[str, list[str]] = {}
         for address in list(dict.fromkeys(skills))[:100]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.snapshot import FAILED, UNCHANGED, related
+from agent_repl.kernel.skills.snapshot import FAILED, SAVING, UNCHANGED, related
 from agent_repl.memory.skill_records import Entry
 from agent_repl.skills.forms import read_form
 from agent_repl.skills.index import SkillIndex, Version
@@ -67,7 +67,7 @@ class Resolver:
 
     def _has_value(self, version: Version) -> bool:
         form, values = read_form(version.entry), self.values()
-        if not values.wait(LONGEST_SAVE * self._waits):
+        if not values.has_settled(related(form.stored, SAVING), LONGEST_SAVE * self._waits):
             return True
         if values.has(related(form.stored, UNCHANGED)):
             return False

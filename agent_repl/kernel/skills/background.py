@@ -20,7 +20,7 @@ from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.pickling import Pickler, describe_failure, lasting_ids
 from agent_repl.kernel.skills.places import Made, sharing_groups
 from agent_repl.kernel.skills.reducers import Unstorable
-from agent_repl.kernel.skills.snapshot import FAILED, JOINT, UNCHANGED, new_name, related
+from agent_repl.kernel.skills.snapshot import FAILED, JOINT, SAVING, UNCHANGED, related
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class BackgroundSave:
         self._names = [place.stored.name for place in self._places]
         # For as long as this is open, the host knows that it must wait before it ends the kernel.
         with suppress(stored.StoreError):
-            self._lease = stored.Upload([new_name()])
+            self._lease = stored.Upload([related(name, SAVING) for name in self._names])
 
     def start(self) -> None:
         if self._started:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 JOINT = "1"  # the value together with those that share objects with it
 UNCHANGED = "2"  # exists if the value was found to equal its last version, and so was not stored
 FAILED = "3"  # why the value could not be stored
+SAVING = "4"  # never stored: its upload stays open while the value is being saved
 
 
 def new_name() -> str:

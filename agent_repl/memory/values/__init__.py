@@ -43,6 +43,10 @@ class ValueStore:
     def has(self, name: str) -> bool:
         return bool(is_name(name)) and os.access(f"{self._folder.names}/{name}", os.F_OK)
 
+    def has_settled(self, name: str, seconds: float) -> bool:
+        """Return True once no agent is taking an upload of this name."""
+        return not is_name(name) or self._folder.await_upload(name, seconds)
+
     def names(self) -> dict[str, float]:
         """Every name, with when it was written."""
         return self._folder.written()

@@ -1,0 +1,147 @@
+"""Data remembers its file, and no restart repeats a write."""
+
+import json
+import os
+import sqlite3
+
+import pytest
+from support.command import agent_repl
+
+SALES = "import csv\nrows = list(csv.DictReader(open('sales.csv')))\n"
+TOTAL = "def total(): return sum(int(row['amount']) for row in rows)"
+TODO = (
+    "import json\ntodos = json.load(open('todo.json'))\n"
+    "def add(item):\n    todos.append(item)\n"
+    "    with open('todo.json', 'w') as file: json.dump(todos, file)"
+)
+
+
+@pytest.fixture
+def sales(workspace):
+    (path := workspace / "sales.csv").write_text("amount\n1\n2\n")
+    return path
+
+
+def test_data_that_was_only_read_is_read_anew(start, sales):
+    chat = start()
+    chat(SALES + TOTAL, "total()")
+    sales.write_text("amount\n5\n6\n")
+    result = start().run("total()")
+    assert (result.value, "read anew from sales.csv" in result.text()) == ("11", True)
+    assert "read anew" not in chat.restart().notes("total()")
+    sales.write_text("amount\n7\n")
+    assert start()("total()") == "7"
+
+
+def test_data_that_was_changed_since_is_reported(start, sales):
+    chat = start()
+    chat(SALES + TOTAL, "rows.append({'amount': 10})")
+    sales.write_text("amount\n5\n")
+    later = start()
+    result = later.run("total()")
+    assert "NameError" in result.error
+    assert "total was not restored: rows was read from sales.csv, which has changed" in result.text()
+    assert "[cannot come back: rows was read" in agent_repl("skills", env=os.environ | {"COLUMNS": "300"}).stdout
+    assert chat.restart()("skills.keep_stale('rows')\ntotal()") == "13"
+    assert start()("total()") == "13"
+
+
+def test_binding_it_again_mends_the_skill_for_good(start, sales):
+    start()(SALES + "rows = rows[:1]\n" + TOTAL)
+    sales.write_text("amount\n5\n6\n")
+    later = start()
+    assert "Bind rows again" in later.notes("total()")
+    assert later(SALES + "total()") == start()("total()") == "11"
+
+
+def test_a_file_that_was_only_touched_has_not_changed(start, sales):
+    start()(SALES + "rows = rows[:1]\n" + TOTAL)
+    sales.write_text(sales.read_text())
+    assert start()("total()") == "1"
+
+
+def test_a_variable_that_no_skill_uses_comes_back_with_a_remark(start, sales):
+    chat = start()
+    chat(SALES + "count = len(rows)")
+    sales.write_text("amount\n5\n")
+    result = chat.restart().run("count")
+    assert result.value == "2"
+    assert "it was read from sales.csv, which has changed since" in result.text()
+
+
+def test_the_users_edit_is_never_erased(start, workspace):
+    (todo := workspace / "todo.json").write_text("[]")
+    chat = start()
+    chat(TODO, "add('a')")
+    assert chat.restart().notes("add('b')").startswith("Restored data: todos")
+    todo.write_text('["a", "b", "by hand"]')
+    assert "add was not restored" in chat.restart().notes("add('c')")
+    assert json.loads(todo.read_text()) == ["a", "b", "by hand"]
+
+
+@pytest.mark.parametrize("name", ["token.json", "api_key.txt", "secret password.csv", "ünï.txt"])
+def test_a_file_can_have_any_name(start, workspace, name):
+    (workspace / name).write_text("abc")
+    start()(f"text = open({name!r}).read()\ntext += '!'\ndef read(): return text")
+    assert start()("read()") == "'abc!'"
+
+
+def test_a_new_file_in_a_folder_that_was_read_is_seen(start, workspace):
+    (folder := workspace / "data").mkdir()
+    (folder / "a.txt").write_text("1")
+    start()("import glob\nparts = [open(it).read() for it in sorted(glob.glob('data/*.txt'))]\ndef both(): return parts")
+    (folder / "notes.md").write_text("no matter")
+    assert "anew" not in start().notes("both()")
+    (folder / "b.txt").write_text("2")
+    assert start()("both()") == "['1', '2']"
+
+
+def test_reading_a_file_does_not_taint_what_was_only_looked_at(start, sales):
+    start()("CONFIG = {'path': 'sales.csv'}\ntext = open(CONFIG['path']).read()\ndef path(): return CONFIG")
+    sales.unlink()
+    assert start()("path()") == "{'path': 'sales.csv'}"
+
+
+def test_a_read_only_connection_stays_so(start, workspace):
+    with sqlite3.connect(workspace / "p.db") as database:
+        database.executescript("create table t(x); insert into t values (1)")
+    start()(
+        "import sqlite3\ncon = sqlite3.connect('file:p.db?mode=ro', uri=True)\n"
+        "def query(sql):\n    with con: return con.execute(sql).fetchall()",
+        "query('select * from t')",
+    )
+    database.execute("insert into t values (2)").connection.commit()
+    later = start()
+    assert "readonly database" in later.run("query('delete from t')").error
+    assert later("query('select * from t')") == "[(1,), (2,)]"
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import sqlite3\ncon = sqlite3.connect('a.db')",
+        "import sqlite3\ncon = sqlite3.connect('a.db', isolation_level=None)",
+        "import sqlite3\ncon = sqlite3.connect('a.db')\ncon.execute('pragma journal_mode=wal')",
+        "import duckdb\ncon = duckdb.connect('a.db')",
+        "import duckdb\ncon = duckdb.connect('a.db')\ncon.execute('create table u(x int)')\ncon.begin()",
+    ],
+)
+def test_an_insert_is_not_repeated(start, opening):
+    chat = start()
+    chat(opening, "con.execute('create table t(x int)')", "con.execute('insert into t values (1)')")
+    chat("con.commit()", "def put(x):\n    con.execute(f'insert into t values ({x})')\n    con.commit()")
+    for count in (2, 3):
+        assert chat.restart()("put(0)\ncon.execute('select count(*) from t').fetchone()") == f"({count},)"
+
+
+def test_a_file_that_was_open_goes_on_where_it_was(start, workspace):
+    chat = start()
+    chat("out = open('log.txt', 'w')\nout.write('one ')\ndef say(text): out.write(text); out.flush()")
+    chat.restart()("say('two')")
+    assert (workspace / "log.txt").read_text() == "one two"
+
+
+def test_a_file_is_closed_when_its_variable_goes(start, workspace):
+    chat = start()
+    chat("import zipfile\nz = zipfile.ZipFile('a.zip', 'w')\nz.writestr('x', '1')\nz = None\n" "found = zipfile.ZipFile('a.zip').read('x')")
+    assert chat("found") == "b'1'"
