@@ -40,8 +40,13 @@ def test_data_that_was_changed_since_is_reported(start, sales):
     later = start()
     result = later.run("total()")
     assert "NameError" in result.error
-    assert "total was not restored: rows was read from sales.csv, which has changed" in result.text()
-    assert "[cannot come back: rows was read" in agent_repl("skills", env=os.environ | {"COLUMNS": "300"}).stdout
+    assert (
+        "total was not restored: rows was read from sales.csv, which has changed" in result.text()
+    )
+    assert (
+        "[cannot come back: rows was read"
+        in agent_repl("skills", env=os.environ | {"COLUMNS": "300"}).stdout
+    )
     assert chat.restart()("skills.keep_stale('rows')\ntotal()") == "13"
     assert start()("total()") == "13"
 
@@ -89,7 +94,9 @@ def test_a_file_can_have_any_name(start, workspace, name):
 def test_a_new_file_in_a_folder_that_was_read_is_seen(start, workspace):
     (folder := workspace / "data").mkdir()
     (folder / "a.txt").write_text("1")
-    start()("import glob\nparts = [open(it).read() for it in sorted(glob.glob('data/*.txt'))]\ndef both(): return parts")
+    start()(
+        "import glob\nparts = [open(it).read() for it in sorted(glob.glob('data/*.txt'))]\ndef both(): return parts"
+    )
     (folder / "notes.md").write_text("no matter")
     assert "anew" not in start().notes("both()")
     (folder / "b.txt").write_text("2")
@@ -97,7 +104,9 @@ def test_a_new_file_in_a_folder_that_was_read_is_seen(start, workspace):
 
 
 def test_reading_a_file_does_not_taint_what_was_only_looked_at(start, sales):
-    start()("CONFIG = {'path': 'sales.csv'}\ntext = open(CONFIG['path']).read()\ndef path(): return CONFIG")
+    start()(
+        "CONFIG = {'path': 'sales.csv'}\ntext = open(CONFIG['path']).read()\ndef path(): return CONFIG"
+    )
     sales.unlink()
     assert start()("path()") == "{'path': 'sales.csv'}"
 
@@ -129,19 +138,30 @@ def test_a_read_only_connection_stays_so(start, workspace):
 def test_an_insert_is_not_repeated(start, opening):
     chat = start()
     chat(opening, "con.execute('create table t(x int)')", "con.execute('insert into t values (1)')")
-    chat("con.commit()", "def put(x):\n    con.execute(f'insert into t values ({x})')\n    con.commit()")
+    chat(
+        "con.commit()",
+        "def put(x):\n    con.execute(f'insert into t values ({x})')\n    con.commit()",
+    )
     for count in (2, 3):
-        assert chat.restart()("put(0)\ncon.execute('select count(*) from t').fetchone()") == f"({count},)"
+        assert (
+            chat.restart()("put(0)\ncon.execute('select count(*) from t').fetchone()")
+            == f"({count},)"
+        )
 
 
 def test_a_file_that_was_open_goes_on_where_it_was(start, workspace):
     chat = start()
-    chat("out = open('log.txt', 'w')\nout.write('one ')\ndef say(text): out.write(text); out.flush()")
+    chat(
+        "out = open('log.txt', 'w')\nout.write('one ')\ndef say(text): out.write(text); out.flush()"
+    )
     chat.restart()("say('two')")
     assert (workspace / "log.txt").read_text() == "one two"
 
 
 def test_a_file_is_closed_when_its_variable_goes(start, workspace):
     chat = start()
-    chat("import zipfile\nz = zipfile.ZipFile('a.zip', 'w')\nz.writestr('x', '1')\nz = None\n" "found = zipfile.ZipFile('a.zip').read('x')")
+    chat(
+        "import zipfile\nz = zipfile.ZipFile('a.zip', 'w')\nz.writestr('x', '1')\nz = None\n"
+        "found = zipfile.ZipFile('a.zip').read('x')"
+    )
     assert chat("found") == "b'1'"

@@ -27,8 +27,10 @@ def test_it_gets_what_the_mending_cell_binds(start):
     start()(AVG)
     later = start()
     later("SEEN = 'unrelated'\nskills.source('avg')")
-    later("import math\nSTEP = 5\ndef avg(xs): return _up(st.mean(xs)), len(SEEN)\n"
-          "def _up(x): return math.ceil(x / STEP)")
+    later(
+        "import math\nSTEP = 5\ndef avg(xs): return _up(st.mean(xs)), len(SEEN)\n"
+        "def _up(x): return math.ceil(x / STEP)"
+    )
     assert later("avg([6])") == start()("avg([6])") == "(2, 0)"
 
 
@@ -56,7 +58,9 @@ def test_a_global_that_it_rebinds_is_still_the_skills(start):
 
 def test_a_skill_that_did_not_come_back_can_be_defined_anew(start, workspace):
     (workspace / "n.txt").write_text("1")
-    start()("N = int(open('n.txt').read())\nN += 1\nBY = 3\ndef n(): return N * BY\ndef outer(): return n()")
+    start()(
+        "N = int(open('n.txt').read())\nN += 1\nBY = 3\ndef n(): return N * BY\ndef outer(): return n()"
+    )
     (workspace / "n.txt").write_text("5")
     later = start()
     assert "n was not restored" in later.notes("n()")
@@ -68,7 +72,9 @@ def test_what_cannot_come_back_is_said_when_it_is_made(start):
     chat = start()
     assert chat.notes("import subprocess\nshell = subprocess.Popen(['cat'], stdin=-1)") == ""
     note = chat.notes("def pid(): return shell.pid")
-    assert note.startswith("After a restart, pid cannot come back: shell cannot be stored, and was made by code that starts a process. Have a function")
+    assert note.startswith(
+        "After a restart, pid cannot come back: shell cannot be stored, and was made by code that starts a process. Have a function"
+    )
     assert chat.notes("pid()") == ""
     chat("shell = None\ndef fine(): return shell")
     assert "pid, fine cannot come back" in chat.notes("shell = subprocess.Popen(['cat'], stdin=-1)")
@@ -79,4 +85,7 @@ def test_examples_are_run_when_a_module_has_changed(start, workspace):
     start()("import tax\ndef owed(n): return n * tax.rate()", "owed(5)")
     assert start().notes("owed") == ""
     (workspace / "tax.py").write_text("def rate(): return 2")
-    assert "owed gives other results since tax.py changed:\nowed(5): was 5, now 10" in start().notes("owed")
+    assert (
+        "owed gives other results since tax.py changed:\nowed(5): was 5, now 10"
+        in start().notes("owed")
+    )

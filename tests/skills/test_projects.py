@@ -70,7 +70,12 @@ def test_it_stays_whatever_its_type_and_however_deep(start, workspace, other, ma
 
 
 def test_a_list_that_waits_for_its_file_is_the_projects_too(start, other):
-    start()(TODO.replace("json.load(open('todo.json'))", "[] if not os.path.exists('todo.json') else 0").replace("import json", "import json, os"), "add('mine')")
+    start()(
+        TODO.replace(
+            "json.load(open('todo.json'))", "[] if not os.path.exists('todo.json') else 0"
+        ).replace("import json", "import json, os"),
+        "add('mine')",
+    )
     assert "in another project" in start(workspace=other).notes("add('x')")
     assert not (other / "todo.json").exists()
     assert start()("add('more')") == "['mine', 'more']"
@@ -110,7 +115,9 @@ def test_only_set_up_that_registers_code_reaches_another_project(start, other):
 
 
 def test_redefining_a_skill_elsewhere_makes_a_copy(start, other):
-    start()("import re\ndef parse(text): return re.split(',', text)\ndef first(text): return parse(text)[0]")
+    start()(
+        "import re\ndef parse(text): return re.split(',', text)\ndef first(text): return parse(text)[0]"
+    )
     there = start(workspace=other)
     assert "parse is a skill of another project" in there.notes("parse('a,b')")
     there("def parse(text): return re.split(';', text)")
@@ -121,14 +128,20 @@ def test_redefining_a_skill_elsewhere_makes_a_copy(start, other):
 def test_a_name_that_was_not_meant_as_a_skill_is_not_one(start, other):
     start()("def rows(): return 1\ndef mean(x): return 'mine'\ndef glob(x): return 'mine'")
     there = start(workspace=other)
-    assert there("try:\n    found = rows\nexcept NameError:\n    found = 'unset'\nfound") == "'unset'"
+    assert (
+        there("try:\n    found = rows\nexcept NameError:\n    found = 'unset'\nfound") == "'unset'"
+    )
     for cell in ("mean([1, 2])", "glob.glob('*')"):
         assert "NameError" in there.run(cell).error
     assert there("skills.source('mean')\nmean(1)") == "'mine'"
 
 
 @pytest.mark.parametrize(
-    "cell", ["import utils\ndef rate(): return utils.RATE", "def rate():\n    import utils\n    return utils.RATE"]
+    "cell",
+    [
+        "import utils\ndef rate(): return utils.RATE",
+        "def rate():\n    import utils\n    return utils.RATE",
+    ],
 )
 def test_a_module_of_the_project_is_said_to_be_that(start, workspace, other, cell):
     (workspace / "utils.py").write_text("RATE = 1")

@@ -20,7 +20,9 @@ def test_they_come_back_on_first_use(start):
     assert chat("float(df.b[:2].sum()), len(table)") == "(9.5, 50001)"
 
 
-@pytest.mark.parametrize("made", [HUGE, "import polars as pl\ndf = pl.DataFrame({'a': range(3_000_000)})"])
+@pytest.mark.parametrize(
+    "made", [HUGE, "import polars as pl\ndf = pl.DataFrame({'a': range(3_000_000)})"]
+)
 def test_a_kernel_that_crashes_at_once_loses_none(start, made):
     chat = start()
     chat(made + "\nsmall = [1]\nimport os")
@@ -135,7 +137,9 @@ def test_old_variables_are_pruned_before_any_skills_data(start):
     first("old = os.urandom(3_000_000)")
     second = start(values_mb=8)
     second("import os\nnew = os.urandom(4_000_000)")
-    assert "old was not restored: it has a value that is no longer stored" in first.restart().notes("old")
+    assert "old was not restored: it has a value that is no longer stored" in first.restart().notes(
+        "old"
+    )
     assert start()("size()") == "2000000"
     assert second.restart()("len(new)") == "4000000"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from functools import partial
 from types import CellType, MethodType, ModuleType, SimpleNamespace
 
@@ -137,6 +138,8 @@ class Discovery:
         """The snapshot of a value that needs no pickle."""
         if value is ABSENT:
             return Snapshot(form={"gone": True})
+        if isinstance(value, str | os.PathLike) and _is_temporary(value):
+            return Snapshot(problem="is the path of a temporary file, which goes with its kernel")
         if variable.link:
             return Snapshot(form={"link": {"at": variable.link}})
         if variable.fixed_form and variable.fixed_form[1] is value:
@@ -214,6 +217,12 @@ def look_inside(made: Made, ledger: Ledger) -> Contents | None:
 
 def is_declaration(node: ast.stmt) -> bool:
     return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+
+
+def _is_temporary(path: Any) -> bool:
+    folder = os.environ.get("TMPDIR", "")
+    is_path = type(path) is str or type(path).__module__.startswith("pathlib")
+    return is_path and "/agent-repl-" in folder and os.fspath(path).startswith(folder)
 
 
 def _kind_of(value: object) -> Kind:

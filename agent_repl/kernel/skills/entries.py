@@ -48,12 +48,18 @@ def entry_for(place: Place) -> Entry:
 
 
 def step_entry(step: Step) -> Entry:
-    inputs = [{"at": place.address} | value_form(it) for place, it in step.inputs.items()]
+    inputs = [
+        {"at": place.address}
+        | value_form(it)
+        | ({"part": it.parts.index(place)} if it.parts else {})
+        for place, it in step.inputs.items()
+    ]
     form = {
         "source": step.source,
         "lazy_annotations": bool(step.statement.flags),
         "globals": {"at": step.addresses(["#"])[0]},
         "time": step.time,
+        "folder": step.folder * (step.folder != "."),
         "inputs": inputs,
         "raised": step.raised is not None,
         "makes": [

@@ -6,6 +6,7 @@ import ast
 import builtins
 import sys
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from time import perf_counter, thread_time
 
 from agent_repl.kernel.cells import CALL_HOOK, CLASS_HOOK, Run, Statement
@@ -99,7 +100,10 @@ class Keeper:
         anywhere = [it for it in borrowed if it in addresses or it not in ledger.known]
         if is_plain and scope:
             anywhere = [it for it in anywhere if it in addresses or not self.loader.has(it)]
-        return self.loader.load(addresses, anywhere, lambda: words_in_strings(statement.program))
+        words = partial(words_in_strings, statement.program)
+        return self.loader.load(
+            addresses, anywhere, words, makes_calls=not is_plain and statement.makes_calls
+        )
 
     @contextmanager
     def _around(self, statement: Statement) -> Iterator[Run]:
@@ -212,7 +216,8 @@ class Keeper:
             ]
         if packages and not _has_figures():
             # One that opens a log is replayed too: it is stopped if it would do more than that.
-            can_repeat = watch.effects <= {"file"} and step.seconds < SLOWEST_SET_UP
+            only_opens = watch.effects <= {"file"} and watch.written <= watch.held
+            can_repeat = only_opens and step.seconds < SLOWEST_SET_UP
             can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
             registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
             crosses = (

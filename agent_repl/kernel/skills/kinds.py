@@ -42,7 +42,7 @@ def is_small_and_plain(value: Any) -> bool:
 
 def is_variable(name: object) -> bool:
     """Whether a key of a namespace is the user's, not Python's or the kernel's."""
-    return isinstance(name, str) and not name.startswith("__")
+    return isinstance(name, str) and name.isidentifier() and not name.startswith("__")
 
 
 def is_code(value: object) -> bool:

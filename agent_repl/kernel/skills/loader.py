@@ -43,6 +43,8 @@ class Loader:
         named: list[Address],
         anywhere: Iterable[Address] = (),
         words: Callable[[], Iterable[str]] = tuple,
+        *,
+        makes_calls: bool = False,
     ) -> list[Place]:
         """Restore what is recorded of these, and return all that they lead to.
 
@@ -54,6 +56,7 @@ class Loader:
         restoration: Restoration | None = None
         try:
             while True:
+                starts += [it for it in self._set_up.handed if makes_calls and it not in starts]
                 reached, absent = self._ledger.reach(starts)
                 if wider := [it for it in self._widened(absent, words) if it not in starts]:
                     starts += wider

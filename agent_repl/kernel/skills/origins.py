@@ -94,6 +94,19 @@ def relative(path: str) -> str:
     return "." if path == workspace else path.removeprefix(f"{workspace}/")
 
 
+def current_folder() -> str:
+    try:
+        return relative(os.getcwd())
+    except OSError:
+        return "."
+
+
+def enter(folder: str) -> None:
+    """If it is gone, code that needs it says so."""
+    with suppress(OSError):
+        os.chdir(os.path.join(workspace, folder))
+
+
 def stamp(name: str, *, hashed: bool = True) -> str:
     """`SIZE TIME CHECKSUM`. A pattern's size and time are checksums of those of its files."""
     path = os.path.join(workspace, name)

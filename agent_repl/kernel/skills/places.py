@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.origins import NOWHERE
+from agent_repl.kernel.skills.origins import NOWHERE, current_folder
 from agent_repl.kernel.skills.snapshot import Snapshot
 
 TYPE_CHECKING = False
@@ -123,6 +123,7 @@ class Step:
         self.large_inputs: dict[Place, object] = {}  # held until the end of the cell
         self.has_constants = False  # what a class's body computed has become an input
         self.time = time.time_ns()
+        self.folder = current_folder()
         self.seconds = 0.0
         self.value: object = None
         self.raised: type[BaseException] | None = None

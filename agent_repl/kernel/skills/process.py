@@ -6,8 +6,8 @@ import os
 import sys
 
 from agent_repl.kernel.channel import update_environment
+from agent_repl.kernel.skills import origins
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.origins import relative
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,9 +17,16 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.ledger import Ledger
 
 ENVIRONMENT, PATH, DECIMAL = "__os_environ__", "__sys_path__", "__decimal_context__"
-RANDOM, NUMPY_RANDOM = "__random__", "__numpy_random__"
+RANDOM, NUMPY_RANDOM, FOLDER = "__random__", "__numpy_random__", "__folder__"
 # Each with the package that must be in use before it is restored.
-SETTINGS = {ENVIRONMENT: "", PATH: "", DECIMAL: "decimal", RANDOM: "random", NUMPY_RANDOM: "numpy"}
+SETTINGS = {
+    ENVIRONMENT: "",
+    PATH: "",
+    FOLDER: "",
+    DECIMAL: "decimal",
+    RANDOM: "random",
+    NUMPY_RANDOM: "numpy",
+}
 GENERATORS = {RANDOM: ("random", "getstate"), NUMPY_RANDOM: ("numpy.random", "get_state")}
 
 _first_environment: dict[str, str | None] = {}
@@ -32,6 +39,7 @@ class Settings:
         context = sys.modules["decimal"].getcontext() if "decimal" in sys.modules else None
         self._environment = dict(getattr(os.environ, "_data", {}))
         self._path = sys.path[:]
+        self._folder = origins.current_folder()
         self._decimal = context and {"prec": context.prec, "rounding": context.rounding}
         self._generators = {it: _generator(it) for it in GENERATORS} if may_seed else None
 
@@ -51,8 +59,10 @@ class Settings:
             yield from [(Address.of("", ENVIRONMENT), values)] * bool(values)
         if self._path != now._path:
             added = [it for it in now._path if it not in self._path]
-            folders = {relative(os.path.abspath(it)): it == now._path[0] for it in added}
+            folders = {origins.relative(os.path.abspath(it)): it == now._path[0] for it in added}
             yield from [(Address.of("", PATH), folders)] * bool(folders)
+        if self._folder != now._folder:
+            yield Address.of("", FOLDER), {"path": now._folder}
         if now._decimal not in (None, self._decimal or {"prec": 28, "rounding": "ROUND_HALF_EVEN"}):
             yield Address.of("", DECIMAL), dict(now._decimal or {})
         for name in GENERATORS:
@@ -76,8 +86,6 @@ def has_own_environment(ledger: Ledger) -> bool:
 
 
 def apply(name: str, values: dict[str, Any]) -> None:
-    from agent_repl.kernel.skills import origins
-
     if name == ENVIRONMENT:
         _first_environment.update(
             {it: os.environ.get(it) for it in values.keys() - _first_environment}
@@ -87,6 +95,8 @@ def apply(name: str, values: dict[str, Any]) -> None:
         for folder, goes_first in values.items():
             if (path := os.path.normpath(os.path.join(origins.workspace, folder))) not in sys.path:
                 sys.path.insert(0 if goes_first else len(sys.path), path)
+    elif name == FOLDER:
+        origins.enter(values["path"])
     elif name == DECIMAL:
         import decimal
 
@@ -101,6 +111,8 @@ def take_back(name: str, values: dict[str, Any]) -> None:
     """After an undo, which then restores what earlier turns had set."""
     if name == ENVIRONMENT:
         update_environment({it: _first_environment.get(it) for it in values})
+    elif name == FOLDER:
+        origins.enter(".")
 
 
 def _generator(name: str) -> tuple[Any, ...] | None:

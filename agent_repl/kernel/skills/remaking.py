@@ -169,12 +169,18 @@ class Remaker:
         form = self._entry(address)["form"]
         inputs: dict[Address, object] = {}
         present: list[tuple[Made, dict[str, Any]]] = []
+        together: dict[str, Any] = {}
         first_failure = None
         try:
             for given in form.get("inputs", ()):
                 place = Address(given["at"])
                 try:
-                    value = self._load(given, address) if "link" not in given else ABSENT
+                    if "part" not in given:
+                        value = self._load(given, address) if "link" not in given else ABSENT
+                    else:
+                        if given["stored"] not in together:
+                            together[given["stored"]] = self._load(given, address)
+                        value = together[given["stored"]][given["part"]]
                     if place.is_object:
                         present.append((made := self.get(place), state.whole_state(made)))
                         state.set_state(made, value)

@@ -10,7 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from agent_repl.kernel import effects
 from agent_repl.kernel.cells import compile_restored, run_among
 from agent_repl.kernel.policy import Refused
-from agent_repl.kernel.skills import chance, kinds
+from agent_repl.kernel.skills import chance, kinds, origins
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.imports import NotImportable
 from agent_repl.kernel.skills.places import ABSENT
@@ -54,7 +54,9 @@ class Replay:
         namespace = ledger.namespace(scope)
         before = {name: dict(vars(module)) for name, module in ledger.scopes.items()}
         main, draws = sys.modules["__main__"], chance.Chance(enabled=False)
+        folder = origins.current_folder()
         try:
+            origins.enter(form.get("folder", "."))
             statement = compiled(form["source"], form.get("lazy_annotations", False))
             _require_sight(inputs.values())
             has_code = any(map(kinds.is_skill, inputs.values()))
@@ -74,6 +76,7 @@ class Replay:
             self.error = error
         finally:
             sys.modules["__main__"] = main
+            origins.enter(folder)
             for key, (where, path) in wanted.items():
                 with suppress(Exception):  # the kernel wrote the path, so no policy applies
                     self.results[key] = eval(path, {"__builtins__": {}}, ledger.namespace(where))

@@ -12,7 +12,7 @@ from agent_repl.kernel.skills.set_up import SET_UP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_STATEMENTS = 100
 MOST_LISTED = 12
 LONGEST = 200
+NOT_REPEATED = "This set-up was not repeated. Run again what the code relies on:"
 HIDDEN = (*process.SETTINGS, SET_UP)
 
 
@@ -31,11 +32,13 @@ class ScopeSetUp:
     """A scope's set-up is done when its code first comes back, and a library's once it is in use.
 
     Each item has the `package` that it is for, and is a `setting` or has the `text` of a statement.
-    A statement that can be replayed has the address of its step.
+    A statement that can be replayed has the address of its step. `handed` is the user's code that
+    libraries were given, with the globals that it reads: any call may run it.
     """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self.handed: dict[Address, None] = {}
         self._own: list[Item] = []
         self._has_news = False
         self._opened: set[str] = set()
@@ -50,6 +53,12 @@ class ScopeSetUp:
             step.is_set_up, self._ledger.steps[step.address] = True, step
             item |= {"at": step.address} | ({"crosses": True} if crosses else {})
             self._done.add(step.address)
+        self._note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
+        namespace = self._ledger.namespace(step.scope)
+        self._note_handed(
+            step.addresses(it for it in step.statement.names.bound if it in namespace)
+        )
+        self._note_handed(step.addresses(step.statement.names.later))
         self._own = [*(it for it in self._own if it["text"] != text), item][-MOST_STATEMENTS:]
         self._has_news = True
 
@@ -72,7 +81,8 @@ class ScopeSetUp:
         for scope in {"", *(it.scope for it in found)} - self._opened:
             self._open(scope, restoration)
         forms = (entry.get("form", {}) for entry in restoration.entries.values())
-        modules = (it.get("module") or it.get("import") or [""] for it in forms)
+        parts = (part for form in forms for part in (form, *form.get("inputs", ())))
+        modules = (it.get("module") or it.get("import") or [""] for it in parts)
         due = self._due(_mentioned(reached) | {it[0].partition(".")[0] for it in modules})
         self._waiting = [it for it in self._waiting if it not in due]
         repeated: list[Item] = []
@@ -84,7 +94,7 @@ class ScopeSetUp:
                 (repeated if self._replay(item, restoration) else left_out).append(item)
         theirs = [it for it in repeated if not Address(it["at"]).is_own]
         self._tell("Its conversation's set-up was run again:", theirs)
-        self._tell("This set-up was not repeated. Run again what the code relies on:", left_out)
+        self._tell(NOT_REPEATED, left_out)
 
     def reopen(self) -> None:
         """After an undo or a redo, which may have changed this conversation's set-up."""
@@ -127,9 +137,16 @@ class ScopeSetUp:
             for scope in self._ledger.scopes.values()
             for it in vars(scope).get(process.ENVIRONMENT, ())
         }
+        if name == process.FOLDER and not address.is_own:
+            self._tell(NOT_REPEATED, [{"text": "os.chdir(...)"}])
+            return
         restoration.restore(address)
         if (values := self._ledger.namespace(address.scope).get(name)) is not None:
             process.apply(name, values)
+            if name == process.FOLDER and values["path"] != ".":
+                self._ledger.notes[name] = (
+                    f"The current folder is {values['path']}, as a cell left it."
+                )
         if replaced := [it for it, value in ours.items() if os.environ.get(it) != value]:
             self._ledger.notes[name] = (
                 f"A restored skill has its own os.environ values for {', '.join(replaced)}. "
@@ -137,17 +154,27 @@ class ScopeSetUp:
             )
 
     def _replay(self, item: Item, restoration: Restoration) -> bool:
-        from agent_repl.kernel.skills.replay import NotRestored
+        from agent_repl.kernel.skills.replay import NotRestored, compiled
 
         if "at" not in item:
             return False
         self._done.add(item["at"])
         try:
-            return not restoration.remaker.run_step(Address(item["at"])).error
+            replay = restoration.remaker.run_step(step := Address(item["at"]))
+            entry = restoration.entry(step)
+            self._note_handed(map(Address, entry.get("needs", ())))
+            later = compiled(entry["form"]["source"], False).names.later
+            self._note_handed(
+                Address.of(Address(entry["form"]["globals"]["at"]).scope, it) for it in later
+            )
+            return not replay.error
         except NotRestored:
             return False
         finally:
             restoration.finish()
+
+    def _note_handed(self, addresses: Iterable[Address]) -> None:
+        self.handed |= dict.fromkeys(addresses)
 
     def _tell(self, heading: str, items: list[Item]) -> None:
         if texts := [item["text"] for item in items]:

@@ -24,6 +24,8 @@ SETTERS = (
     r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"
     r"|listen\w*|create_(function|aggregate|collation)|mount|init\w*"
 )
+QUERIES = ("sql", "execute", "query")
+ALTERS = r"""(?is).*?["';](\s|\\n)*(create|insert|update|delete|drop|alter|set|attach|load)\b.*"""
 # These are kept as data, or belong to one kernel alone.
 NOT_SET_UP = ("os.environ", "sys.path.", "random.seed", "np.random.seed", "numpy.random.seed")
 NEVER_REPEATED = ("os", "posix", "signal", "atexit", "faulthandler", "resource")
@@ -46,7 +48,10 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
                 "numpy",
                 "builtins",
             )
-            if (not method or mutates or _is_setter(method)) and not is_seed:
+            alters = method in QUERIES and _matches(
+                ALTERS, ast.unparse(node)
+            )  # DuckDB's own database
+            if (not method or mutates or alters or _is_setter(method)) and not is_seed:
                 yield _package(value)
 
 
@@ -56,6 +61,8 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
         return None
     root = namespace.get(_root(node.value.func))
     if not _is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
+        return None
+    if getattr(node.value.func, "attr", "") == "seed":
         return None
     given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
     return _package(root) if value is None or any(map(kinds.is_skill, given)) else None
@@ -122,6 +129,10 @@ def _root(node: ast.expr) -> str:
 
 
 def _is_setter(name: str) -> bool:
+    return _matches(SETTERS, name)
+
+
+def _matches(pattern: str, text: str) -> bool:
     import re
 
-    return bool(re.fullmatch(SETTERS, name))
+    return bool(re.fullmatch(pattern, text))

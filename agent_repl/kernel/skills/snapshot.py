@@ -43,6 +43,7 @@ class Snapshot:
         self.name = ""  # in the store, once it has been sent there
         self.joint = ""  # the name under which it is stored with its mates
         self.background = ""  # "new" or "change", if it was recorded before it was stored
+        self.parts: list[Any] = []  # the places whose values it has together, by their numbers
         self.seconds = 0.0
 
     def copy(self) -> Snapshot:

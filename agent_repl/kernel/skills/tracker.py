@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 
-from agent_repl.kernel.skills import chance, code_names, describe, imports, kinds, process
+from agent_repl.kernel.skills import chance, code_names, describe, imports, kinds, process, sharing
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import Discovery, is_declaration
 from agent_repl.kernel.skills.histories import Histories
@@ -18,11 +18,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from agent_repl.kernel.effects import Watch
-    from agent_repl.kernel.skills.inspection import Contents
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Step
 
-TABLES = ("numpy", "pandas", "polars", "pyarrow")
 ASKS_IF_THERE = frozenset(["exists", "is_file", "isfile"])
 LONGEST_SOURCE = 300
 SLOWEST_REREAD = 5.0
@@ -48,6 +46,8 @@ class Tracker:
         self.changed: list[Place] = []
         for place in reached:
             self._take_input(place)
+        if step.statement.may_act:
+            sharing.join_inputs(step, ledger)
 
     def finish(self, watch: Watch) -> None:
         ledger, step = self._ledger, self._step
@@ -71,7 +71,7 @@ class Tracker:
         step.origin = self._origin(watch)
         self._follow_objects(watch, discovery, places, libraries)
         self._spread_origin(watch, discovery.found)
-        self._suspect_sharing(places)
+        sharing.suspect_in_large(places, self.changed)
         link_sharers([*places, *discovery.found, *self._reached])
         for place in [*self.changed, *discovery.found]:
             ledger.dirty |= dict.fromkeys([place, *place.mates])
@@ -91,6 +91,8 @@ class Tracker:
         looks = [histories.extend(made) for made in older]
         self.changed += [made for made in libraries if discovery.refresh(made)]
         self._ledger.dirty |= dict.fromkeys(libraries)
+        if not (watch.effects or self._step.problem or self._step.raised):
+            self.changed += sharing.adopt_split(self._ledger, discovery, self.bound, places)
         done = 0
         while done < len(discovery.found) or looks:
             for made in discovery.found[done:]:
@@ -98,36 +100,10 @@ class Tracker:
                 looks.append(histories.begin(made))
                 discovery.refresh(made)
             if not (watch.effects or self._step.problem or self._step.raised):
-                self._adopt_shared([it for it in looks if it], discovery, places)
+                results = self.bound if self._step.statement.makes_calls else []
+                inside = [it.ids for it in looks if it]
+                self.changed += sharing.adopt_held(inside, discovery, results, places)
             looks = []
-
-    def _adopt_shared(
-        self, looks: list[Contents], discovery: Discovery, places: list[Place]
-    ) -> None:
-        """Data that an unstorable object holds must come back as the very object that it holds."""
-        variables = [it for it in places if isinstance(it, Variable)]
-        for variable in variables if looks else ():
-            value, snapshot = variable.value, variable.snapshot
-            if id(value) in snapshot.mutable and any(id(value) in it.ids for it in looks):
-                is_plain = kinds.can_refill(value)
-                is_result = variable in self.bound and self._step.statement.makes_calls
-                if is_plain or not (snapshot.large or is_result):
-                    discovery.adopt([value], "container" if is_plain else "library")
-        if shared := {id(it.value) for it in discovery.found}:
-            self.changed += [
-                it for it in places if it.snapshot.mutable & shared and discovery.refresh(it)
-            ]
-
-    def _suspect_sharing(self, places: list[Place]) -> None:
-        """A value may have come out of a large one, or gone into it. Storing them finds out."""
-        for large in [it for it in places if it.snapshot.large and not _is_table(it)]:
-            others = places if large in self.changed else self.changed
-            group = {
-                it for other in others if other.snapshot.mutable for it in (other, *other.mates)
-            }
-            group |= {large, *large.mates}
-            for place in group if len(group) > 1 else ():
-                place.mates = set(group)
 
     def _refresh(self, place: Place, discovery: Discovery) -> bool:
         """Return whether it has changed. For a large value, that goes by the statement's form."""
@@ -139,7 +115,7 @@ class Tracker:
             place.may_hold, place.is_huge = set(), False
         elif not self._writes(place, surely=True):
             return False
-        if not _is_table(place):
+        if not sharing.is_table(place):
             place.may_hold |= {it for it in self._reached if isinstance(it, Made)}
         return True
 
@@ -264,7 +240,7 @@ class Tracker:
         return isinstance(step.statement.node, ast.Assign) and bool(values)
 
     def _only_reads(self, place: Place) -> bool:
-        return _is_table(place) and not place.mates and not self._writes(place, surely=False)
+        return sharing.is_table(place) and not place.mates and not self._writes(place, surely=False)
 
     def _writes(self, place: Place, *, surely: bool) -> bool:
         if not isinstance(place, Variable):
@@ -277,12 +253,3 @@ class Tracker:
     def _identities_now(self) -> dict[str, dict[str, int]]:
         namespaces = ((scope, dict(vars(it))) for scope, it in self._ledger.scopes.items())
         return {scope: dict(zip(it, map(id, it.values()), strict=True)) for scope, it in namespaces}
-
-
-def _is_table(place: Place) -> bool:
-    """Whether it is an array or a table of plain values, whose reading methods change nothing."""
-    if not isinstance(place, Variable) or kinds.package_of(place.value) not in TABLES:
-        return False
-    return (
-        hasattr(type(place.value), "shape") and str(getattr(place.value, "dtype", "")) != "object"
-    )
