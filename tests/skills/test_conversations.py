@@ -6,17 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.command import agent_repl
 
-from agent_repl.events import TurnUndone
-
 PAIR = "def helper(): return 'old'\ndef caller(): return helper()"
 
 
 def undo(chat):
-    transcript = chat.session.transcript
-    records = transcript.last_turn()
-    changes = chat.session.skills.changes_in(records)
-    transcript.append(TurnUndone(turn=records[0].turn))
-    chat.session.skills.undone(records)
+    changes = chat.session.skills.changes_in(chat.session.transcript.last_turn())
+    chat.agent.undo()
     return [(it.name, it.change) for it in changes]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from agent_repl.errors import Failure
 from agent_repl.skills import actions as skill_actions
+from agent_repl.skills.retention import carry_over
 
 DOUBLE = '''def double(x):
     """Twice a number.
@@ -128,7 +129,7 @@ def test_skills_can_outlive_their_conversation(start, home):
     start()("def on_top(): return base() * 2")
     chat = start()
     assert chat.session.skills.catalogue.made_in(maker.id) == ["base"]
-    skill_actions.carry_over(chat.session.store, maker.id)
+    carry_over(chat.session.store, chat.session.skills.index, maker.id)
     maker.session.transcript.path.unlink()
     assert chat("base(), on_top()") == "([1], [1, 1])"
     assert not any(b"private talk" in path.read_bytes() for path in home.glob("memory/*"))

@@ -2,6 +2,8 @@
 
 import os
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -9,7 +11,7 @@ SEEDS = range(int(os.environ.get("AGENT_REPL_TEST_SEEDS", "5")))
 CELLS = 45
 
 PRELUDE = """
-import dataclasses, functools, itertools, re
+import dataclasses, functools, itertools, json, re, sqlite3
 from collections import Counter, defaultdict, deque
 d0, d1, d2, n0, n1, n2, REGISTRY = [], [0], [[1]], 0, 1, 2, {}
 def f0(x): return x
@@ -30,6 +32,9 @@ def effect(label):
     with open(LOG, "a") as file:
         file.write(label + " ")
     return len(label)
+db = sqlite3.connect(LOG + ".db", isolation_level=None)
+db.execute("create table writes(x)")
+def native(x): return db.execute("insert into writes values (?)", [x]).rowcount
 def show(value, seen=()):
     if type(value) is not list or any(value is it for it in seen):
         return "cycle" if type(value) is list else repr(value)
@@ -80,6 +85,10 @@ TEMPLATES = [
     "{o}.items = {d}",
     "C0.count += {k}",
     "C0.run = lambda self, x: x + {k}",
+    "{n} = native({k})",
+    "db.execute('insert into writes values ({k})').rowcount",
+    "def {f}(x, first=native(0)): return native(x) + first",
+    "_steps = (n * {k} for n in itertools.count({n}))\ndef {f}(x): return next(_steps)",
     "{f}({k})",
     "{o}.run({k})",
 ]
@@ -128,3 +137,70 @@ def test_skills_are_as_if_nothing_had_restarted(seed, start, plain_python, works
     for question in [*chance.sample(QUESTIONS, len(QUESTIONS)), "state()"]:
         compare(question)
     assert (workspace / "kernel.log").read_text() == (workspace / "plain.log").read_text()
+    assert written(workspace / "kernel.log.db") == written(workspace / "plain.log.db")
+
+
+def written(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("select * from writes").fetchall()
+
+
+READERS = [
+    "int(open('n.txt').read())",
+    "[int(line) for line in open('n.txt')][0]",
+    "int(pl.read_csv('n.txt', has_header=False)[0, 0])",
+    "duckdb.sql(\"from read_csv('n.txt', header=false)\").fetchall()[0][0]",
+    "int(subprocess.check_output(['cat', 'n.txt']))",
+]
+KEEPERS = [
+    "kept = {read}\ndef number(): return kept",
+    "raw = [{read}]\nkept = {{'deep': [tuple(raw)]}}\ndef number(): return kept['deep'][0][0]",
+    "kept = []\ndef number(): return kept[-1]\nkept.append({read})",
+    "class Box:\n    kept = {read}\ndef number(): return Box.kept",
+    "def number(kept={read}): return kept",
+    "number = (lambda kept: lambda: kept)({read})",
+    "@functools.cache\ndef _load(): return {read}\ndef number(): return _load()\nnumber()",
+    "kept = pl.DataFrame({{'n': [{read}]}})\nkept.write_csv('out.csv')\n"
+    "def number(): return kept['n'][0]",
+    "con = duckdb.connect()\ncon.execute('create table t as select ? n', [{read}])\n"
+    "con.execute(\"copy t to 'out.csv'\")\ndef number(): return con.sql('from t').fetchall()[0][0]",
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_skill_is_stale_leaks_or_writes_again(seed, start, workspace, tmp_path):
+    """A file changes behind a skill, which is called from its own project and from another."""
+    chance = random.Random(seed)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "n.txt").write_text("-1\n")
+    (elsewhere / "out.csv").write_text("theirs")
+    for keeper in chance.sample(KEEPERS, 3):
+        (source := workspace / "n.txt").write_text(f"{(now := chance.randrange(10**6))}\n")
+        cell = keeper.format(read=chance.choice(READERS))
+        maker = start()
+        maker("import duckdb, functools, subprocess, polars as pl", cell)
+        (workspace / "out.csv").write_text("ours")
+        has_changed = False
+        for step in chance.choices(["edit", "restart", "new", "elsewhere"], k=4):
+            if step == "edit":
+                source.write_text(f"{(now := now + 1)}\n")
+                has_changed = True
+                continue
+            chat = (
+                maker.restart()
+                if step == "restart"
+                else start(workspace=elsewhere if step == "elsewhere" else workspace)
+            )
+            result = chat.run("number()")
+            told = f"{cell}\n# {step}\n{result.text()}"
+            if "number was not restored" in result.text():
+                assert (
+                    has_changed
+                    or step == "elsewhere"
+                    or "never repeated" in told
+                    or "cannot be stored" in told
+                ), told
+            else:
+                assert result.value == ("-1" if step == "elsewhere" else str(now)), told
+        assert (workspace / "out.csv").read_text() == "ours", cell
+        assert (elsewhere / "out.csv").read_text() == "theirs", cell

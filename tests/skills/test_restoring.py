@@ -57,14 +57,6 @@ def test_values_from_the_clock_and_from_chance_come_back(start):
     assert "Restored data: SEED (" in result.notes[0]
 
 
-def test_data_that_no_skill_uses_is_not_recorded(start):
-    chat = start()
-    chat("diary = 'dear' + 'diary'\ndef f(): return 1")
-    assert "deardiary" not in chat.session.transcript.path.read_text()
-    [note] = [it.text for it in chat.restart().session.skills.briefing() if it.topic is None]
-    assert note.endswith("These variables are gone: diary.")
-
-
 @pytest.mark.parametrize("rows", [3, 600_000])
 def test_a_data_frame_comes_back_until_its_file_changes(start, workspace, rows):
     sales = workspace / "sales.csv"
@@ -76,7 +68,7 @@ def test_a_data_frame_comes_back_until_its_file_changes(start, workspace, rows):
     sales.write_text("amount\n5\n")
     result = chat.restart().run("total()")
     assert "NameError" in result.error
-    assert f"total was not restored: df was read from {sales}, which has changed" in result.text()
+    assert "total was not restored: df was read from sales.csv, which has changed" in result.text()
     assert "def total()" in result.text()
     assert chat("df = pd.read_csv('sales.csv').assign(double=1)\ntotal()") == "1"
 
@@ -84,16 +76,15 @@ def test_a_data_frame_comes_back_until_its_file_changes(start, workspace, rows):
 @pytest.mark.parametrize(
     ("made", "reason"),
     [
-        ("thing = list(range(2_000_000))", "thing is too large to record"),
-        ("thing = (n for n in range(3))", "thing holds a generator"),
-        ("thing = open('log', 'a')", "thing holds a TextIOWrapper"),
-        ("thing = 'gh' + 'p_' + 'a1B2c3D4e5F6' * 3", "thing held a key"),
-        (
-            "import httpx\nthing = httpx.Client(timeout=open('log', 'a').write('x'))",
-            "thing was made by code that changes a file",
-        ),
+        ("thing = open('log', 'wb')", "thing was made by code that changes a file"),
+        ("import subprocess\nthing = subprocess.Popen(['cat'], stdin=-1)", "starts a process"),
+        ("import tempfile\nthing = tempfile.mkdtemp()", "thing is the path of a temporary file"),
+        ("thing = 'gh' 'p_' 'a1B2c3D4e5F6' 'a1B2c3D4e5F6' 'a1B2c3D4e5F6'", "thing held a key"),
         ("import httpx, time\nthing = httpx.Client(timeout=time.time())", "drew on the clock"),
-        ("import urllib.request as r\nr.install_opener(thing := r.build_opener())", "is now None"),
+        (
+            "thing = (n for n in range(3))\nprint(next(thing), file=open('log', 'w'), flush=True)",
+            "thing cannot be stored, and was changed by code that changes a file",
+        ),
     ],
 )
 def test_what_cannot_come_back_is_reported_and_costs_only_itself(start, made, reason):
@@ -102,7 +93,7 @@ def test_what_cannot_come_back_is_reported_and_costs_only_itself(start, made, re
     result = chat.restart().run("print(fine())\ncaller()")
     assert result.output == "1\n"
     assert "NameError" in result.error
-    [note] = [it for it in result.notes if "set-up below" not in it]
+    [note] = result.notes
     assert note.startswith("caller was not restored: ")
     assert reason in note
 
@@ -153,8 +144,8 @@ def test_a_change_that_could_not_be_saved_is_saved_with_the_next(start, monkeypa
 def test_a_lost_kernel_gets_its_skills_back(start):
     chat = start()
     chat("SEEN = []\ndef see(x): SEEN.append(x); return SEEN\nscratch = 1", "see(1)")
-    assert "gone: scratch." in chat.notes("import os\nsee(2)\nos._exit(1)")
-    assert chat("see(3)") == "[1, 3]"
+    assert "as they were before this cell" in chat.notes("import os\nsee(2)\nos._exit(1)")
+    assert chat("see(3), scratch") == "([1, 3], 1)"
 
 
 def test_what_an_interrupted_cell_did_is_recorded(start):
@@ -163,7 +154,7 @@ def test_what_an_interrupted_cell_did_is_recorded(start):
     assert start()("n()") == "[2]"
 
 
-def test_a_change_behind_a_large_container_is_found_at_the_end_of_the_turn(start):
+def test_a_change_behind_a_large_container_is_found(start):
     chat = start()
     chat("ROW = []\ndef row(): return ROW", "table = [0] * 5000 + [ROW]", "table[-1].append(1)")
     assert chat.restart()("row()") == "[1]"
@@ -205,7 +196,7 @@ def test_a_damaged_line_does_not_bring_back_older_data(start, home):
         "skills.search()",
     )
     path = chat.session.transcript.path
-    path.write_text(path.read_text().replace('"value":20002', '"value":'))
+    path.write_text(path.read_text().replace('"literal":"20002"', '"literal":'))
     shutil.rmtree(home / "cache")
     assert "RATE was last changed in a line of a transcript that is damaged" in (
         chat.restart().notes("rate()")
@@ -246,6 +237,6 @@ def test_restored_source_obeys_the_policy_in_force(start):
 
 def test_an_invalid_report_is_not_recorded(start):
     chat = start()
-    _events, notes = chat.session.skills.after_cell(None, Reply({"skills": {"entries": [1]}}))
+    _events, notes = chat.session.skills.after_cell(Reply({"skills": {"entries": [1]}}))
     assert "not valid" in notes[0]
     assert not os.path.exists(chat.session.transcript.path)

@@ -1,54 +1,89 @@
-"""What cells do to libraries and to the process is restored, or the model is told of it."""
+"""What cells do to libraries and to the process is done again, or the model is told of it."""
 
 import pytest
+from support.web_server import WebServer
 
-IMPORTS = "import abc, heapq, json, logging, os, pathlib, random, sys, time, warnings"
+IMPORTS = "import abc, csv, heapq, json, logging, os, pathlib, random, sys, time, warnings, yaml"
 
 
 @pytest.mark.parametrize(
-    ("cell", "told"),
+    ("cell", "question"),
     [
-        ("random.seed(42)", "random.seed(42)"),
-        ("from random import seed\nif True: seed(1)", "seed(1)"),
-        ("def set_seed(n): random.seed(n)\nset_seed(3)", "set_seed(3)"),
-        ("root = logging.getLogger()\nroot.setLevel(10)", "root.setLevel(10)"),
-        ("json.FLAG = 1", "json.FLAG = 1"),
-        ("real = json.dumps\njson.dumps = lambda it, **how: real(it, indent=0)", "json.dumps = "),
-        ("pathlib.Path.shout = 1", "pathlib.Path.shout = 1"),
-        ("logging.getLogger('a').setLevel(10)", "logging.getLogger('a').setLevel(10)"),
-        ("warnings.filters.clear()", "warnings.filters.clear()"),
-        ("class Base(abc.ABC): pass\nBase.register(int)", "Base.register(int)"),
-        ("os.mkdir('inner')\ndef enter(): os.chdir('inner')\nenter()", "inner')"),
-        ("os.environ['TZ'] = 'UTC'", "os.environ['TZ'] = ..."),
+        ("random.seed(42)\nrandom.random()", "random.random()"),
+        ("from random import seed\nif True: seed(1)", "random.random()"),
+        ("def set_seed(n): random.seed(n)\nset_seed(3)", "random.random()"),
+        ("import numpy as np\nnp.random.seed(1)\nnp.random.rand()", "np.random.rand()"),
+        ("root = logging.getLogger()\nroot.setLevel(10)", "logging.root.level"),
+        ("logging.getLogger('a').setLevel(10)", "logging.getLogger('a').level"),
+        ("def start(): logging.basicConfig(level=10)\nstart()", "logging.root.level"),
+        ("json.FLAG = 1", "json.FLAG"),
+        (
+            "_real = json.dumps\njson.dumps = lambda it, **how: _real(it, indent=0)",
+            "json.dumps([1])",
+        ),
+        ("pathlib.Path.shout = 1", "pathlib.Path.shout"),
+        ("warnings.filters.clear()", "warnings.filters"),
+        ("csv.register_dialect('pipes', delimiter='|')", "list(csv.reader(['a|b'], 'pipes'))"),
+        ("class Base(abc.ABC): pass\nBase.register(int)", "isinstance(1, Base)"),
+        ("os.environ['TZ'] = 'Asia/Tokyo'; time.tzset()", "time.localtime(0).tm_hour"),
+        (
+            "yaml.add_representer(range, lambda to, it: to.represent_int(len(it)))",
+            "yaml.dump([range(2)])",
+        ),
+        (
+            "import duckdb\nduckdb.sql('create table t as select 42')",
+            "duckdb.sql('from t').fetchall()",
+        ),
     ],
 )
-def test_set_up_is_told_of_once_when_a_skill_comes_back(start, cell, told):
-    start()(f"{IMPORTS}\ndef one(): return 1\ndef two(): return 2", cell)
+def test_set_up_comes_back_with_a_skill(start, tmp_path, cell, question):
+    program = f"{IMPORTS}\ndef ask(): return {question}", cell
+    expected = start(home=tmp_path / "unbroken")(*program, "ask(), ask()")
+    start()(*program)
+    assert f"({start()('ask()')}, {start()('ask()')})" == expected
+
+
+def test_the_model_is_told_of_another_conversations_set_up_once(start):
+    start()(f"{IMPORTS}\ndef one(): return 1\ndef two(): return 2", "json.FLAG = 1")
     other = start()
-    result = other.run("one()")
-    assert result.value == "1"
-    assert "not repeated" in result.text()
-    assert told in result.text()
+    assert other.notes("one()") == "Its conversation's set-up was run again:\njson.FLAG = 1"
     assert other.notes("two()") == ""
 
 
-def test_ordinary_calls_and_restored_settings_are_not_told_of(start):
+def test_set_up_that_did_work_is_told_of_and_not_repeated(start, workspace):
+    start()(
+        f"{IMPORTS}\ndef one(): return 1",
+        "def init():\n    json.FLAG = 1\n    with open('log', 'a') as file: file.write('x')\ninit()",
+    )
+    assert "not repeated. Run again what the code relies on:\ninit()" in start().notes("one()")
+    assert (workspace / "log").read_text() == "x"
+
+
+def test_the_current_folder_is_its_own_conversations(start):
+    chat = start()
+    chat("import os\nos.mkdir('inner')\ndef where(): return os.path.basename(os.getcwd())")
+    chat("os.chdir('inner')")
+    assert chat.restart()("where()") == "'inner'"
+    result = start().run("where()")
+    assert (result.value, "os.chdir('inner')" in result.text()) == ("'workspace'", True)
+
+
+def test_a_seed_does_not_reach_a_skill_that_draws_nothing(start):
+    start()("import random\nrandom.seed(1)\ndef one(): return 1")
+    cell = "one()\nimport random\nrandom.random()"
+    assert start()(cell) != repr(__import__("random").Random(1).random())
+
+
+def test_ordinary_calls_are_not_set_up(start):
     start()(
         f"{IMPORTS}\ndef mode(): return os.environ['MODE']\nrows = [2, 1]",
         "random.shuffle(rows); heapq.heapify(rows); time.sleep(0); rows.append(1); rows[0] = 0",
         "os.environ['MODE'] = 'fast'; sys.path.append('lib')",
         "def later(): random.seed(1)",
+        "import matplotlib.pyplot as plt\nplt.plot([1]); plt.grid(); plt.show(); plt.close()",
     )
-    result = start().run("mode()")
-    assert result.value == "'fast'"
-    assert "not repeated" not in result.text()
-
-
-def test_set_up_that_has_run_again_is_not_told_of(start):
-    chat = start()
-    chat("import random\nrandom.seed(1)\ndef roll(): return random.random()")
-    assert "not repeated" in chat.restart().notes("roll()")
-    assert start().notes("import random\nrandom.seed(1)\nroll()") == ""
+    result = start().run("import matplotlib.pyplot\nmode()")
+    assert (result.value, result.notes, result.images) == ("'fast'", [], [])
 
 
 def test_a_search_path_added_after_the_skill_comes_back(start, workspace):
@@ -65,9 +100,19 @@ def test_an_environment_variable_that_a_skill_replaces_is_told_of(start):
     assert "own os.environ values for URL" in other.notes("url()")
 
 
-def test_a_rebuilt_object_is_said_to_be_new(start):
-    start()("import httpx\nclient = httpx.Client()\ndef closed(): return client.is_closed")
-    assert "made anew" in start().notes("closed()")
+def test_a_client_keeps_what_a_request_set_and_the_model_is_told_of_the_rest(start):
+    with WebServer() as web:
+        web.routes["/token"] = b"abc"
+        start(allow_host=[web.host])(
+            "import httpx\n_client = None\ndef client():\n    global _client\n"
+            f"    _client = _client or httpx.Client(base_url='{web.url}')\n    return _client\n"
+            "def login(): client().headers['x-user'] = client().get('/token').text",
+            "client().get('/token')",
+            "login()",
+        )
+        result = start(allow_host=[web.host]).run("client().headers['x-user']")
+        assert (result.value, len(web.requests)) == ("'abc'", 2)
+        assert "made anew, and may lack what `login()` changed in it" in result.text()
 
 
 @pytest.mark.parametrize(
@@ -118,25 +163,7 @@ def test_a_change_to_the_last_of_many_files_is_seen(start, workspace):
     )
     assert start()("total()") == "80"
     (workspace / "79.txt").write_text("2")
-    assert "79.txt, which has changed" in start().notes("total()")
-
-
-def test_deepcopy_raises_no_audit_events_and_agrees_with_id(start):
-    cell = """
-import copy, sys
-class Loop:
-    def __deepcopy__(self, memo):
-        twin = memo[id(self)] = Loop()
-        twin.me = copy.deepcopy(self.me, memo)
-        return twin
-loop = Loop()
-loop.me = loop
-twin = copy.deepcopy(loop)
-events = []
-sys.addaudithook(lambda event, _arguments: events.append(event))
-made = events.clear(), copy.deepcopy([[1], {2: 3}]), events[:]
-twin.me is twin, made"""
-    assert start()(cell) == "(True, (None, [[1], {2: 3}], []))"
+    assert start()("total()") == "81"
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ class Pickler(pickle.Pickler):
         def take_apart(value: Any) -> Any:
             if not is_users and (path := kinds.import_path(value)):
                 return imported, path
-            if by_identity or is_users:
+            if by_identity or is_users or (id(value) in self._exposed and kinds.attributes(value)):
                 self.mutable[id(value)] = value
             if may_be_large and not reducer and (short := self._array(value)):
                 return short

@@ -137,16 +137,15 @@ class ScopeSetUp:
             for scope in self._ledger.scopes.values()
             for it in vars(scope).get(process.ENVIRONMENT, ())
         }
-        if name == process.FOLDER and not address.is_own:
-            self._tell(NOT_REPEATED, [{"text": "os.chdir(...)"}])
-            return
         restoration.restore(address)
-        if (values := self._ledger.namespace(address.scope).get(name)) is not None:
+        values = self._ledger.namespace(address.scope).get(name)
+        if values and name == process.FOLDER and values["path"] != ".":
+            if not address.is_own:  # that would move this conversation's code too
+                self._tell(NOT_REPEATED, [{"text": f"os.chdir({values['path']!r})"}])
+                return
+            self._ledger.notes[name] = f"The current folder is {values['path']}, as a cell left it."
+        if values and (address.is_own or name != process.FOLDER):
             process.apply(name, values)
-            if name == process.FOLDER and values["path"] != ".":
-                self._ledger.notes[name] = (
-                    f"The current folder is {values['path']}, as a cell left it."
-                )
         if replaced := [it for it, value in ours.items() if os.environ.get(it) != value]:
             self._ledger.notes[name] = (
                 f"A restored skill has its own os.environ values for {', '.join(replaced)}. "
