@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import linecache
+import sys
 import warnings
 from contextlib import nullcontext
 from functools import cached_property
@@ -58,7 +59,8 @@ class Statement:
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.program: CodeType = compile(tree, filename, mode, flags, dont_inherit=True)
         self.names = Names(self.program)
-        for name in _annotated_with(node) if self.has_class else ():
+        self.annotation_names = set(_annotated_with(node) if self.has_class else ())
+        for name in sorted(self.annotation_names):
             self.names.now[name] = self.names.read[name] = None
         self.awaits = bool(self.program.co_flags & CO_COROUTINE)
         self.inner_code = list(nested_code(self.program))[1:]
@@ -199,6 +201,11 @@ def run_statements(
 
 def run_among(statements: list[Statement], namespace: dict[str, Any]) -> object:
     return run_statements(statements, lambda _statement: nullcontext(Run(namespace)))
+
+
+def has_tasks() -> bool:
+    """Whether a task that a cell started is waiting to go on during a later cell."""
+    return bool(_loop and sys.modules["asyncio"].all_tasks(_loop))
 
 
 def _annotated_with(node: ast.stmt) -> Iterator[str]:

@@ -7,9 +7,9 @@ forked children need no lock, and an interrupted call leaves nothing behind.
 from __future__ import annotations
 
 import builtins
-import json
 import os
 import socket
+from json import dumps, loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import effects
 
@@ -35,7 +35,7 @@ def connect(switchboard: socket.socket) -> None:
 
 
 def encode(message: object) -> bytes:
-    text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=_plain)
+    text = dumps(message, ensure_ascii=False, allow_nan=False, default=_plain)
     return text.encode(errors="replace") + b"\n"
 
 
@@ -56,7 +56,7 @@ def call_host(name: str, /, *args: Any, **kwargs: Any) -> Any:
     with dial(CALL) as line, line.makefile("rb") as replies:
         line.settimeout(None)
         line.sendall(request)
-        reply = json.loads(replies.readline() or b'{"error": "The host did not answer."}')
+        reply = loads(replies.readline() or b'{"error": "The host did not answer."}')
     update_environment(reply.get("environment", {}))
     if "error" in reply:
         raise _exception(reply.get("kind", ""), reply["error"])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import signal
 import socket
 import sys
 from contextlib import contextmanager
+from json import loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import channel, display, effects, tracebacks
 from agent_repl.kernel.cells import compile_cell, run_statements
@@ -112,7 +112,7 @@ def serve(control: socket.socket, switchboard: socket.socket) -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     kernel = Kernel()
     for line in control.makefile("rb"):
-        request = json.loads(line)
+        request = loads(line)
         channel.update_environment(request.pop("environment", {}))
         reply = getattr(kernel, request.pop("op"))(**request)
         effects.flush_output()

@@ -37,6 +37,7 @@ class Form(Struct):
     kind: str = ""
     doubt: str = ""
     backed: bool = False
+    old_inputs: bool = False
     reread: Reference | None = None
     step: Reference | None = None
     inputs: list[Reference] = []

@@ -61,7 +61,9 @@ class Obstacles:
             return "has a value that is no longer stored", True
         if (module := [*form.module, *form.imported][:1]) and not self._can_import(module[0], form):
             return f"needs {form.file or module[0].partition('.')[0]}, which is not there", True
-        is_read_anew = form.reread or form.backed or (form.kind and not form.stored)
+        is_read_anew = (
+            form.reread or form.backed or (form.kind and not (form.stored or form.old_inputs))
+        )
         for path, stamp in entry.files.items() if stale and not is_read_anew else ():
             if change := self._change(path, stamp):
                 return f"was read from {path}, which {change[0]}", change[1]

@@ -165,3 +165,40 @@ def test_a_file_is_closed_when_its_variable_goes(start, workspace):
         "found = zipfile.ZipFile('a.zip').read('x')"
     )
     assert chat("found") == "b'1'"
+
+
+@pytest.mark.parametrize(
+    ("code", "after"),
+    [
+        ("N = 0\ndef look(path):\n    global N\n    N += 1\n    return open(path).read(), N", "2"),
+        (
+            "ASKED = []\ndef look(path):\n    ASKED.append(path)\n    return open(path).read(), len(ASKED)",
+            "2",
+        ),
+        (
+            "class Reader:\n    hits = 0\n    def read(self, path):\n        self.hits += 1\n"
+            "        return open(path).read(), self.hits\nreader = Reader()\n"
+            "def look(path): return reader.read(path)",
+            "2",
+        ),
+        (
+            "SEEN = {}\ndef look(path):\n    text = open(path).read()\n    return SEEN.setdefault(path, text), 0",
+            None,
+        ),
+        (
+            "SEEN = []\ndef _keep(it): SEEN.append(it)\ndef look(path): _keep(open(path).read()); return SEEN",
+            None,
+        ),
+    ],
+)
+def test_counting_the_reads_of_a_file_is_not_data_from_it(start, sales, code, after):
+    start()(code, "look('sales.csv')")
+    sales.write_text("new")
+    assert start().run("look('sales.csv')").value == (after and f"('new', {after})")
+
+
+def test_the_only_copy_of_an_overwritten_file_is_kept(start, sales):
+    chat = start()
+    chat("original = open('sales.csv').read()")
+    chat.restart()("open('sales.csv', 'w').close()")
+    assert chat.restart()("original") == repr("amount\n1\n2\n")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import hashlib
-import json
 import math
 import mmap
 import os
@@ -13,12 +12,13 @@ import select
 import signal
 import warnings
 from contextlib import suppress
+from json import dumps, loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import effects, stored
 from agent_repl.kernel.skills.discovery import content_of
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.pickling import Pickler, describe_failure, lasting_ids
-from agent_repl.kernel.skills.places import Made, sharing_groups
+from agent_repl.kernel.skills.places import Made, Variable, sharing_groups
 from agent_repl.kernel.skills.reducers import Unstorable
 from agent_repl.kernel.skills.snapshot import FAILED, JOINT, SAVING, UNCHANGED, related
 
@@ -83,6 +83,9 @@ class BackgroundSave:
             self._work()
         finally:
             self._values, self._earlier = [], []
+            for place in self._places:
+                if isinstance(place, Variable) and self._ledger.scope_of(place.namespace) is None:
+                    place.namespace = {}  # a step's input, which only this save was holding
             if self._lease:
                 self._lease.close()
 
@@ -94,9 +97,7 @@ class BackgroundSave:
         if self._running is not None:
             _has_ended(self._running, None)
         text = self._outcomes[: self._outcomes.find(b"\0", 0)]
-        return (
-            json.loads(text) if text else [{"problem": "could not be stored"} for _ in self._places]
-        )
+        return loads(text) if text else [{"problem": "could not be stored"} for _ in self._places]
 
     def apply(self) -> None:
         """Wait for it, and note what it has found."""
@@ -173,7 +174,7 @@ class BackgroundSave:
                 if "problem" in result:
                     outcomes[number].pop("digest", None)
                     _put([related(names[number], FAILED)], result["problem"])
-        self._outcomes.write(json.dumps(outcomes).encode())
+        self._outcomes.write(dumps(outcomes).encode())
 
     def _last_version(self, number: int) -> tuple[str | None, set[Place]]:
         """The digest of a value as it was last stored, and the places that it was stored with."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 LONGEST_SIGNATURE = 200
+LONGEST_CONSTANT = 3_000
 LONGEST_LITERAL = 500
 
 
@@ -49,9 +50,14 @@ def literal_form(value: object, statement: Statement) -> dict[str, str] | None:
     if statement.names.read or not isinstance(statement.node, ast.Assign | ast.AnnAssign):
         return None
     items = value if type(value) is tuple else (value,)
-    if all(type(it) in (str, bytes, int, bool, type(None)) for it in items):
-        return {"literal": repr(value)} if len(statement.text) < 20_000 else None
-    return None
+    if len(items) > 1000 or not all(
+        type(it) in (str, bytes, int, bool, type(None)) for it in items
+    ):
+        return None
+    size = sum(
+        len(it) if isinstance(it, str | bytes) else (it or 0).bit_length() // 4 for it in items
+    )
+    return {"literal": repr(value)} if size <= min(len(statement.text), LONGEST_CONSTANT) else None
 
 
 def plain_calls(statement: Statement, namespace: dict[str, Any]) -> dict[int, str]:

@@ -48,7 +48,10 @@ class Discovery:
         old = place.snapshot
         if old.large and old.seconds > SLOW_SECONDS and limit == SMALL and self._is_same(place):
             return True
-        new = self._snapshot(place, limit)
+        try:
+            new = self._snapshot(place, limit)
+        except Exception as error:  # looking at an object can run any of its code
+            new = Snapshot(problem=f"could not be recorded ({type(error).__name__}: {error})"[:300])
         if isinstance(place, Variable):
             place.identity = id(place.value)
         if new.is_like(old) and (new.mutable == old.mutable or not place.mates):

@@ -91,6 +91,7 @@ def _made_form(made: Made, state: dict[str, Any]) -> dict[str, Any]:
         "skipped": made.skipped,
         "doubt": made.doubt,
         "backed": made.is_backed,
+        "old_inputs": made.has_old_inputs,
         "seconds": round(made.replay_seconds, 1),
         **state,
     }

@@ -44,7 +44,6 @@ class Histories:
         """For an object that the statement has made."""
         step, statement = self._step, self._step.statement
         made.replay_seconds = step.seconds
-        made.origin = step.origin if made.kind != "function" else step.origin.without_files()
         if not made.maker or made.kind in ("function", "cell"):
             return None
         # What a function makes on its first use is there by the time that its effect is stopped.

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 MOST_CALLS = 5  # recorded for one skill, by one kernel
 SLOWEST_CALL = 0.02  # CPU seconds: each redefinition runs it again, many times slower
+HANDING_OVER = frozenset(["submit", "apply_async", "run_coroutine_threadsafe", "create_task"])
 SLOWEST_SET_UP = 2.0
 
 
@@ -67,6 +68,7 @@ class Keeper:
         self.mending = Mending(self.ledger, self.loader)
         self.cell = Cell()
         self.found_by_name: list[Place] = []  # in mid-statement, as for pickle.load
+        self.shared_with_threads: dict[Place, None] = {}  # looked at after every cell
         self.running: Step | None = None
         self._shield = shield
         self._calls: dict[int, str] = {}
@@ -138,14 +140,32 @@ class Keeper:
                 if scope:
                     sys.modules["__main__"] = main
                 tracker.written += self.found_by_name
-                had_skills = self._skills_at(step)
-                tracker.finish(watch)
-                self._note_bound(tracker.bound, had_skills, target)
-                self._note_settings(settings)
-                self._note_set_up(step, tracker, watch)
+                try:
+                    self._note(step, tracker, watch, settings, target)
+                except Exception as error:  # looking at an object can run any of its code
+                    tracker.give_up(
+                        f"could not be recorded ({type(error).__name__}: {error})"[:300]
+                    )
                 step.value = None
         if was_quick and not (watch.effects or watch.read):
             self._note_calls(statement, scope)
+
+    def _note(
+        self,
+        step: Step,
+        tracker: Tracker,
+        watch: Watch,
+        settings: process.Settings,
+        target: Address | None,
+    ) -> None:
+        had_skills = self._skills_at(step)
+        tracker.finish(watch)
+        self._note_bound(tracker.bound, had_skills, target)
+        self._note_settings(settings)
+        hands_over = "thread" in watch.effects or not HANDING_OVER.isdisjoint(tracker.mentions)
+        if hands_over and "threading" in sys.modules:
+            self.shared_with_threads |= dict.fromkeys(tracker.written)
+        self._note_set_up(step, tracker, watch)
 
     def _stand_in_for_deleted(self, statement: Statement, scope: str) -> None:
         """A variable need not be restored to be deleted."""

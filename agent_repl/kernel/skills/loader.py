@@ -162,6 +162,7 @@ class Loader:
         users: dict[Address, list[Place]] = {}
         for place in restoration.restored if failures or self.failed else ():
             needed: list[Any] = [it.address for it in (*place.snapshot.made, *place.stored.made)]
+            needed += restoration.entries[place.address].get("needs", ())
             if isinstance(place, Made):
                 needed += [*place.uses, *(it.address for it in place.cells)]
             elif isinstance(place, Variable):

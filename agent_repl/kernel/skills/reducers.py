@@ -10,6 +10,7 @@ import copyreg
 import gc
 import io
 import sys
+import weakref
 from functools import cache, lru_cache, partial, update_wrapper
 from types import MappingProxyType, MethodType
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 RECONSTRUCTOR = copyreg._reconstructor  # type: ignore[attr-defined]
 BASES = (list, dict, set, frozenset, tuple, str, bytes, int, float, BaseException, object)
 STATELESS = ("builtins", "abc", "collections.abc", "typing")
+PICKLING = {"__reduce__", "__reduce_ex__", "_member_map_"}  # an enum has its own way too
 SLOT_SIZE = 16  # bytes, in the table of a set
 LARGEST_SHARED_BASE = 100_000  # items of an array that no variable holds, kept for a view's sake
 
@@ -38,7 +40,7 @@ def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
     if reducer := REDUCERS.get(f"{kind.__module__}.{kind.__qualname__}"):
         return reducer
     if kinds.is_users_class(kind):
-        return _instance if is_all_users(kind) else None
+        return _instance if is_all_users(kind) else _subclass_instance
     if issubclass(kind, io.IOBase):
         return _file
     if issubclass(kind, tuple) and hasattr(kind, "_fields") and not kinds.import_path(kind):
@@ -178,6 +180,12 @@ class _Filler:
         return self._number
 
 
+def made_by_base(kind: Any, arguments: tuple[Any, ...]) -> Any:
+    base = next(it for it in kind.__mro__ if not kinds.is_users_class(it))
+    base.__init__(value := base.__new__(kind, *arguments), *arguments)
+    return value
+
+
 def closed_file(name: object) -> io.StringIO:
     with io.StringIO() as file:
         file.name = name
@@ -231,6 +239,17 @@ def _instance(value: Any) -> Reduced:
         None,
         set_instance,
     )
+
+
+def _subclass_instance(value: Any) -> Reduced:
+    """A library may have it made by calling its class, which would run the user's `__init__`."""
+    kind, reduced = type(value), value.__reduce_ex__(5)
+    if isinstance(reduced, str):
+        return _refuse(value)
+    own_ways = (vars(it).keys() & PICKLING for it in kind.__mro__ if kinds.is_users_class(it))
+    if reduced[0] is kind and kinds.is_users_function(kind.__init__) and not any(own_ways):
+        return made_by_base, (kind, reduced[1]), *reduced[2:]
+    return tuple(reduced)
 
 
 def _file(file: Any) -> Reduced:
@@ -314,6 +333,15 @@ def _mapped_array(array: Any) -> Reduced:
     return type(array), (array.filename, array.dtype, mode, array.offset, array.shape, order)
 
 
+def _weak_reference(reference: Any) -> Reduced:
+    """A dead one is left to be made again by its statement."""
+    is_proxy = type(reference) is not weakref.ReferenceType
+    target = reference.__repr__.__self__ if is_proxy else reference()
+    if target is None or (not is_proxy and reference.__callback__):
+        return _refuse(reference)
+    return weakref.proxy if is_proxy else weakref.ref, (target,)
+
+
 def _weak_mapping(mapping: Any) -> Reduced:
     return type(mapping), (), None, None, iter(mapping.items())
 
@@ -327,6 +355,7 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "builtins.mappingproxy": lambda it: (MappingProxyType, tuple(gc.get_referents(it))),
     "collections.Counter": lambda it: (type(it), (), vars(it) or None, None, iter(it.items())),
     "functools._lru_cache_wrapper": _cache,
+    **{f"weakref.{it}Type": _weak_reference for it in ("Reference", "Proxy", "CallableProxy")},
     "weakref.WeakKeyDictionary": _weak_mapping,
     "weakref.WeakValueDictionary": _weak_mapping,
     "_struct.Struct": lambda it: (type(it), (it.format,)),

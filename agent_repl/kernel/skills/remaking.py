@@ -229,6 +229,7 @@ class Remaker:
         made.form = {it: form[it] for it in HOW_IT_IS_MADE if it in form}
         made.history = {Address(it["at"]): it.get("defines", "") for it in form.get("history", ())}
         made.skipped, made.is_backed = form.get("skipped", []), form.get("backed", False)
+        made.has_old_inputs = form.get("old_inputs", False)
         made.replay_seconds = form.get("seconds", 0.0)
         state.note_as_made(made, is_repeatable=True)
         self.made.append(self._ledger.add(made))

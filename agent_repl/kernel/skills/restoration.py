@@ -79,7 +79,9 @@ class Restoration:
     def restore(self, address: Address) -> None:
         """Stale data that no skill reads comes back, with a remark."""
         self._lenient = address.is_own and address not in self._ledger.wanted
-        self._lenient &= not (address.is_object or "skill" in self.entries.get(address, ()))
+        self._lenient &= not (
+            address.is_object or {"skill", "link"} & self.entries.get(address, {}).keys()
+        )
         self._attempt(address)
         self.finish()
 
@@ -135,7 +137,11 @@ class Restoration:
         origin, is_reread = Origin(entry.get("files"), entry.get("private", "")), False
         if link:
             value = self._linked(Address(link))
-        elif (why := origin.staleness()) and "reread" in form and address.name not in self.accepted:
+        elif (
+            (why := origin.staleness())
+            and "reread" in form
+            and not (self._lenient or address.name in self.accepted)
+        ):
             (value, origin), is_reread = self._reread(address, form, why), True
         else:
             origin = self._tolerate(address, origin, why) if why else origin
@@ -271,7 +277,7 @@ class Restoration:
             if "step" not in form
         ]
         if not made.is_backed and (why := made.origin.staleness()):
-            if "stored" in form or made.skipped:
+            if "stored" in form or made.skipped or made.has_old_inputs:
                 made.origin = self._tolerate(made.address, made.origin, why)
             else:
                 made.origin = Origin(

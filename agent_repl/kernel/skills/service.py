@@ -10,6 +10,7 @@ import zlib
 from json import dumps  # by name, as a cell may patch the module
 from types import ModuleType
 
+from agent_repl.kernel.cells import has_tasks
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.effects import Watch
 from agent_repl.kernel.skills import describe, kinds, origins, process, state
@@ -93,7 +94,7 @@ class Service:
     def report(self) -> Reply:
         """What the cell has changed."""
         cell = self.keeper.cell
-        if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
+        if self.keeper.shared_with_threads:
             self._look_for_changes_by_threads()
         entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
         notes, self._ledger.notes = self._ledger.notes, {}
@@ -203,12 +204,13 @@ class Service:
                 self._ledger.notes[heading] = heading + "".join(lines[:10])
 
     def _look_for_changes_by_threads(self) -> None:
-        discovery = Discovery(self._ledger)
-        for place in self._ledger.variables():
-            if place.snapshot.large and place.identity == id(place.value):
-                continue
-            if not place.snapshot.problem and discovery.refresh(place):
-                self._ledger.dirty |= dict.fromkeys([place, *place.mates, *discovery.found])
+        ledger, discovery = self._ledger, Discovery(self._ledger)
+        for place in self.keeper.shared_with_threads:
+            if ledger.places.get(place.address) is place and not place.snapshot.problem:
+                is_changed = discovery.refresh(place)
+                ledger.dirty |= dict.fromkeys([place, *place.mates] * is_changed + discovery.found)
+        if sys.modules["threading"].active_count() == 1 and not has_tasks():
+            self.keeper.shared_with_threads = {}
 
     def _list(self) -> list[str]:
         """What `unittest.main()` and the like find in `__main__`, other scopes' skills too."""

@@ -62,7 +62,7 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
     root = namespace.get(_root(node.value.func))
     if not _is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
         return None
-    if getattr(node.value.func, "attr", "") == "seed":
+    if getattr(node.value.func, "attr", "") == "seed" or _package(root) == "matplotlib":
         return None
     given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
     return _package(root) if value is None or any(map(kinds.is_skill, given)) else None

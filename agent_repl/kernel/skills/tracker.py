@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import ast
-import os
 
-from agent_repl.kernel.skills import chance, code_names, describe, imports, kinds, process, sharing
+from agent_repl.kernel.skills import chance, code_names, describe, imports, kinds, sharing
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import Discovery, is_declaration
 from agent_repl.kernel.skills.histories import Histories
-from agent_repl.kernel.skills.origins import NOWHERE, Origin, origin_of
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable, link_sharers
+from agent_repl.kernel.skills.provenance import Provenance
+from agent_repl.kernel.skills.snapshot import Snapshot
 from agent_repl.kernel.skills.writes import writes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from agent_repl.kernel.effects import Watch
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Step
 
-ASKS_IF_THERE = frozenset(["exists", "is_file", "isfile"])
 LONGEST_SOURCE = 300
-SLOWEST_REREAD = 5.0
 
 
 class Tracker:
@@ -68,9 +64,11 @@ class Tracker:
         discovery.functions_by_step = is_function and not (watch.effects or step.problem)
         libraries = [it for it in places if isinstance(it, Made) and it.kind == "library"]
         self.changed = [it for it in places if it not in libraries and self._refresh(it, discovery)]
-        step.origin = self._origin(watch)
+        provenance = Provenance(ledger, step, self._reached, self.code)
+        is_kept = bool(self.changed or libraries or step.address in ledger.steps)
+        step.origin = provenance.origin(watch, is_kept=is_kept)
         self._follow_objects(watch, discovery, places, libraries)
-        self._spread_origin(watch, discovery.found)
+        provenance.spread(watch, self.bound, self.changed, discovery.found)
         sharing.suspect_in_large(places, self.changed)
         link_sharers([*places, *discovery.found, *self._reached])
         for place in [*self.changed, *discovery.found]:
@@ -82,6 +80,12 @@ class Tracker:
             self._check_large_inputs()
         if held_before - {made for it in places for made in it.snapshot.made}:
             ledger.release_unused()
+
+    def give_up(self, problem: str) -> None:
+        """What the statement may have changed must not come back as it was before."""
+        for place in [*self.bound, *self.changed]:
+            place.snapshot, place.mates, place.is_huge = Snapshot(problem=problem), set(), False
+            self._ledger.dirty[place] = None
 
     def _follow_objects(
         self, watch: Watch, discovery: Discovery, places: list[Place], libraries: list[Made]
@@ -160,74 +164,9 @@ class Tracker:
             variable.skill = None
         elif is_named or not (variable.skill and kinds.is_skill(value)):
             variable.skill = describe.skill(variable.name, value, statement) if is_named else None
-        if (form := is_named and describe.literal_form(value, statement)) or (
-            form := imports.import_form(variable.name, value, statement)
-        ):
+        literal = describe.literal_form(value, statement) if is_named else None
+        if form := literal or imports.import_form(variable.name, value, statement):
             variable.fixed_form = form, value
-
-    def _origin(self, watch: Watch) -> Origin:
-        inherited, more = NOWHERE, []
-        for place in self._reached:
-            if isinstance(place, Made) and place.is_backed:  # it reads its file as that is now
-                inherited |= place.origin.without_files()
-                more += [it for it in place.origin.files if "*" not in it]
-            else:
-                inherited |= place.origin
-        if not (self.changed or self._step.address in self._ledger.steps or self._has_objects()):
-            return inherited  # nothing that it read is kept
-        if ASKS_IF_THERE & self.mentions:
-            more += self._missing_files()
-        if {"environ", "getenv"} & self.mentions and process.has_own_environment(self._ledger):
-            inherited |= Origin(private="was read from the environment")
-        return inherited | origin_of(watch, more)
-
-    def _has_objects(self) -> bool:
-        return any(isinstance(it, Made) and it.kind in ("library", "class") for it in self._reached)
-
-    def _missing_files(self) -> Iterator[str]:
-        """`load(PATH) if exists(PATH) else []` depends on that file, though it opened none."""
-        values = (it.value for it in self._reached if isinstance(it, Variable))
-        texts = [os.fspath(it) for it in values if type(it) is str or isinstance(it, os.PathLike)]
-        for text in [*texts, *(it for code in self.code for it in code_names.strings_in(code))]:
-            looks_like_one = len(text) < 200 and text.isprintable() and "://" not in text
-            if (
-                looks_like_one
-                and os.path.splitext(text)[1][1:].isalnum()
-                and not os.path.exists(text)
-            ):
-                yield os.path.abspath(text)
-
-    def _spread_origin(self, watch: Watch, found: list[Made]) -> None:
-        step = self._step
-        for place in self.changed:
-            if isinstance(place, Variable) and place.snapshot.form:
-                is_number = "literal" in place.snapshot.form and not place.fixed_form
-                place.origin = (
-                    step.origin if is_number else imports.origin_of_module(place.snapshot.form)
-                )
-            elif place in self.bound:
-                place.origin = step.origin
-            elif not (isinstance(place, Made) and place.kind == "library"):
-                place.origin |= step.origin
-            if isinstance(place, Variable):
-                can_repeat = not (watch.effects or step.raised or step.problem or step.large_inputs)
-                is_loading = (
-                    place in self.bound and place.origin.files and step.seconds < SLOWEST_REREAD
-                )
-                place.reread = None
-                if can_repeat and is_loading and self._is_sole_source():
-                    place.reread, self._ledger.steps[step.address] = step.address, step
-        for made in found:
-            made.origin |= imports.origin_of_code(made.code.values())
-        for place in self._ledger.places.values() if watch.written else ():
-            is_ours = place.address.scope == step.scope or place in self._reached or place in found
-            if is_ours and (origin := place.origin.restamped(watch.written)) is not place.origin:
-                place.origin = origin
-                self._ledger.dirty[place] = None
-
-    def _is_sole_source(self) -> bool:
-        """Whether running the statement again reads all that its result depends on."""
-        return not any(it.origin.files or it in self.changed for it in self._reached)
 
     def _answers(self) -> bool:
         step = self._step

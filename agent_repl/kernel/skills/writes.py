@@ -16,21 +16,35 @@ MUTATORS = frozenset(_MUTATORS.split())
 IN_PLACE = ("inplace", "in_place", "out")
 CALLS_BACK = ("pipe", "apply")
 READERS = ("print", "len", "type", "repr", "str", "int", "float", "round", "sum", "min", "max")
+HARMLESS = (*READERS, "time", "datetime")
 COMPUTING = (ast.Expr, ast.FormattedValue, ast.BinOp, ast.Compare, ast.UnaryOp)
 
 
+class Store:
+    """One change to a global's value, or with no `name` to a parameter's, in this `function`.
+
+    What it `takes` is only "constants", those and the function's "arguments", or "anything".
+    """
+
+    def __init__(self, name: str | None, function: str, takes: str) -> None:
+        self.name = name
+        self.function = function
+        self.takes = takes
+
+
 class Writes:
-    """The names that it `changes`, and those that it `may_change` or hands to other code."""
+    """The names that it `changes`, that it hands to other code (`escapes`), and either."""
 
     def __init__(self, statement: Statement) -> None:
         self.changes: set[str] = set()
-        self.may_change: set[str] = set()
+        self.escapes: set[str] = set()
+        self.stores: list[Store] = []
         nodes = list(ast.walk(statement.node))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         for node in nodes:
             if isinstance(node, ast.Name):
                 self._follow(node.id, node)
-        self.may_change |= self.changes
+        self.may_change = self.escapes | self.changes
 
     def _follow(self, name: str, node: ast.expr) -> None:
         """Out from a name, through the attributes, items and calls that are taken of it."""
@@ -41,22 +55,46 @@ class Writes:
             if isinstance(parent, ast.Call):
                 method, was_called = getattr(node, "attr", ""), True
                 if method in MUTATORS or any(it.arg in IN_PLACE for it in parent.keywords):
-                    self.changes.add(name)
+                    self._note_store(name, parent, [*parent.args, *parent.keywords])
                 elif method in CALLS_BACK:
-                    self.may_change.add(name)
+                    self.escapes.add(name)
             node, parent = parent, self._parents[parent]
         while isinstance(parent, ast.Tuple) and isinstance(parent.ctx, ast.Load):
             parent = self._parents[parent]
         if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-            self.changes.add(name)
+            is_assigned = isinstance(parent, ast.Assign | ast.AugAssign | ast.AnnAssign)
+            given = [getattr(parent, "value", None), getattr(node, "slice", None)]
+            self._note_store(name, node, [it for it in given if it] if is_assigned else [parent])
         elif isinstance(parent, ast.Call):
             if getattr(parent.func, "id", "") not in READERS:
                 is_procedure = (
                     isinstance(self._parents[parent], ast.Expr) and type(node) is ast.Name
                 )
-                (self.changes if is_procedure else self.may_change).add(name)
+                self.escapes.add(name)
+                self.changes.update([name] * is_procedure)
         elif not isinstance(parent, COMPUTING) and not (was_called and type(parent) is ast.Return):
-            self.may_change.add(name)
+            self.escapes.add(name)
+
+    def _note_store(self, name: str, place: ast.AST, given: list[ast.AST]) -> None:
+        self.changes.add(name)
+        function: ast.AST | None = place
+        while function and not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+            function = self._parents.get(function)
+        inside = list(ast.walk(function)) if function else []
+        rebound = {it.id for it in inside if isinstance(it, ast.Name) and type(it.ctx) is ast.Store}
+        parameters = {it.arg for it in inside if isinstance(it, ast.arg)} - rebound
+        used = {it.id for part in given for it in ast.walk(part) if isinstance(it, ast.Name)}
+        used -= {name, *HARMLESS} - parameters
+        takes = (
+            "anything"
+            if used - (parameters - {"self", "cls"})
+            else "arguments"
+            if used
+            else "constants"
+        )
+        self.stores.append(
+            Store(None if name in parameters else name, getattr(function, "name", ""), takes)
+        )
 
 
 writes_of = lru_cache(1000)(Writes)

@@ -1,0 +1,157 @@
+"""Gives what a statement has made or changed the origin of what the statement took in."""
+
+from __future__ import annotations
+
+import ast
+import os
+
+from agent_repl.kernel.skills import code_names, imports, process
+from agent_repl.kernel.skills.discovery import is_declaration
+from agent_repl.kernel.skills.origins import NOWHERE, Origin, origin_of
+from agent_repl.kernel.skills.places import Made, Place, Variable
+from agent_repl.kernel.skills.writes import writes_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from types import CodeType
+
+    from agent_repl.kernel.cells import Statement
+    from agent_repl.kernel.effects import Watch
+    from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.places import Step
+
+ASKS_IF_THERE = frozenset(["exists", "is_file", "isfile"])
+SLOWEST_REREAD = 5.0
+
+
+class Provenance:
+    """Serves one statement that has just run, and could reach these places and this code."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        step: Step,
+        reached: list[Place],
+        code: dict[CodeType, Statement | None],
+    ) -> None:
+        self._ledger = ledger
+        self._step = step
+        self._reached = reached
+        self._code = code
+        self._mentions = {it for one in code for it in code_names.names_in(one).mentioned}
+        self._inherited = NOWHERE
+
+    def origin(self, watch: Watch, *, is_kept: bool) -> Origin:
+        """Unless something of it `is_kept`, the files that it read are not looked at."""
+        more: list[str] = []
+        for place in self._sources():
+            if isinstance(place, Made) and place.is_backed:  # it reads its file as that is now
+                self._inherited |= place.origin.without_files()
+                more += [it for it in place.origin.files if "*" not in it]
+            else:
+                self._inherited |= place.origin
+        if not is_kept:
+            return self._inherited
+        if ASKS_IF_THERE & self._mentions:
+            more += self._missing_files()
+        if {"environ", "getenv"} & self._mentions and process.has_own_environment(self._ledger):
+            self._inherited |= Origin(private="was read from the environment")
+        return self._inherited | origin_of(watch, more)
+
+    def spread(
+        self, watch: Watch, bound: list[Variable], changed: list[Place], found: list[Made]
+    ) -> None:
+        step = self._step
+        can_reread = not (watch.effects or step.raised or step.problem or step.large_inputs)
+        can_reread &= step.seconds < SLOWEST_REREAD
+        can_reread &= not any(it.origin.files or it in changed for it in self._reached)
+        for place in changed:
+            form = place.snapshot.form if isinstance(place, Variable) else None
+            if form and not (
+                "literal" in form and isinstance(place, Variable) and not place.fixed_form
+            ):
+                place.origin = imports.origin_of_module(form)
+            elif place in self._reached and self._only_counts(place):
+                place.origin |= self._given()
+            elif not (isinstance(place, Made) and place.kind == "library"):
+                place.origin = step.origin if place in bound else place.origin | step.origin
+            if isinstance(place, Variable):
+                place.reread = None
+                if can_reread and place in bound and place.origin.files:
+                    place.reread, self._ledger.steps[step.address] = step.address, step
+        for made in found:
+            has_data = (
+                made.kind != "function" or made.value.__defaults__ or made.value.__kwdefaults__
+            )
+            origin = step.origin if has_data or vars(made.value) else step.origin.without_files()
+            made.origin = origin | imports.origin_of_code(made.code.values())
+        for made in (it for it in (*found, *self._reached) if isinstance(it, Made)):
+            if made.maker is step or step.address in made.history:
+                made.has_old_inputs |= bool(
+                    self._inherited.files or (step.has_constants and step.origin.files)
+                )
+        for place in self._ledger.places.values() if watch.written else ():
+            is_ours = place.address.scope == step.scope or place in self._reached or place in found
+            if is_ours and (origin := place.origin.restamped(watch.written)) is not place.origin:
+                place.origin = origin
+                self._ledger.dirty[place] = None
+
+    def _sources(self) -> list[Place]:
+        """A definition takes in what its defaults and its body use, not what its code will."""
+        step, node = self._step, self._step.statement.node
+        if not is_declaration(node):
+            return self._reached
+        wrappers = [*getattr(node, "decorator_list", ()), *getattr(node, "bases", ())]
+        callees = (it.func if isinstance(it, ast.Call) else it for it in wrappers)
+        skipped = {
+            it.id for callee in callees for it in ast.walk(callee) if isinstance(it, ast.Name)
+        }
+        skipped |= step.statement.annotation_names
+        return self._ledger.reach(step.addresses(step.statement.names.now.keys() - skipped))[0]
+
+    def _only_counts(self, place: Place) -> bool:
+        """Whether all that was put in it is constants, or the arguments that the cell gave.
+
+        So a count of calls, or a list of queries, does not go stale with the file that they read.
+        """
+        node = self._step.statement.node
+        name = place.name if isinstance(place, Variable) else None
+        writes = [writes_of(it) for it in set(self._code.values()) if it]
+        calls = [it for it in ast.walk(node) if isinstance(it, ast.Call)]
+        calls = [it for it in calls if getattr(it.func, "id", "") != "print"]
+        has_aliases = place.snapshot.mutable and any(name in it.escapes for it in writes)
+        if len(calls) != 1 or has_aliases:
+            return False
+        called = getattr(calls[0].func, "id", None) or getattr(calls[0].func, "attr", "")
+        others = (code for code in self._code if code is not self._step.statement.program)
+        is_only_called_here = not any(called in code_names.names_in(it).mentioned for it in others)
+        stores = [
+            store
+            for it in writes
+            for store in it.stores
+            if store.name in (name, None)
+            and (store.function in self._mentions or not store.function)
+        ]
+        return bool(stores) and all(
+            it.takes == "constants"
+            or (it.takes == "arguments" and it.function == called and is_only_called_here)
+            for it in stores
+        )
+
+    def _given(self) -> Origin:
+        """That of the variables which the statement names itself."""
+        found = NOWHERE
+        for address in self._step.addresses(self._step.statement.names.read):
+            if place := self._ledger.places.get(address):
+                found |= place.origin
+        return found
+
+    def _missing_files(self) -> Iterator[str]:
+        """`load(PATH) if exists(PATH) else []` depends on that file, though it opened none."""
+        values: Iterable[object] = (it.value for it in self._reached if isinstance(it, Variable))
+        texts = [os.fspath(it) for it in values if type(it) is str or isinstance(it, os.PathLike)]
+        for text in [*texts, *(it for code in self._code for it in code_names.strings_in(code))]:
+            is_name = len(text) < 200 and text.isprintable() and "://" not in text
+            if is_name and os.path.splitext(text)[1][1:].isalnum() and not os.path.exists(text):
+                yield os.path.abspath(text)
