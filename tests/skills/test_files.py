@@ -95,7 +95,8 @@ def test_a_new_file_in_a_folder_that_was_read_is_seen(start, workspace):
     (folder := workspace / "data").mkdir()
     (folder / "a.txt").write_text("1")
     start()(
-        "import glob\nparts = [open(it).read() for it in sorted(glob.glob('data/*.txt'))]\ndef both(): return parts"
+        "import glob\nparts = [open(it).read() for it in sorted(glob.glob('data/*.txt'))]\n"
+        "def both(): return parts"
     )
     (folder / "notes.md").write_text("no matter")
     assert "anew" not in start().notes("both()")
@@ -105,7 +106,8 @@ def test_a_new_file_in_a_folder_that_was_read_is_seen(start, workspace):
 
 def test_reading_a_file_does_not_taint_what_was_only_looked_at(start, sales):
     start()(
-        "CONFIG = {'path': 'sales.csv'}\ntext = open(CONFIG['path']).read()\ndef path(): return CONFIG"
+        "CONFIG = {'path': 'sales.csv'}\ntext = open(CONFIG['path']).read()\n"
+        "def path(): return CONFIG"
     )
     sales.unlink()
     assert start()("path()") == "{'path': 'sales.csv'}"
@@ -132,7 +134,8 @@ def test_a_read_only_connection_stays_so(start, workspace):
         "import sqlite3\ncon = sqlite3.connect('a.db', isolation_level=None)",
         "import sqlite3\ncon = sqlite3.connect('a.db')\ncon.execute('pragma journal_mode=wal')",
         "import duckdb\ncon = duckdb.connect('a.db')",
-        "import duckdb\ncon = duckdb.connect('a.db')\ncon.execute('create table u(x int)')\ncon.begin()",
+        "import duckdb\ncon = duckdb.connect('a.db')\ncon.execute('create table u(x int)')\n"
+        "con.begin()",
     ],
 )
 def test_an_insert_is_not_repeated(start, opening):
@@ -172,7 +175,8 @@ def test_a_file_is_closed_when_its_variable_goes(start, workspace):
     [
         ("N = 0\ndef look(path):\n    global N\n    N += 1\n    return open(path).read(), N", "2"),
         (
-            "ASKED = []\ndef look(path):\n    ASKED.append(path)\n    return open(path).read(), len(ASKED)",
+            "ASKED = []\ndef look(path):\n    ASKED.append(path)\n"
+            "    return open(path).read(), len(ASKED)",
             "2",
         ),
         (
@@ -182,11 +186,13 @@ def test_a_file_is_closed_when_its_variable_goes(start, workspace):
             "2",
         ),
         (
-            "SEEN = {}\ndef look(path):\n    text = open(path).read()\n    return SEEN.setdefault(path, text), 0",
+            "SEEN = {}\ndef look(path):\n    text = open(path).read()\n"
+            "    return SEEN.setdefault(path, text), 0",
             None,
         ),
         (
-            "SEEN = []\ndef _keep(it): SEEN.append(it)\ndef look(path): _keep(open(path).read()); return SEEN",
+            "SEEN = []\ndef _keep(it): SEEN.append(it)\n"
+            "def look(path): _keep(open(path).read()); return SEEN",
             None,
         ),
     ],

@@ -23,7 +23,8 @@ CASES = {
         @admin.get("/count")
         def count(): return str(len(NOTES))
         app.register_blueprint(admin)
-        def call(method, path, **more): return app.test_client().open(path, method=method, **more).text
+        def call(method, path, **more):
+            return app.test_client().open(path, method=method, **more).text
         call("POST", "/notes", json=1)
         ---
         print(call("POST", "/notes", json=2), call("GET", "/admin/count"))""",
@@ -121,6 +122,26 @@ CASES = {
             return reference() is node, named.name, dict(named), text.getvalue()
         ---
         print(step())""",
+    "a decorator with a memory": """
+        def remembering(function):
+            seen = {}
+            def wrapper(x):
+                seen[x] = function(x)
+                return seen
+            return wrapper
+        @remembering
+        def square(x): return x * x
+        square(2)
+        ---
+        print(square(len(square(0)) + 2))""",
+    "several huge frames": """
+        import numpy as np, pandas as pd
+        one, other = (pd.DataFrame({"a": np.arange(2_000_000) * n}) for n in (1, 2))
+        both = [one, other]
+        def last(): return int(other.a.iloc[-1])
+        ---
+        both[1].loc[1_999_999, "a"] += 1
+        print(last(), len(one))""",
     "iterators": """
         def _numbers():
             n = 0

@@ -59,7 +59,8 @@ def test_a_global_that_it_rebinds_is_still_the_skills(start):
 def test_a_skill_that_did_not_come_back_can_be_defined_anew(start, workspace):
     (workspace / "n.txt").write_text("1")
     start()(
-        "N = int(open('n.txt').read())\nN += 1\nBY = 3\ndef n(): return N * BY\ndef outer(): return n()"
+        "N = int(open('n.txt').read())\nN += 1\nBY = 3\ndef n(): return N * BY\n"
+        "def outer(): return n()"
     )
     (workspace / "n.txt").write_text("5")
     later = start()
@@ -73,7 +74,8 @@ def test_what_cannot_come_back_is_said_when_it_is_made(start):
     assert chat.notes("import subprocess\nshell = subprocess.Popen(['cat'], stdin=-1)") == ""
     note = chat.notes("def pid(): return shell.pid")
     assert note.startswith(
-        "After a restart, pid cannot come back: shell cannot be stored, and was made by code that starts a process. Have a function"
+        "After a restart, pid cannot come back: shell cannot be stored, and was made by code "
+        "that starts a process. Have a function"
     )
     assert chat.notes("pid()") == ""
     chat("shell = None\ndef fine(): return shell")

@@ -94,12 +94,15 @@ def test_data_from_a_host_stays_in_its_project(start, other):
 
 def test_the_environment_stays_in_its_project(start, other):
     start()(
-        "import os, subprocess\nos.environ['DATABASE_URL'] = 'mine'\nURL = os.getenv('DATABASE_URL')\n"
-        "def sh(line): return subprocess.getoutput(line)\ndef url(): return URL"
+        "import os, subprocess\nos.environ['DATABASE_URL'] = 'mine'\n"
+        "URL = os.getenv('DATABASE_URL')\n"
+        "def sh(line): return subprocess.getoutput(line)\ndef url(): return URL\n"
+        "def region(): return os.environ.get('DATABASE_URL', 'none')"
     )
     there = start(workspace=other)
     assert there("import os\nsh('echo $DATABASE_URL'), os.getenv('DATABASE_URL')") == "('', None)"
     assert "in another project" in there.notes("url()")
+    assert there("region()") == "'none'"
     assert start()("sh('echo $DATABASE_URL')") == "'mine'"
 
 
@@ -116,7 +119,8 @@ def test_only_set_up_that_registers_code_reaches_another_project(start, other):
 
 def test_redefining_a_skill_elsewhere_makes_a_copy(start, other):
     start()(
-        "import re\ndef parse(text): return re.split(',', text)\ndef first(text): return parse(text)[0]"
+        "import re\ndef parse(text): return re.split(',', text)\n"
+        "def first(text): return parse(text)[0]"
     )
     there = start(workspace=other)
     assert "parse is a skill of another project" in there.notes("parse('a,b')")

@@ -53,7 +53,8 @@ def test_the_model_is_told_of_another_conversations_set_up_once(start):
 def test_set_up_that_did_work_is_told_of_and_not_repeated(start, workspace):
     start()(
         f"{IMPORTS}\ndef one(): return 1",
-        "def init():\n    json.FLAG = 1\n    with open('log', 'a') as file: file.write('x')\ninit()",
+        "def init():\n    json.FLAG = 1\n    with open('log', 'a') as file: file.write('x')\n"
+        "init()",
     )
     assert "not repeated. Run again what the code relies on:\ninit()" in start().notes("one()")
     assert (workspace / "log").read_text() == "x"

@@ -17,7 +17,7 @@ from json import dumps, loads  # by name, as a cell may patch the module
 from agent_repl.kernel import effects, stored
 from agent_repl.kernel.skills.discovery import content_of
 from agent_repl.kernel.skills.entries import entry_for
-from agent_repl.kernel.skills.pickling import Pickler, describe_failure, lasting_ids
+from agent_repl.kernel.skills.pickling import Pickler, describe_failure
 from agent_repl.kernel.skills.places import Made, Variable, sharing_groups
 from agent_repl.kernel.skills.reducers import Unstorable
 from agent_repl.kernel.skills.snapshot import FAILED, JOINT, SAVING, UNCHANGED, related
@@ -210,9 +210,8 @@ class BackgroundSave:
             finally:
                 if sink.upload:
                     sink.upload.close()
-        pickler.clear_memo()
         made = [it.address for it in pickler.snapshot.made]
-        mutable = lasting_ids(pickler.mutable) if len(self._values) > 1 else set()
+        mutable = pickler.lasting_ids() if len(self._values) > 1 else set()
         return {"digest": sink.hasher.hexdigest(), "made": made, "mutable": mutable}
 
 

@@ -41,7 +41,7 @@ class Discovery:
         self._step = step
         self._roots = list(roots)
         self.found: list[Made] = []
-        self.functions_by_step = False
+        self.functions_by_step = self.did_work = False
 
     def refresh(self, place: Place, limit: int = SMALL) -> bool:
         """Give it a new snapshot, unless it is known to be as it was. Return whether it got one."""
@@ -78,6 +78,9 @@ class Discovery:
 
     def _add(self, value: Any, kind: Kind, path: tuple[str, str] | None) -> None:
         made, step = Made(Address.new(), kind, value), self._step
+        if step and self.did_work and any(id(value) in it.mutable for it in step.inputs.values()):
+            # Work has made it unstorable. It comes back as it was before that.
+            made.skipped, step = [step.summary], step.with_no_statement()
         if path and step:
             made.maker, made.root = step, path[1].partition(".")[0].partition("[")[0]
             step.makes[made.address] = path

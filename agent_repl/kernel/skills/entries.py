@@ -37,7 +37,7 @@ def entry_for(place: Place) -> Entry:
         assert isinstance(place, Made)
         problem = place.problem or problem
         form = _made_form(place, form)
-        entry["needs"] += [it.address for it in place.cells if "step" not in place.form]
+        entry["needs"] += [it.address for it in place.cells]
         entry["needs"] += [place.form["step"]["at"]] if "step" in place.form else []
         entry["uses"] = list(place.uses)
         optional = [*place.may_use, *(it.address for it in place.holds), *place.history]

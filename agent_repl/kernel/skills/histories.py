@@ -47,7 +47,9 @@ class Histories:
         if not made.maker or made.kind in ("function", "cell"):
             return None
         # What a function makes on its first use is there by the time that its effect is stopped.
-        is_result = made.root in statement.names.bound and not step.has_constants
+        is_result = (
+            made.maker is step and made.root in statement.names.bound and not step.has_constants
+        )
         if step.problem:
             made.problem = step.problem
         elif step.seconds > MOST_SECONDS:
@@ -111,9 +113,7 @@ class Histories:
         is_question = self._answers and not self._deed
         if made.is_backed and (is_question or not has_changed) and not _has_position(made.value):
             return
-        text = " ".join(self._step.source[:200].split())
-        text = text if len(text) <= 60 else text[:59] + "…"
-        made.skipped = list(dict.fromkeys([*made.skipped, text]))[:MOST_SKIPPED]
+        made.skipped = list(dict.fromkeys([*made.skipped, self._step.summary]))[:MOST_SKIPPED]
         took_in_data = (
             contents.is_native and not made.is_backed and BRINGS_DATA & self._watch.effects
         )

@@ -53,6 +53,7 @@ class Pickler(pickle.Pickler):
         self._reducers: dict[type, Any] = {}
         self._sets: dict[int, object] = {}
         self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
+        self.shared_by_class: set[int] = set()
         self._postponed: list[tuple[object, object]] | None = [] if deep else None
 
     def write(self, value: Any, *, parts: bool = False) -> None:
@@ -71,6 +72,15 @@ class Pickler(pickle.Pickler):
                 self._postponed = []
                 self.dump(batch)
             self.dump(None)
+
+    def lasting_ids(self) -> set[int]:
+        """Of the mutable objects that it wrote, but for those made only for the pickle."""
+        self.clear_memo()
+        objects, self.mutable = self.mutable, {}
+        for identity in list(objects):  # an owner comes before its parts, and so frees them
+            if sys.getrefcount(objects[identity]) <= 2:
+                del objects[identity]
+        return objects.keys() - self.shared_by_class
 
     def persistent_id(self, value: Any) -> object:
         self._room -= 1
@@ -114,12 +124,21 @@ class Pickler(pickle.Pickler):
         reducer = reducers.reducer_for(kind)
         is_users = kinds.is_users_class(kind)
         by_identity = kind.__hash__ in (None, object.__hash__)
+        # A library's function is never changed, nor is an index that pandas gives to many frames.
+        is_shareable = is_users or not (
+            "function" in kind.__name__
+            or (hasattr(kind, "is_monotonic_increasing") and not hasattr(kind, "iloc"))
+        )
+        for base in kind.__mro__ if not is_users else ():
+            self.shared_by_class.update(id(it) for it in vars(base).values() if type(it) in SIZED)
         may_be_large = not is_users and any(hasattr(kind, it) for it in ("shape", "nbytes"))
 
         def take_apart(value: Any) -> Any:
             if not is_users and (path := kinds.import_path(value)):
                 return imported, path
-            if by_identity or is_users or (id(value) in self._exposed and kinds.attributes(value)):
+            if is_shareable and (
+                by_identity or is_users or (id(value) in self._exposed and kinds.attributes(value))
+            ):
                 self.mutable[id(value)] = value
             if may_be_large and not reducer and (short := self._array(value)):
                 return short
@@ -214,20 +233,9 @@ def take(
     if not (snapshot.large or snapshot.problem):
         snapshot.data = buffer.getvalue()
         snapshot.digest = sha256(snapshot.data).hexdigest()
-    pickler.clear_memo()
-    snapshot.mutable = set() if snapshot.problem else lasting_ids(pickler.mutable)
+    snapshot.mutable = set() if snapshot.problem else pickler.lasting_ids()
     snapshot.seconds = perf_counter() - began
     return snapshot, list(pickler.unknown.values())
-
-
-def lasting_ids(objects: dict[int, object]) -> set[int]:
-    """Those that something else holds too. The others were made for the pickle, and now go."""
-    for identity in list(objects):  # an owner comes before its parts, and so frees them
-        if sys.getrefcount(objects[identity]) <= 2:
-            del objects[identity]
-    found = set(objects)
-    objects.clear()
-    return found
 
 
 def describe_failure(error: BaseException) -> str:

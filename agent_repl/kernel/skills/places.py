@@ -134,6 +134,21 @@ class Step:
         self.is_repeatable = True  # it had no effect, and drew on neither the clock nor chance
         self.is_set_up = self.is_recorded = False
 
+    @property
+    def summary(self) -> str:
+        text = " ".join(self.source[:200].split())
+        return text if len(text) <= 60 else text[:59] + "…"
+
+    def with_no_statement(self) -> Step:
+        """A step that only gives its inputs."""
+        step = Step(self.statement, self.scope)
+        step.source, step.inputs, step.large_inputs = (
+            "pass",
+            dict(self.inputs),
+            dict(self.large_inputs),
+        )
+        return step
+
     def addresses(self, names: Iterable[str]) -> list[Address]:
         return [Address.of(self.scope, name) for name in names]
 

@@ -41,6 +41,14 @@ class Provenance:
         self._code = code
         self._mentions = {it for one in code for it in code_names.names_in(one).mentioned}
         self._inherited = NOWHERE
+        if is_declaration(step.statement.node):  # a function's body has not run
+            program = step.statement.program
+            bodies = [
+                it
+                for it in program.co_consts
+                if step.statement.has_class and hasattr(it, "co_names")
+            ]
+            self._mentions = {name for it in (program, *bodies) for name in it.co_names}
 
     def origin(self, watch: Watch, *, is_kept: bool) -> Origin:
         """Unless something of it `is_kept`, the files that it read are not looked at."""

@@ -47,7 +47,12 @@ def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
         return lambda row: (named_row, (kind.__name__, row._fields, tuple(row)))
     if any(base.__name__ == "Logger" for base in kind.__mro__):  # pickle keeps only its name
         return _refuse
-    return None
+    # A session or a connection is known to its library, and a copy of one would not be.
+    is_resource = hasattr(kind, "rollback") or (
+        hasattr(kind, "close") and hasattr(kind, "__exit__")
+    )
+    has_own_way = any(vars(it).keys() & {"__getstate__", *PICKLING} for it in kind.__mro__[:-1])
+    return _refuse if is_resource and not has_own_way else None
 
 
 def is_all_users(kind: type) -> bool:

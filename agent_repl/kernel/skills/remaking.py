@@ -126,9 +126,9 @@ class Remaker:
                     if it not in forms
                 }
             )
-        for address, form in forms.items():
+        for address in forms:
             made = self._ledger.places.get(address)
-            if isinstance(made, Made) and made.is_backed and form.get("history"):
+            if isinstance(made, Made) and made.is_backed:
                 with suppress(
                     Exception
                 ):  # what the replay left pending was committed the first time

@@ -271,11 +271,7 @@ class Restoration:
         made.may_use = {
             Address(it): None for it in entry.get("may_use", ()) if it not in made.history
         }
-        made.cells = [
-            self.remaker.get(Address(it["at"]))
-            for it in form.get("closure", ())
-            if "step" not in form
-        ]
+        made.cells = [self.remaker.get(Address(it["at"])) for it in form.get("closure", ())]
         if not made.is_backed and (why := made.origin.staleness()):
             if "stored" in form or made.skipped or made.has_old_inputs:
                 made.origin = self._tolerate(made.address, made.origin, why)

@@ -137,7 +137,7 @@ class Saving:
             place.snapshot = place.snapshot.copy()
             self._store_one(place.snapshot, place.stored.name)
             place.snapshot.name = place.snapshot.name or new_name()
-            place.snapshot.joint = related(place.snapshot.name, JOINT) * bool(place.mates)
+            place.snapshot.joint = related(place.snapshot.name, JOINT) * (len(places) > 1)
             if place.is_huge or save.may_keep(place):
                 place.snapshot.background = "change" if is_known else "new"
             if isinstance(place, Variable) and (place.is_huge or not save.may_keep(place)):

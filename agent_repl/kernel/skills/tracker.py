@@ -11,7 +11,7 @@ from agent_repl.kernel.skills.histories import Histories
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.provenance import Provenance
 from agent_repl.kernel.skills.snapshot import Snapshot
-from agent_repl.kernel.skills.writes import writes_of
+from agent_repl.kernel.skills.writes import Writes, writes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Tracker:
         discovery = Discovery(ledger, step, roots)
         is_function = is_declaration(step.statement.node) and not step.statement.has_class
         discovery.functions_by_step = is_function and not (watch.effects or step.problem)
+        discovery.did_work = bool(watch.effects)
         libraries = [it for it in places if isinstance(it, Made) and it.kind == "library"]
         self.changed = [it for it in places if it not in libraries and self._refresh(it, discovery)]
         provenance = Provenance(ledger, step, self._reached, self.code)
@@ -117,7 +118,7 @@ class Tracker:
             return is_new
         if place in self.bound:
             place.may_hold, place.is_huge = set(), False
-        elif not self._writes(place, surely=True):
+        elif not self._changes(place):
             return False
         if not sharing.is_table(place):
             place.may_hold |= {it for it in self._reached if isinstance(it, Made)}
@@ -179,15 +180,27 @@ class Tracker:
         return isinstance(step.statement.node, ast.Assign) and bool(values)
 
     def _only_reads(self, place: Place) -> bool:
-        return sharing.is_table(place) and not place.mates and not self._writes(place, surely=False)
+        """Whether the code's form shows that it leaves a large value alone, and keeps no part."""
+        if not isinstance(place, Variable) or place.mates or code_names.INDIRECT & self.mentions:
+            return False
+        writes, name = self._writes(), place.name
+        if any(name in it.changes or name in it.escapes for it in writes):
+            return False
+        is_passive = not (
+            self._step.statement.names.bound or any(it.stores_inside for it in writes)
+        )
+        if sharing.is_table(place):
+            return is_passive or not any(name in it.returns for it in writes)
+        is_plain = type(place.value) in (list, dict, tuple, set, frozenset, str, bytes)
+        return is_plain and is_passive and not any(name in it.calls_on for it in writes)
 
-    def _writes(self, place: Place, *, surely: bool) -> bool:
-        if not isinstance(place, Variable):
-            return not surely
-        if not surely and not code_names.INDIRECT.isdisjoint(self.mentions):
-            return True
-        found = (writes_of(it) for it in set(self.code.values()) if it)
-        return any(place.name in (it.changes if surely else it.may_change) for it in found)
+    def _changes(self, place: Place) -> bool:
+        return isinstance(place, Variable) and any(
+            place.name in it.changes for it in self._writes()
+        )
+
+    def _writes(self) -> list[Writes]:
+        return [writes_of(it) for it in set(self.code.values()) if it]
 
     def _identities_now(self) -> dict[str, dict[str, int]]:
         namespaces = ((scope, dict(vars(it))) for scope, it in self._ledger.scopes.items())
