@@ -63,7 +63,11 @@ class AllowedPaths(Struct, kw_only=True):
 
     def _change(self, **paths: tuple[Path, ...]) -> str:
         was_used = self.restart_with(replace(self.settings(), **paths))
-        return " The kernel was restarted: variables are lost, skills stay." if was_used else ""
+        return (
+            " The kernel was restarted: running processes have ended, variables stay."
+            if was_used
+            else ""
+        )
 
 
 def real(path: Path) -> Path:

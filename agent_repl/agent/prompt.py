@@ -18,8 +18,9 @@ result. It returns what is printed and the last expression's value. If it fails,
 and run it again. Then answer briefly, in Markdown.
 
 Every top-level function or class is saved as a skill, and comes back in later conversations. \
-Reuse a listed skill before you write one; define any other function before you call it. Leave \
-general functions behind, with a docstring and a >>> example.
+Reuse a listed skill before you write one; define any other function before you call it. To mend \
+one, print skills.source(name) and define it again. Leave general functions behind, \
+with a docstring and a >>> example.
 
 Ready to call, with no import:
 - skills.search(query), skills.source(name); recall(query) searches past conversations

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from agent_repl.errors import Failure
 from agent_repl.events import Record
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
+from agent_repl.kernel.skills.snapshot import UNCHANGED, related
 from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_records import Entry, StateChanged
 from agent_repl.memory.store import Store
-from agent_repl.skills.forms import addresses_in, value_names
+from agent_repl.skills.forms import addresses_in, read_form, value_names
 from agent_repl.skills.index import COLUMNS, SkillIndex, Version, version_from, with_forms
 
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ class Census:
         """An entry that was written before its value may stand for the one before it."""
         for version in self.all:
             kept = self.current.setdefault(version.entry.place, {}).setdefault(version.project, [])
-            stored = version.entry.form.get("stored", "")
-            if "background" not in version.entry.form or (
-                values and values.has(stored) and not values.has(stored[:-1] + "2")
-            ):
+            form = read_form(version.entry)
+            is_there = values and (values.has(form.stored) or values.has(form.joint))
+            is_new = values and is_there and not values.has(related(form.stored, UNCHANGED))
+            if is_new or not form.background:
                 kept.clear()
             kept.append(version)
 
@@ -49,14 +50,13 @@ class Census:
         current = [it for place in self.current.values() for kept in place.values() for it in kept]
         found = [it for it in (self.all if old_versions else current) if it.entry.skill]
         scopes = {it.entry.place.scope for it in found}
-        found += [
-            it
-            for it in current
-            if it.entry.place.scope in scopes and it.entry.place.name[:2] == "__"
-        ]
+        set_up = (it for it in current if it.entry.place.name.startswith("__"))
+        once_skills = {it.entry.address for it in found}  # or an old version would be the last
+        found += [it for it in current if it.entry.address in once_skills]
+        found += [it for it in set_up if it.entry.place.scope in scopes]
         seen: set[Address] = set()
         for version in found:
-            others = addresses_in(replace(version.entry, form=_without_history(version.entry)))
+            others = addresses_in(replace(version.entry, form=_own_parts(version.entry)))
             for scope in {it.scope for it in others - seen if it.name == ALL_NAMES}:
                 others |= {it for it in self.current if it.scope == scope and not it.is_object}
             for address in others - seen:
@@ -135,7 +135,7 @@ def _names(versions: Iterable[Version]) -> set[str]:
     return {name for version in versions for name in value_names(version.entry)}
 
 
-def _without_history(entry: Entry) -> dict[str, object]:
+def _own_parts(entry: Entry) -> dict[str, object]:
     """A step has its own copy of each input, and does not need the variable that it was in."""
     return {
         name: part for name, part in entry.form.items() if name not in ("inputs", "makes", "with")

@@ -39,7 +39,7 @@ def offered(agent, text, *answers):
 def test_allowing_a_path_keeps_skills_and_loses_variables(agent, command, outside):
     value(agent, f"x = 1\ndef peek():\n    return open('{outside}/secret.txt').read()")
     assert run(agent, "peek()").status == "error"
-    assert "variables are lost, skills stay" in command(outside)
+    assert "processes have ended, variables stay" in command(outside)
     assert value(agent, "peek()") == "'secret'"
     assert run(agent, "x").status == "error"
     assert run(agent, f"open('{outside}/new', 'w')").status == "error"

@@ -170,8 +170,14 @@ class Warden:
         if len(members) > MOST_PROCESSES:
             return f"it ran over {MOST_PROCESSES:,} processes"
         limit = (self._plan.memory_mb << 20) - self._files_held()
-        may_be_over = sum(member.resident for member in members) > limit
-        if may_be_over and sum(member.own_memory() for member in members) > limit:
+        if sum(member.resident for member in members) <= limit:
+            return ""
+        # A copy that is saving a value keeps its old pages, which is no fault of the cell's.
+        copies = [member for member in members if member.pid in self._family.spared]
+        if sum(member.own_memory() for member in copies) > limit:
+            self._family.spared.clear()
+            copies = []
+        if sum(member.own_memory() for member in members if member not in copies) > limit:
             return f"it used over {self._plan.memory_mb} MB (the memory_mb setting)"
         return ""
 

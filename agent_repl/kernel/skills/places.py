@@ -137,7 +137,7 @@ class Step:
     @property
     def summary(self) -> str:
         text = " ".join(self.source[:200].split())
-        return text if len(text) <= 60 else text[:59] + "…"
+        return shortened(text, 60)
 
     def with_no_statement(self) -> Step:
         """A step that only gives its inputs."""
@@ -151,6 +151,14 @@ class Step:
 
     def addresses(self, names: Iterable[str]) -> list[Address]:
         return [Address.of(self.scope, name) for name in names]
+
+
+def shortened(source: str, length: int) -> str:
+    """Never cut inside a string: the part that was left of a key would not be masked."""
+    if len(source) <= length:
+        return source
+    start = source[:length]
+    return start[: max(start.rfind('"'), start.rfind("'")) + 1 or length] + "…"
 
 
 def link_sharers(places: Iterable[Place], *, exactly: bool = False) -> None:

@@ -7,7 +7,7 @@ import sys
 
 from agent_repl.kernel.skills import code_names, process
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.places import Made
+from agent_repl.kernel.skills.places import Made, shortened
 from agent_repl.kernel.skills.set_up import SET_UP
 
 TYPE_CHECKING = False
@@ -47,7 +47,7 @@ class ScopeSetUp:
 
     def add(self, step: Step, packages: list[str], *, can_repeat: bool, crosses: bool) -> None:
         """With `crosses`, it only registers the user's code, and so serves other projects too."""
-        text = step.source if len(step.source) <= LONGEST else step.source[:LONGEST] + "…"
+        text = shortened(step.source, LONGEST)
         item: Item = {"text": text, "package": packages[0]}
         if can_repeat:
             step.is_set_up, self._ledger.steps[step.address] = True, step

@@ -32,7 +32,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "help": Command("basics.show_help", "[COMMAND]", "List the commands and keys"),
     "py": Command("basics.run_python", "CODE", "Run a cell yourself", verbatim=True),
-    "vars": Command("basics.show_variables", "", "List what is live in the namespace"),
+    "vars": Command("basics.show_variables", "", "List the conversation's variables"),
     "approve": Command("basics.approve", "[on|off]", "Confirm each cell before it runs"),
     "skills": Command("skills.run", "[ACTION]", "List, test, edit and share skills", shell=True),
     "keys": Command("keys.run", "[ACTION]", "List, add, rotate and remove keys", shell=True),

@@ -48,7 +48,7 @@ def show_variables(agent: Agent, screen: Screen, words: list[str]) -> None:
     if variables := agent.session.skills.variables():
         screen.table(("name", "type", "value"), variables)
     else:
-        screen.note("Nothing is live yet. A skill loads when a cell names it.")
+        screen.note("There are no variables yet. A skill loads when a cell names it.")
 
 
 def approve(agent: Agent, screen: Screen, words: list[str]) -> None:

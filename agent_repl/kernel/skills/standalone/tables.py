@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from agent_repl.kernel.skills import kinds
 
-if TYPE_CHECKING:
-    from agent_repl.kernel.skills.standalone.values import Values
+
+class Values(Protocol):
+    """What writes the values inside a table."""
+
+    def spend(self, items: int, /) -> None: ...
+
+    def expression(self, value: Any, /) -> str: ...
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> str: ...
 
 
 def expression(value: Any, values: Values) -> str | None:
