@@ -1,5 +1,5 @@
 import pytest
-from support.cells import run, value
+from support.cells import value
 from support.command import agent_repl
 from support.library import add_turn, conversation, files_holding, start_conversation
 from support.terminal import Terminal
@@ -68,7 +68,7 @@ def test_a_resumed_conversation_is_continued_even_if_nothing_was_said(home, slas
     assert continued_by_next_launch() == wanted.header.id
 
 
-def test_a_fork_has_the_skills_and_leaves_its_parent_alone(slash):
+def test_a_fork_has_the_skills_and_variables_and_leaves_its_parent_alone(slash):
     with Agent(kind="repl") as agent:
         with pytest.raises(Failure, match="nothing to fork"):
             slash(agent, "fork")
@@ -77,10 +77,10 @@ def test_a_fork_has_the_skills_and_leaves_its_parent_alone(slash):
         slash(agent, "fork")
         before = parent.path.read_bytes()
         assert value(agent, "RATE = 3\nscale(1)") == "3"
-        assert "NameError" in run(agent, "loose").error
+        assert value(agent, "loose += 1\nloose") == "2"
         assert parent.path.read_bytes() == before
         slash(agent, "resume", parent.header.id)
-        assert value(agent, "scale(1)") == "2"
+        assert value(agent, "scale(1), loose") == "(2, 1)"
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_the_ring_wraps_and_never_drops_an_entry_silently():
     writer, path = Record(reader.file), "/" + "x" * 4000
     for entries, fits in [(RING_SIZE // 6000, True)] * 2 + [(RING_SIZE // 4000, False), (1, True)]:
         for number in range(entries):
-            writer.add("open", path, "", number)
+            writer.add("open", path, "", number, 0, 0)
         taken = reader.take()
         found = taken and [(it.path, it.time_ns) for it in taken]
         assert found == ([(path, number) for number in range(entries)] if fits else None)

@@ -63,7 +63,7 @@ def fork(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     parent = agent.session.transcript
     agent.fork_conversation()
     agent.session.transcript.make_latest()
-    screen.note(f"Forked {parent.header.id}. Skills come along; other variables do not.")
+    screen.note(f"Forked {parent.header.id}. Skills and variables come along.")
 
 
 def search(agent: "Agent", screen: "Screen", words: list[str]) -> None:
