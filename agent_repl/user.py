@@ -20,6 +20,8 @@ class Question(Struct, frozen=True):
 
 
 class User(Protocol):
+    """Whoever answers the agent's questions."""
+
     def ask(self, question: Question) -> str | None:
         """Return the answer, or None if there is nobody to give one."""
 

@@ -25,6 +25,8 @@ KEY = "a key is for it"
 
 
 class _Saved(Struct):
+    """The contents of `hosts.json`: the hosts that are allowed in every conversation."""
+
     hosts: list[str] = []
 
 

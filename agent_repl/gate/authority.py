@@ -31,7 +31,7 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Authority:
-    """Signs a certificate for each host, so that the gate can read the kernel's HTTPS requests."""
+    """A certificate authority. It signs for each host, so the gate can read HTTPS requests."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())

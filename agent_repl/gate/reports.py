@@ -41,7 +41,7 @@ class Abandoned(Exception):
 
 
 class Reports:
-    """Collects notes for the model, and records the requests sent. Each is reported once a cell."""
+    """The gate's notes for the model, and the requests that it sent. Each counts once a cell."""
 
     def __init__(self, keys: Keys, mailbox: Mailbox) -> None:
         self._keys = keys

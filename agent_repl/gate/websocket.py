@@ -12,7 +12,7 @@ LONGEST_CONTROL_PAYLOAD = 125
 
 
 class MaskedFrames:
-    """Masks a stream of WebSocket frames. Each is written anew, as a mask changes its length."""
+    """A filter that masks WebSocket frames. Each is written anew, as a mask changes its length."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys

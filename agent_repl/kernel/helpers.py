@@ -35,7 +35,7 @@ class HostFunction:
 
 
 class HostServer(HostFunction):
-    """Each attribute is a function of a server that the host talks to."""
+    """An MCP server as a cell sees it. Each attribute is one of its tools."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

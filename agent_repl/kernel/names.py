@@ -19,7 +19,7 @@ NAMING = LOADS | STORES
 
 
 class Names:
-    """Each is a dict used as an ordered set.
+    """The global names that some code uses. Each group is a dict used as an ordered set.
 
     `now` are read when the code runs, and `later` only by the functions that it defines.
     `borrowed` are those read before the code itself has bound them.

@@ -296,7 +296,7 @@ def _equip_native_client(_module: Any) -> None:
 
 
 class _OnImport:
-    """Patches a module when it is first imported."""
+    """An import finder that patches a module when it is first imported."""
 
     def __init__(self, patches: dict[str, Callable[[Any], object]]) -> None:
         self._patches = patches

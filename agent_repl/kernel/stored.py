@@ -96,6 +96,8 @@ def download(name: str) -> io.BufferedReader:
 
 
 class _Download(io.RawIOBase):
+    """One stored value as a file, read from the host as it arrives."""
+
     def __init__(self, name: str) -> None:
         self._line = _Line({"op": "download", "name": name})
         self._left = self._line.next_frame()

@@ -38,7 +38,10 @@ def enable(workspace: str, readable: list[str], writable: list[str]) -> None:
 
 
 class StrictPolicy(RestrictingNodeTransformer):
-    """Turns `a.b` into `vet(read(a, "b").b)`. Python still does the look-up, name mangling too."""
+    """The policy of `restricted` mode, which checks every attribute that code reads.
+
+    It turns `a.b` into `vet(read(a, "b").b)`. Python still does the look-up, name mangling too.
+    """
 
     check_restored = staticmethod(strict_modules.check_restored)
 

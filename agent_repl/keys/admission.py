@@ -48,7 +48,7 @@ class Keys(Keyring):
 
 
 class _Admission:
-    """Finds and stores the keys of one message, asking the user about doubtful tokens.
+    """The search of one message for keys. It stores them, and asks the user about doubtful tokens.
 
     If nobody answers, the token is treated as a key.
     """

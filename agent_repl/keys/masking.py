@@ -16,7 +16,7 @@ _NUMBERS = (int, float)
 
 
 class Masker:
-    """Finds keys and replaces them with marks.
+    """A search for keys, which replaces them with marks.
 
     It finds the `known` keys by value. With `by_shape` it also finds unknown ones, by their shape
     or label, except for the tokens in `not_keys`.
@@ -119,7 +119,7 @@ def _as_field(name: object, value: str) -> str:
 
 
 class TextStream:
-    """Masks text that arrives in pieces, holding back an end that may be the start of a key.
+    """A masker for text that arrives in pieces. It holds back an end that may start a key.
 
     `masker` is called for each piece, since a key can be added while a cell runs.
     """

@@ -49,6 +49,8 @@ class Key(Struct, frozen=True, omit_defaults=True):
 
 
 class _Saved(Struct):
+    """The contents of `keys.json`."""
+
     keys: list[Key] = []
 
 

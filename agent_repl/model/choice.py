@@ -39,7 +39,7 @@ class MissingKey(Failure):
 
 
 class Chooser:
-    """Finds the model to use. Its methods may ask servers for theirs, and so load the SDK."""
+    """The search for a model. Its methods may ask servers for theirs, and so load the SDK."""
 
     def __init__(self, settings: Settings, keys: "Keys", keep_choice: KeepChoice) -> None:
         self._keep_choice = keep_choice

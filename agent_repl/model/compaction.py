@@ -35,7 +35,7 @@ with the summary alone, in at most {words} words."""
 
 
 class Planner:
-    """Chooses the next `Compaction` of a conversation.
+    """The choice of a conversation's next `Compaction`.
 
     Sizes are weights, as `token_estimate.weight` gives them. `room` is that of the window, and
     `fixed` that of the system prompt.

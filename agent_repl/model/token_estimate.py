@@ -9,7 +9,7 @@ USUAL_RATE = 1 / 3.5
 
 
 class Scale:
-    """Converts between weights and tokens, at a rate learnt from the provider's own counts."""
+    """The rate between weights and tokens, learnt from the provider's own counts."""
 
     def __init__(self) -> None:
         self.rate = USUAL_RATE

@@ -10,7 +10,7 @@ from agent_repl.keys import Keys
 
 
 class Trace:
-    """Appends to the log at `path`. With no path it does nothing."""
+    """The log at `path`. With no path, writing to it does nothing."""
 
     def __init__(self, path: Path | None, keys: Keys) -> None:
         self.path = path

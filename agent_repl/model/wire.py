@@ -28,7 +28,7 @@ TOOL = {
 
 
 class Wire(ABC):
-    """Writes requests for one endpoint, and reads its streams."""
+    """A wire format: how to write requests for one endpoint, and read its streams."""
 
     path: ClassVar[str]
     history_field: ClassVar[str]

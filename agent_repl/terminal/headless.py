@@ -132,6 +132,8 @@ def _show_answer(event: Event) -> None:
 
 
 class _CellPrinter:
+    """The output of `eval`: what the cell prints and its value on stdout, the rest on stderr."""
+
     def __init__(self) -> None:
         self._line_is_open = False
 

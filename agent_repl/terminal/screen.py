@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 
 
 class Leaving(BaseException):
-    """Ends the REPL, as the end of its input does."""
+    """A request to end the REPL, as the end of its input does."""
 
 
 class Screen:
-    """Also the `User` that questions are put to. Whatever is slow to import loads on first use."""
+    """The terminal, as commands draw on it. It is also the `User` that questions are put to.
+
+    Whatever is slow to import loads on first use.
+    """
 
     def __init__(self) -> None:
         self.canvas = Canvas()

@@ -13,7 +13,7 @@ CLOSING_TIME = 10.0
 
 
 class EventLoop:
-    """Runs coroutines for cells. `cell_over` gives an event, set when the present cell ends."""
+    """An asyncio loop for cells' calls. `cell_over` gives an event, set when the cell ends."""
 
     def __init__(self, cell_over: Callable[[], threading.Event]) -> None:
         self._cell_over = cell_over

@@ -52,6 +52,8 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 class _Text(str):
+    """A string that a signature shows without quotes."""
+
     def __repr__(self) -> str:
         return str(self)
 

@@ -25,10 +25,11 @@ READ, LISTED, WRITTEN, WRITABLE, ARGUMENT = "rlwua"
 
 
 class Board:
-    """Made before the fork, so that the warden knows where it is in the kernel.
+    """A block of the kernel's memory that the warden reads and writes.
 
-    `libc` is where the C library's code lies in the kernel and its forks. A program that they
-    start has it elsewhere, which lets a seccomp filter tell whose call it sees.
+    It is made before the fork, so that both know its address. `libc` is where the C library's code
+    lies in the kernel and its forks. A program that they start has it elsewhere, which lets a
+    seccomp filter tell whose call it sees.
     """
 
     def __init__(self) -> None:

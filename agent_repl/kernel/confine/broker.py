@@ -25,6 +25,8 @@ PID_ARGUMENT = dict.fromkeys(AIMED_AT_A_PROCESS.split(), 0) | {"setpriority": 1}
 
 
 class Broker:
+    """The part of the warden that takes each held system call, and has it made or refused."""
+
     def __init__(
         self,
         plan: Plan,

@@ -35,6 +35,8 @@ class OutOfReach(OSError):
 
 
 class Call:
+    """One held system call: its name and arguments, and access to the process that made it."""
+
     def __init__(self, listener: int) -> None:
         notice = bytearray(NOTICE.size)
         fcntl.ioctl(listener, RECEIVE, notice)

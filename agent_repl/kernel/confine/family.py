@@ -11,6 +11,8 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Member:
+    """One process, as /proc shows it at this moment."""
+
     def __init__(self, pid: int) -> None:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
@@ -32,7 +34,7 @@ class Member:
 
 
 class Family:
-    """On Linux the warden adopts orphans, so a daemon still descends from it."""
+    """The kernel and its descendants. On Linux the warden adopts orphans, so daemons count too."""
 
     def __init__(self, kernel: int, warden: int) -> None:
         self.kernel = kernel

@@ -71,7 +71,10 @@ def most_general(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[str
 
 
 class Files:
-    """Serves one call. It opens what a path leads to, checks that, and acts on that alone."""
+    """The handler of one call on files. It opens what a path leads to, and checks that.
+
+    It then acts on the open file alone, so code gains nothing by changing the path meanwhile.
+    """
 
     def __init__(self, plan: Plan, call: Call, witness: Witness) -> None:
         self._plan = plan

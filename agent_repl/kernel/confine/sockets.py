@@ -26,6 +26,8 @@ PATIENCE = 2.0
 
 
 class Sockets:
+    """The handler of the system calls that give a socket an address."""
+
     def __init__(
         self, plan: Plan, witness: Witness, to_gate: Callable[[socket.socket], None]
     ) -> None:

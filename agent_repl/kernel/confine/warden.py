@@ -29,7 +29,11 @@ INTERRUPT_INTERVAL = 0.005
 
 
 class Warden:
-    """On `messages` the kernel names children to spare, and says when it has seen the host go."""
+    """The kernel's parent process.
+
+    `messages` is a pipe from the kernel. On it the kernel names children to spare, and says when it
+    has seen the host go.
+    """
 
     def __init__(self, plan: Plan, kernel: int, messages: int) -> None:
         self._family = Family(kernel, os.getpid())

@@ -34,7 +34,11 @@ class Mapping:
 
 
 class MappedFiles:
-    """No system call and no limit stops such a store. So a guard makes the mappings private."""
+    """The user's files that are mapped into memory, shared and writable.
+
+    Writing to such memory changes the file with no system call that could be refused. So a guard
+    makes the mappings private while it lasts.
+    """
 
     def __init__(self, files: WritableFiles) -> None:
         self._files = files

@@ -21,7 +21,7 @@ OWN_FILES = tuple(f"{os.path.dirname(__file__)}/{it}.py" for it in ("watch", "tr
 
 
 class Watch(Findings):
-    """Finds out what the code inside it does. What an inner watch finds is not the outer's."""
+    """A context manager that notes code's effects, except those that an inner watch notes."""
 
     def __enter__(self) -> Self:
         self._scope = Scope(self, tracker.scope.guard)

@@ -30,7 +30,7 @@ LONGEST_LINE = 200
 
 
 class Script(NamedTuple):
-    """The module that defines `name`."""
+    """A folder's Python file, which defines the skill `name`."""
 
     name: str
     origin: Origin

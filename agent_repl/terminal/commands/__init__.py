@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Command(NamedTuple):
+    """One slash command. `handler` is `MODULE.FUNCTION` in this package."""
+
     handler: str
     arguments: str
     summary: str

@@ -38,7 +38,7 @@ class Line(NamedTuple):
 
 
 class BlockReader:
-    """Reads one document, a line at a time. The lines hold no control characters."""
+    """A parser of one document, fed a line at a time. The lines hold no control characters."""
 
     def __init__(self) -> None:
         self._context: list[str] = []

@@ -44,12 +44,17 @@ def emit(text: str) -> None:
 
 
 class _Showing(NamedTuple):
+    """One open `Canvas.showing` block: what makes its live rows, and the sign of its end."""
+
     rows: Callable[[], list[str]] | None
     done: threading.Event
 
 
 class Canvas:
-    """Hold `lock` while changing what the live rows are made from: another thread paints them."""
+    """The terminal's output: finished lines, and the live rows below them.
+
+    Hold `lock` while changing what the live rows are made from: another thread paints them.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -14,6 +14,8 @@ LONGEST_WHOLE_WORD = 20
 
 
 class _Column:
+    """One column of a table: its cells, and the widths that it could take."""
+
     def __init__(self, cells: Sequence[Text], *, is_right: bool) -> None:
         self.cells = cells
         self.is_right = is_right

@@ -29,6 +29,8 @@ STYLES: dict[Any, Style] = {
 
 
 class Highlighter:
+    """The colouring of one block of code. `finish` takes a whole line, `preview` an open one."""
+
     def __init__(self, language: str) -> None:
         self._lexer = _lexer(language.lower()) if is_coloured() else None
         self._opener = ""  # the line that began a string or comment which is still open

@@ -14,6 +14,8 @@ BAR_WIDTH = 20
 
 
 class Spinner:
+    """The row that shows an activity and its time, and under it what is being typed ahead."""
+
     def __init__(self, keyboard: Keyboard) -> None:
         self._keyboard = keyboard
         self._first_shown = time.monotonic() + QUIET_SECONDS

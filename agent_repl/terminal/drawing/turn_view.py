@@ -24,13 +24,15 @@ Activity = Literal["Thinking", "Writing", "Writing code", "Running"]
 
 
 class Stream(Protocol):
+    """Text that arrives in pieces. `feed` and `finish` give finished lines, `preview` the rest."""
+
     def feed(self, text: str) -> list[str]: ...
     def preview(self) -> list[str]: ...
     def finish(self) -> list[str]: ...
 
 
 class Thoughts:
-    """Reasoning runs through a few dim rows, and leaves one behind."""
+    """The model's reasoning. It runs through a few dim rows, and leaves one behind."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -77,7 +79,7 @@ def _code_lines(code: str) -> list[str]:
 
 
 class TurnView:
-    """One stream is open at a time: reasoning, text, code or output."""
+    """The picture of one turn. One stream is open at a time: reasoning, text, code or output."""
 
     def __init__(self, canvas: Canvas, keyboard: Keyboard) -> None:
         self._canvas = canvas

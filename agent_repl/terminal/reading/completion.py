@@ -25,7 +25,7 @@ TAKE_PATHS = ("allow", "export")
 
 
 class Completions(Completer):
-    """Commands and `@` complete as they are typed, the rest on Tab.
+    """The prompt's completer. Commands and `@` complete as they are typed, the rest on Tab.
 
     `session` gives None while the conversation is still loading.
     """

@@ -17,6 +17,8 @@ SHIFT_ENTER = "\x1b[27;2;13~"
 
 
 class Draft(NamedTuple):
+    """What was typed at the prompt, to be sent or to be opened in the user's editor."""
+
     text: str
     wants_editor: bool = False
 

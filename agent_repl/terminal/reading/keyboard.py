@@ -23,7 +23,7 @@ INPUT_FLAGS, LOCAL_FLAGS, CHARACTERS = 0, 3, 6
 
 
 class Keyboard:
-    """`ahead` holds the keys that the next prompt starts with."""
+    """The terminal's input. `ahead` holds the keys that the next prompt starts with."""
 
     def __init__(self) -> None:
         self.is_present = sys.stdin is not None and sys.stdin.isatty()

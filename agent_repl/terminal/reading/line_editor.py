@@ -50,6 +50,8 @@ STYLE = {
 
 
 class _Output(Vt100_Output):
+    """prompt_toolkit's output, changed to share the terminal with the canvas and the keyboard."""
+
     def erase_down(self) -> None:
         self.write_raw(ERASE_DOWN)
 
@@ -58,7 +60,7 @@ class _Output(Vt100_Output):
 
 
 class _History(History):
-    """Read only: a line is stored after its keys are masked, which the editor cannot do."""
+    """A read-only history. The REPL stores each line itself, once its keys are masked."""
 
     def __init__(self, entries: Callable[[], Awaitable[list[str]]]) -> None:
         super().__init__()
@@ -76,7 +78,7 @@ class _History(History):
 
 
 class LineEditor:
-    """What was typed is erased when it is sent, for the REPL to show it again with keys masked."""
+    """The prompt. What is sent is erased, for the REPL to show it again with keys masked."""
 
     def __init__(
         self,

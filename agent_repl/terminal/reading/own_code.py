@@ -27,6 +27,8 @@ def is_unfinished(text: str) -> bool:
 
 
 class OwnCodeLexer(Lexer):
+    """A lexer that colours the prompt's text as Python if it starts with /py."""
+
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
         lines = document.lines
         if not (is_code(document.text) and "".join(lines).isprintable()):

@@ -16,7 +16,7 @@ FOLDED = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 
 
 class _WholePastes(PosixStdinReader):
-    """Holds a paste back until it ends. The parser would search all of it again at every read."""
+    """A reader that holds a paste until it ends, or the parser would search it at every read."""
 
     def __init__(self, stdin: TextIO) -> None:
         super().__init__(stdin.fileno(), encoding=stdin.encoding)
@@ -43,7 +43,7 @@ def paste_ready_input(stdin: TextIO) -> Vt100Input:
 
 
 class Pastes:
-    """A long paste would make every later key slow, so a label stands for it until it is sent."""
+    """The prompt's long pastes. Each would slow every key, so a label stands for it until sent."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
