@@ -32,6 +32,7 @@ from agent_repl.settings import Settings, load_settings
 from agent_repl.user import Nobody, User
 
 if TYPE_CHECKING:
+    from agent_repl.agent.conversations.manager import Conversations
     from agent_repl.agent.undo import Review, UndoReport
 
 # For each kind of agent, the kinds of conversation that `resume=True` may continue.
@@ -76,6 +77,20 @@ class Agent:
     @property
     def settings(self) -> Settings:
         return self.session.settings
+
+    @property
+    def conversations(self) -> "Conversations":
+        from agent_repl.agent.conversations.manager import Conversations
+
+        return Conversations(
+            home=self.settings.home,
+            folder=self.session.folder,
+            store=self.session.store,
+            keys=self.session.keys,
+            skills=lambda: self.session.skills,
+            current=lambda: self.session.open_transcript,
+            start_another=self.start_conversation,
+        )
 
     def turn(self, text: str, attachments: Sequence[Attachment] = ()) -> Events:
         """Answer a message. The last event is a `TurnEnded`, however the turn ends."""

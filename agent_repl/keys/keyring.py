@@ -183,11 +183,17 @@ class Keyring:
         return key
 
     def update(self, name: str, **changes: Any) -> Key:
-        """Change some of a key's fields."""
+        """Change some fields of a key that code may use."""
         return self._change(name, lambda key: changed(key, **changes))
 
     def bind(self, name: str, host: str) -> Key:
         return self._change(name, lambda key: changed(key, hosts=check_hosts([*key.hosts, host])))
+
+    def unbind(self, name: str, host: str) -> Key:
+        key, (host,) = self._for_code(name), check_hosts([host])
+        if host not in key.hosts:
+            raise Failure(f"{key.name} is not for {host}. It is {key.purpose}.")
+        return self.update(name, hosts=tuple(other for other in key.hosts if other != host))
 
     def remove(self, name: str) -> None:
         if not self.is_stored(self.named(name)):
@@ -200,8 +206,17 @@ class Keyring:
             return key
         raise Failure(f"There is no key called {name}. `keys list` shows them.")
 
-    def _change(self, name: str, change: Callable[[Key], Key]) -> Key:
+    def _for_code(self, name: str) -> Key:
         key = self.named(name)
+        if key.provider:
+            raise Failure(
+                f"{name} is a model provider's key, which code never gets. "
+                "To give code such a key, add it under another name."
+            )
+        return key
+
+    def _change(self, name: str, change: Callable[[Key], Key]) -> Key:
+        key = self._for_code(name)
         if not self.is_stored(key):  # a saved copy would override the variable's later values
             self._offered[name] = key = change(key)
             self._last = None

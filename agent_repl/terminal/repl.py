@@ -114,8 +114,8 @@ class Repl:
             self._complain(f"Unexpected {error!r} at {place.filename}:{place.lineno}.", 1)
 
     def _submit(self, text: str) -> None:
+        from agent_repl.memory.prompt_history import remember
         from agent_repl.terminal.drawing.records import message_lines
-        from agent_repl.terminal.history import remember
         from agent_repl.terminal.reading.command_line import parse_command
 
         agent, screen = self._opening.agent, self._screen

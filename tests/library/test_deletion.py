@@ -12,8 +12,8 @@ from agent_repl import Agent
 from agent_repl.agent.conversations import deletion
 from agent_repl.errors import Failure, UsageError
 from agent_repl.memory.pictures import pictures_folder, save_picture
+from agent_repl.memory.prompt_history import remember
 from agent_repl.memory.store import Store
-from agent_repl.terminal.history import remember
 
 SECRET = "zq7marmalade"
 CELL = f"""
@@ -136,7 +136,7 @@ def test_wipe_knows_every_name_that_the_product_uses_in_the_home():
     used = set(re.findall(r'home / f?"([\w.-]+)', source))
     for constant in re.findall(r"home / ([A-Z_]+)\b", source):
         used.update(re.findall(rf'(?m)^{constant} = "([\w.-]+)', source))
-    removed_apart, the_users = {"history", "keys.json", "skills"}, {"config.toml", "workspace"}
+    removed_apart, the_users = {"keys.json", "skills"}, {"config.toml", "workspace"}
     assert used == {*deletion.REMEMBERED, *removed_apart, *the_users}
 
 

@@ -11,6 +11,7 @@ from agent_repl.events import CellResult, TurnStarted, UserMessage
 from agent_repl.interrupts import deferred
 from agent_repl.memory.format import decode_record, read_transcript
 from agent_repl.memory.pictures import pictures_folder
+from agent_repl.memory.prompt_history import history_path
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, lock
 from agent_repl.model.trace import trace_path
@@ -26,6 +27,7 @@ REMEMBERED = (
     "values",
     "pictures",
     "traces",
+    "history",
     "checkpoints",
     "packages",
     "engine",
@@ -59,15 +61,8 @@ def delete(home: Path, transcript: Path, skills: "SkillBook", *, keep_skills: bo
         _remove_pictures(home, transcript, relatives)
         delete_checkpoints(home, conversation)
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.
-        remove_all([trace_path(home, conversation), transcript])
+        remove_all([trace_path(home, conversation), history_path(home, conversation), transcript])
     return sorted(map(id_of, relatives))
-
-
-def clear_indexes(home: Path, skills: "SkillBook") -> None:
-    """Call this after the last `delete`. It is separate because the indexes are slow to rebuild."""
-    with deferred():
-        skills.catalogue.refresh(thorough=True)  # other agents hold this index open
-        remove_all(home.glob("cache/*.sqlite*"))  # deleted rows can linger in them
 
 
 def require_closed(store: Store, own: Path | None) -> None:

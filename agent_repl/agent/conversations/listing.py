@@ -1,12 +1,11 @@
 """What the list of conversations shows of each."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_repl.errors import Failure
 from agent_repl.events import CellStarted, TurnStarted, UserMessage
+from agent_repl.keys import Keys
 from agent_repl.memory.format import Conversation, live_records, read_transcript
 from agent_repl.memory.store import Store
 
@@ -34,16 +33,7 @@ def newest_first(store: Store) -> list[Path]:
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def summaries(store: Store) -> Iterator[Summary | Failure]:
-    """Newest first, read as they are asked for. One that cannot be read gives its error."""
-    for path in newest_first(store):
-        try:
-            yield summarise(path)
-        except Failure as error:
-            yield error
-
-
-def summarise(path: Path) -> Summary:
+def summarise(path: Path, keys: Keys) -> Summary:
     header, records, _damaged = read_transcript(path)
     live = live_records(records)
     starts = [record.time for record in live if isinstance(record, TurnStarted)]
@@ -52,7 +42,7 @@ def summarise(path: Path) -> Summary:
         for record in live
         if isinstance(record, UserMessage | CellStarted)
     )
-    title = " ".join(next(openings, "")[: LONGEST_TITLE * 10].split())
+    title = " ".join(keys.mask(next(openings, "")[: LONGEST_TITLE * 10]).split())
     if len(title) > LONGEST_TITLE:
         title = title[: LONGEST_TITLE - 1] + "…"
     return Summary(path, header, max([header.created, *starts[-1:]]), len(starts), title)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,6 +25,7 @@ from agent_repl.sandbox.skill_roots import (
 
 if TYPE_CHECKING:
     from agent_repl.skills.folders.files import Files
+    from agent_repl.skills.folders.trust import Trust
 
 LONGEST_NAME = 64
 LONGEST_LINE = 200
@@ -82,6 +84,12 @@ class SkillFolders:
             "workspace": workspace / AGENTS_SKILLS,
             **shared_roots(home),
         }
+
+    @cached_property
+    def trust(self) -> "Trust":
+        from agent_repl.skills.folders.trust import Trust
+
+        return Trust(self._home, self._workspace)
 
     def script(self, name: str) -> Script | None:
         if not name.isidentifier():
@@ -152,13 +160,7 @@ class SkillFolders:
 
     def untrusted(self) -> list[Path]:
         """The workspace's folders that the user has not trusted as they are now."""
-        paths = [path for path in self.in_workspace() if has_manifest(path)]
-        if not paths:
-            return []
-        from agent_repl.skills.folders.trust import Trust
-
-        trust = Trust(self._home, self._workspace)
-        return [path for path in paths if not trust.covers(path)]
+        return [it for it in self.in_workspace() if has_manifest(it) and not self.trust.covers(it)]
 
     def _everywhere(self) -> Iterator[tuple[Origin, Path]]:
         for origin, root in self._roots.items():
@@ -186,11 +188,7 @@ class SkillFolders:
     def _open(self, origin: Origin, path: Path) -> "Files":
         from agent_repl.skills.folders.files import Files
 
-        if not self._needs_trust(origin, path):
-            return Files(path)
-        from agent_repl.skills.folders.trust import Trust
-
-        return Trust(self._home, self._workspace).open(path)
+        return self.trust.open(path) if self._needs_trust(origin, path) else Files(path)
 
     def _read(self, origin: Origin, path: Path) -> Folder:
         try:

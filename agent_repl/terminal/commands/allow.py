@@ -4,19 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
+from agent_repl.agent import Agent
 from agent_repl.agent.allowed_paths import real
+from agent_repl.agent.session import Session
 from agent_repl.errors import UsageError
 from agent_repl.terminal.commands.arguments import CommandParser
+from agent_repl.terminal.screen import Screen
 from agent_repl.user import confirm
-
-if TYPE_CHECKING:
-    from agent_repl.agent import Agent
-    from agent_repl.agent.session import Session
-    from agent_repl.terminal.screen import Screen
 
 SEARCHED_CHARACTERS = 10_000
 MOST_OFFERS = 5
@@ -26,10 +23,10 @@ PUNCTUATION = "\"'`”’)]>.,;:!?"
 # Files are named like this far more often than web sites are.
 FILE_ENDINGS = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".pdf", ".png", ".jpg", ".log", ".db")
 
-_declined: WeakKeyDictionary["Agent", set[Path]] = WeakKeyDictionary()
+_declined: WeakKeyDictionary[Agent, set[Path]] = WeakKeyDictionary()
 
 
-def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
+def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     parser = CommandParser(prog="/allow", description="Let code reach a path or a host.")
     parser.add_argument("target", nargs="*", metavar="PATH|HOST", help="with none: list them")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -57,7 +54,7 @@ def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         screen.say(session.gate.allowed.allow(target, always=arguments.always))
 
 
-def offer_paths(agent: "Agent", screen: "Screen", text: str) -> None:
+def offer_paths(agent: Agent, screen: Screen, text: str) -> None:
     """Ask about each file that the message names and code cannot read."""
     session = agent.session
     declined = _declined.setdefault(agent, set())
@@ -77,14 +74,14 @@ def offer_paths(agent: "Agent", screen: "Screen", text: str) -> None:
             return
 
 
-def _listing(session: "Session") -> Iterator[tuple[str, str, str]]:
+def _listing(session: Session) -> Iterator[tuple[str, str, str]]:
     yield "write" if session.workspace_writable else "read", str(session.workspace), "the workspace"
     yield from (("write", str(path), "allowed") for path in session.settings.allow_write)
     yield from (("read", str(path), "allowed") for path in session.settings.allow_read)
     yield from (("reach", host, source) for host, source in session.gate.allowed.listing())
 
 
-def _means_path(session: "Session", target: str) -> bool:
+def _means_path(session: Session, target: str) -> bool:
     if "://" in target:
         return target.startswith("file://")
     first, slash, _rest = target.partition("/")
@@ -96,13 +93,13 @@ def _means_path(session: "Session", target: str) -> bool:
     return is_out_of_reach or first.lower().endswith(FILE_ENDINGS)
 
 
-def _absolute(session: "Session", text: str) -> Path:
+def _absolute(session: Session, text: str) -> Path:
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
     return Path(os.path.abspath(session.settings.workspace / os.path.expanduser(text)))
 
 
-def _named_paths(session: "Session", text: str) -> Iterator[Path]:
+def _named_paths(session: Session, text: str) -> Iterator[Path]:
     """Paths as people type, paste or drag them in, with any spaces, quotes and full stop."""
     text = text[:SEARCHED_CHARACTERS].replace("\0", " ")
     for start in re.finditer(PATH_START, text):

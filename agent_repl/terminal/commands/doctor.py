@@ -4,24 +4,21 @@ import platform
 import shutil
 import tempfile
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from agent_repl import __version__
+from agent_repl.agent import Agent
+from agent_repl.agent.session import Session
 from agent_repl.errors import Failure
 from agent_repl.model.choice import HOW_TO_CONNECT
 from agent_repl.sandbox.backends import NOTES
 from agent_repl.sandbox.trial import try_sandbox
 from agent_repl.terminal.commands.arguments import CommandParser
-
-if TYPE_CHECKING:
-    from agent_repl.agent import Agent
-    from agent_repl.agent.session import Session
-    from agent_repl.terminal.screen import Screen
+from agent_repl.terminal.screen import Screen
 
 LOW_DISK_MB = 100
 
 
-def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
+def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     CommandParser(prog="doctor", description="Check the sandbox and the set-up.").parse_args(words)
     session = agent.session
     python = f"Python {platform.python_version()}"
@@ -45,7 +42,7 @@ def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         raise Failure(f"Needs attention: {', '.join(failed)}.")
 
 
-def _home(session: "Session") -> str:
+def _home(session: Session) -> str:
     home = session.settings.home
     try:
         tempfile.TemporaryFile(dir=home).close()
@@ -58,21 +55,21 @@ def _home(session: "Session") -> str:
     return str(home)
 
 
-def _workspace(session: "Session") -> str:
+def _workspace(session: Session) -> str:
     wanted = session.settings.workspace.resolve()
     if session.workspace == wanted:
         return str(wanted)
     return f"{session.workspace} (a private one, since code may not be given {wanted})"
 
 
-def _model(session: "Session") -> str:
+def _model(session: Session) -> str:
     """Having none is no fault: `eval` and the skills work without."""
     if session.model.advice() == HOW_TO_CONNECT:
         return HOW_TO_CONNECT
     return session.model.describe()
 
 
-def _sandbox(session: "Session") -> str:
+def _sandbox(session: Session) -> str:
     process, stopped = try_sandbox(session.settings, session.workspace)
     if process.kind == "restricted":  # its policy judges cells, and the trial is not one
         stopped = {}

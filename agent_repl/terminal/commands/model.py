@@ -1,20 +1,16 @@
 """`/model`, `/cost` and `/compact`."""
 
-from typing import TYPE_CHECKING
-
+from agent_repl.agent import Agent
 from agent_repl.events import Usage
 from agent_repl.model.spending import money
 from agent_repl.providers import LOCAL_MODEL, PROVIDERS
 from agent_repl.terminal.commands.arguments import CommandParser
-
-if TYPE_CHECKING:
-    from agent_repl.agent import Agent
-    from agent_repl.terminal.screen import Screen
+from agent_repl.terminal.screen import Screen
 
 MODELS_SHOWN = 8
 
 
-def choose(agent: "Agent", screen: "Screen", words: list[str]) -> None:
+def choose(agent: Agent, screen: Screen, words: list[str]) -> None:
     parser = CommandParser(prog="/model", description="List models, or switch to one.")
     parser.add_argument("name", nargs="?", metavar="PROVIDER:ID")
     if name := parser.parse_args(words).name:
@@ -23,7 +19,7 @@ def choose(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         _list_models(agent, screen)
 
 
-def show_cost(agent: "Agent", screen: "Screen", words: list[str]) -> None:
+def show_cost(agent: Agent, screen: Screen, words: list[str]) -> None:
     CommandParser(prog="/cost", description="Show tokens and money spent.").parse_args(words)
     status = agent.session.model.status(agent.session.transcript)
     rows = [["Last turn", *_figures(status.turn)], ["Conversation", *_figures(status.total)]]
@@ -36,12 +32,12 @@ def show_cost(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         )
 
 
-def compact(agent: "Agent", screen: "Screen", words: list[str]) -> None:
+def compact(agent: Agent, screen: Screen, words: list[str]) -> None:
     CommandParser(prog="/compact", description="Summarise older turns.").parse_args(words)
     screen.play(agent.compact(), agent.cancel)
 
 
-def _list_models(agent: "Agent", screen: "Screen") -> None:
+def _list_models(agent: Agent, screen: Screen) -> None:
     model = agent.session.model
     screen.say(model.advice() or f"Using {model.describe()}.")
     offers = model.offers()

@@ -4,23 +4,21 @@ import ast
 import difflib
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from functools import partial
 
+from agent_repl.agent import Agent
+from agent_repl.agent.session import Session
 from agent_repl.errors import Failure
 from agent_repl.memory.recall import local_time
 from agent_repl.skills import actions as skill_actions
 from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder
+from agent_repl.skills.folders.actions import forget_folder, look_up, made_by_cell
 from agent_repl.terminal.commands import skill_folders
-from agent_repl.terminal.commands.arguments import CommandParser
-from agent_repl.terminal.commands.skill_folders import in_folder
+from agent_repl.terminal.commands.arguments import Actions
+from agent_repl.terminal.screen import Screen
 from agent_repl.user import confirm
-
-if TYPE_CHECKING:
-    from agent_repl.agent import Agent
-    from agent_repl.agent.session import Session
-    from agent_repl.terminal.screen import Screen
 
 LISTED = 100
 FOUND = 20
@@ -28,50 +26,36 @@ LONGEST_SUMMARY = 100
 COLUMNS = ["skill", "uses", "from", "does"]
 
 
-def run(agent: "Agent", screen: "Screen", words: list[str]) -> None:
-    arguments = _parser().parse_with_default("list", words)
+def run(agent: Agent, screen: Screen, words: list[str]) -> None:
+    actions = Actions("skills", "List, test, edit and share skills.")
+    named = partial(actions.add, named=True)
+    add = actions.add("list", _list, "the most used first (the default)")
+    add("--all", action="store_true", help=f"not only the first {LISTED}")
+    add = actions.add("search", _search, "find skills by their names and descriptions")
+    add("words", nargs="+", metavar="WORD")
+    named("show", _show, "print a skill's source, or a folder's instructions")
+    named("history", _history, "every version, with what changed")
+    add = actions.add("test", _test, "run examples and recorded calls, effects blocked")
+    add("names", nargs="*", metavar="NAME", help="default: all that cells made")
+    add = named("rollback", _roll_back, "make an earlier version the current one")
+    add("version", nargs="?", type=int, metavar="VERSION", help="default: the one before")
+    add = named("forget", _forget, "take a skill out of every conversation")
+    add("--yes", action="store_true", help="do not ask before deleting an imported folder")
+    named("edit", _edit, "change a skill in $EDITOR")
+    add = named("export", skill_folders.export, "save a skill as an Agent Skills folder")
+    add("folder", nargs="?", default=".", metavar="DIR", help="where to put it (default: here)")
+    add("--force", action="store_true", help="replace an earlier export without asking")
+    add = actions.add("import", skill_folders.import_, "copy in Agent Skills folders")
+    add("paths", nargs="+", metavar="PATH", help="a skill's folder, or a folder of them")
+    add("--force", action="store_true", help="replace an earlier import without asking")
+    add = actions.add("trust", skill_folders.trust, "load the workspace's .agents/skills")
+    add("names", nargs="*", metavar="NAME", help="default: each one")
+    add("--yes", action="store_true", help="do not show them and ask")
+    arguments = actions.parse(words)
     arguments.handler(agent.session, screen, arguments)
 
 
-def _parser() -> CommandParser:
-    parser = CommandParser("skills", description="List, test, edit and share skills.")
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-
-    def action(
-        name: str, handler: object, summary: str, *, named: bool = True
-    ) -> Callable[..., Any]:
-        own = actions.add_parser(name, help=summary, description=summary)
-        own.set_defaults(handler=handler)
-        if named:
-            own.add_argument("name", metavar="NAME")
-        return own.add_argument
-
-    add = action("list", _list, "the most used first (the default)", named=False)
-    add("--all", action="store_true", help=f"not only the first {LISTED}")
-    add = action("search", _search, "find skills by their names and descriptions", named=False)
-    add("words", nargs="+", metavar="WORD")
-    action("show", _show, "print a skill's source, or a folder's instructions")
-    action("history", _history, "every version, with what changed")
-    add = action("test", _test, "run examples and recorded calls, effects blocked", named=False)
-    add("names", nargs="*", metavar="NAME", help="default: all that cells made")
-    add = action("rollback", _roll_back, "make an earlier version the current one")
-    add("version", nargs="?", type=int, metavar="VERSION", help="default: the one before")
-    add = action("forget", _forget, "take a skill out of every conversation")
-    add("--yes", action="store_true", help="do not ask before deleting an imported folder")
-    action("edit", _edit, "change a skill in $EDITOR")
-    add = action("export", skill_folders.export, "save a skill as an Agent Skills folder")
-    add("folder", nargs="?", default=".", metavar="DIR", help="where to put it (default: here)")
-    add("--force", action="store_true", help="replace an earlier export without asking")
-    add = action("import", skill_folders.import_, "copy in Agent Skills folders", named=False)
-    add("paths", nargs="+", metavar="PATH", help="a skill's folder, or a folder of them")
-    add("--force", action="store_true", help="replace an earlier import without asking")
-    add = action("trust", skill_folders.trust, "load the workspace's .agents/skills", named=False)
-    add("names", nargs="*", metavar="NAME", help="default: each one")
-    add("--yes", action="store_true", help="do not show them and ask")
-    return parser
-
-
-def _list(session: "Session", screen: "Screen", arguments: Namespace) -> None:
+def _list(session: Session, screen: Screen, arguments: Namespace) -> None:
     skills = sorted(session.skills.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
     folders = list(session.skills.folders.all())
     shown = len(skills) if arguments.all else LISTED
@@ -84,7 +68,7 @@ def _list(session: "Session", screen: "Screen", arguments: Namespace) -> None:
             screen.warn(folder.problem)
 
 
-def _search(session: "Session", screen: "Screen", arguments: Namespace) -> None:
+def _search(session: Session, screen: Screen, arguments: Namespace) -> None:
     query = " ".join(arguments.words)
     skills = session.skills.catalogue.search(query, FOUND)
     folders = session.skills.folders.search(query, FOUND)
@@ -103,7 +87,7 @@ def _rows(
         return [name, str(uses), origin, summary[: LONGEST_SUMMARY - cut] + "…" * cut]
 
     uses = {skill.name: skill.uses for skill in skills}
-    made = {skill.name: skill for skill in skills if not in_folder(skill)}
+    made = {skill.name: skill for skill in skills if not skill.address.is_from_folder}
     rows = [row(_call(it.name, it.signature), it.uses, "cell", it.doc) for it in made.values()]
     for cells, name in zip(rows, made, strict=True):
         cells[-1] = f"{cells[-1]} {remarks.get(name, '')}".strip()
@@ -128,8 +112,8 @@ def _call(name: str, signature: str) -> str:
     return f"{name}({', '.join(node.arg for node in parameters)})"
 
 
-def _show(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    found = skill_folders.look_up(session, arguments.name)
+def _show(session: Session, screen: Screen, arguments: Namespace) -> None:
+    found = look_up(session.skills, arguments.name)
     if isinstance(found, Skill):
         screen.code(found.source)
         return
@@ -140,10 +124,10 @@ def _show(session: "Session", screen: "Screen", arguments: Namespace) -> None:
         screen.code(session.keys.mask(script.source))
 
 
-def _history(session: "Session", screen: "Screen", arguments: Namespace) -> None:
+def _history(session: Session, screen: Screen, arguments: Namespace) -> None:
     versions = session.skills.catalogue.history(arguments.name)
     if not versions:
-        skill_folders.made_by_cell(session, arguments.name)
+        made_by_cell(session.skills, arguments.name)
     before = ""
     for number, version in enumerate(versions, start=1):
         screen.note(f"Version {number}, {local_time(version.time)}, conversation {version.scope}")
@@ -161,9 +145,9 @@ def _difference(before: str, after: str) -> str:
     return "\n".join(hunks)
 
 
-def _test(session: "Session", screen: "Screen", arguments: Namespace) -> None:
+def _test(session: Session, screen: Screen, arguments: Namespace) -> None:
     names = arguments.names or [
-        skill.name for skill in session.skills.catalogue.all() if not in_folder(skill)
+        skill.name for skill in session.skills.catalogue.all() if not skill.address.is_from_folder
     ]
     failing = []
     for name in names:
@@ -190,23 +174,23 @@ def _test(session: "Session", screen: "Screen", arguments: Namespace) -> None:
         screen.note("No cell has made a skill yet.")
 
 
-def _roll_back(session: "Session", screen: "Screen", arguments: Namespace) -> None:
+def _roll_back(session: Session, screen: Screen, arguments: Namespace) -> None:
     skill = skill_actions.roll_back(session.skills, arguments.name, arguments.version)
     screen.say(f"{skill.name} is now:")
     screen.code(skill.source)
 
 
-def _forget(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    found = skill_folders.look_up(session, arguments.name)
+def _forget(session: Session, screen: Screen, arguments: Namespace) -> None:
+    found = look_up(session.skills, arguments.name)
     if isinstance(found, Skill):
         skill_actions.forget(session.skills, found.name)
         screen.say(f"Forgot {found.name}. `skills rollback {found.name}` brings it back.")
     else:
-        skill_folders.forget(session, screen, found, ask=not arguments.yes)
+        screen.say(forget_folder(session.skills.folders, found, screen, ask=not arguments.yes))
 
 
-def _edit(session: "Session", screen: "Screen", arguments: Namespace) -> None:
-    skill = skill_folders.made_by_cell(session, arguments.name)
+def _edit(session: Session, screen: Screen, arguments: Namespace) -> None:
+    skill = made_by_cell(session.skills, arguments.name)
     source = skill.source + "\n"
     while True:
         source = session.keys.admit(screen.edit(source), is_code=True).code

@@ -174,7 +174,7 @@ class LineEditor:
             self._settings = self._settings or await asyncio.to_thread(self._load_settings)
         except Failure:  # loading the agent reports it
             return []
-        from agent_repl.terminal.history import recent_entries
+        from agent_repl.memory.prompt_history import recent_entries
 
         self._app.editing_mode = EditingMode.VI if self._settings.vi_keys else EditingMode.EMACS
         return recent_entries(self._settings.home)

@@ -2,12 +2,9 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from agent_repl.errors import Failure
 
 LONGEST_ENTRY = 20_000
 MOST_ENTRIES = 2_000
@@ -19,7 +16,7 @@ def remember(home: Path, conversation: str, text: str) -> None:
     with suppress(OSError):  # the transcript reports a full disk
         (home / "history").mkdir(mode=0o700, exist_ok=True)
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        with open(os.open(_path(home, conversation), flags, 0o600), "w") as file:
+        with open(os.open(history_path(home, conversation), flags, 0o600), "w") as file:
             file.write("\n" + json.dumps(text))  # a line that was cut short spoils no other
 
 
@@ -34,19 +31,6 @@ def recent_entries(home: Path) -> list[str]:
     return list(entries)
 
 
-def forget_history(home: Path, conversation: str | None = None) -> None:
-    """Delete one conversation's lines, or all."""
-    try:
-        if conversation is None:
-            shutil.rmtree(home / "history")
-        else:
-            _path(home, conversation).unlink()
-    except FileNotFoundError:
-        pass
-    except OSError as error:
-        raise Failure(f"Cannot delete {error.filename}: {error.strerror}.") from None
-
-
 def _entries(home: Path) -> Iterator[str]:
     for path in sorted((home / "history").iterdir(), key=os.path.getmtime, reverse=True):
         for line in reversed(path.read_bytes().splitlines()):
@@ -54,5 +38,5 @@ def _entries(home: Path) -> Iterator[str]:
                 yield str(json.loads(line))
 
 
-def _path(home: Path, conversation: str) -> Path:
+def history_path(home: Path, conversation: str) -> Path:
     return home / "history" / f"{conversation}.jsonl"
