@@ -21,7 +21,8 @@ class Write(msgspec.Struct, frozen=True):
     Paths are absolute, with symlinks resolved. "open" means opened so that it can be written,
     created or truncated. Only a "move" has `to`, and one of its ends may be a temporary path.
     `time_ns` is taken just before the call, and so are the mtimes of the two paths. An mtime is 0
-    where there was no file, or a temporary one.
+    where there was no file, or a temporary one. `inode` is that of the file which code now has
+    open, or 0.
     """
 
     kind: Literal["open", "remove", "mkdir", "attributes", "move"]
@@ -30,6 +31,7 @@ class Write(msgspec.Struct, frozen=True):
     time_ns: int
     mtime_ns: int = 0
     to_mtime_ns: int = 0
+    inode: int = 0
 
 
 class WriteRecord:
@@ -69,10 +71,8 @@ class WriteRecord:
         if (self._count() or 0) + LONGEST_ENTRY - start > RING_SIZE:
             return None  # the warden has come round meanwhile
         parts: Iterator[Any] = iter(os.fsdecode(data).split("\0")[:-1])
-        entries = zip(*[parts] * 6, strict=True)
-        return [
-            Write(kind, path, to or None, *map(int, times)) for kind, path, to, *times in entries
-        ]
+        entries = zip(*[parts] * len(Write.__struct_fields__), strict=True)
+        return [Write(kind, path, to or None, *map(int, rest)) for kind, path, to, *rest in entries]
 
     def _count(self) -> int | None:
         count = b""

@@ -10,7 +10,10 @@ from typing import Literal
 from msgspec import Struct
 
 from agent_repl.workspace.changes import Author
+from agent_repl.workspace.scan import TooLarge, scan
 from agent_repl.workspace.snapshot import Snapshot, Version
+
+REPLACED = -1  # as the mtime of a closed file: someone else has put another in its place
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -37,6 +40,7 @@ class _Touch(Struct):
 
     `found` has the files that code met there or moved there, each with the mtime that it had.
     `shared` says that someone else changed the file between two of code's calls.
+    `arrived` is when it came from the temporary folder, where the log does not see what code does.
     """
 
     found: dict[bytes, int] = {}
@@ -45,6 +49,7 @@ class _Touch(Struct):
     is_new: bool = True
     shared: bool = False
     gone: bool = False
+    arrived: int = 0
 
 
 class Authorship:
@@ -55,7 +60,9 @@ class Authorship:
         self._began = self._last_look = began
         self._touches: dict[bytes, _Touch] = {}
         self._beneath: dict[bytes, set[bytes]] = defaultdict(set)
-        self._removed: dict[bytes, tuple[bytes, int]] = {}  # by the last part of the path
+        self._removed: dict[bytes | int, tuple[bytes, int]] = {}  # by last name, and by mtime
+        self._carried: set[tuple[str, int, int]] | None = None
+        self._new_caches: set[str] = set()
         self._inodes: set[int] | None = None  # of the touched files, once they are asked for
         self._blind = False
 
@@ -66,10 +73,13 @@ class Authorship:
                 self._touch(entry.path, entry.mtime, entry.time)
             case "remove":
                 self._touch(entry.path, entry.mtime, entry.time).gone = True
-                self._removed[os.path.basename(entry.path)] = (entry.path, entry.mtime)
+                for key in (os.path.basename(entry.path), entry.mtime):
+                    self._removed[key] = (entry.path, entry.mtime)
             case "move":
                 self._move(entry)
             case "closed" if touch := self._touches.get(entry.path):
+                if touch.closed:  # it was closed already when its folder was moved
+                    touch.shared |= entry.mtime != 0 and touch.closed.mtime not in (0, entry.mtime)
                 touch.closed = entry
             case "looked":
                 self._forget_before(entry.time)
@@ -88,6 +98,7 @@ class Authorship:
         """
         if self._blind:
             return dict.fromkeys(paths, Author.UNKNOWN)
+        self._carried = None
         authors = {
             path: self._author(path, old.versions, new.versions.get(path), looked, idle)
             for path in paths
@@ -95,7 +106,39 @@ class Authorship:
         for path in [path for path in paths if authors[path] is Author.OTHER]:
             if self._is_linked_to_a_touched_file(path):
                 authors[path] = Author.CODE
+        for path in [path for path in new.skipped if authors.get(path) is Author.CODE]:
+            if path not in old.versions:
+                self._new_caches.add(path)
+            if path in self._new_caches and self._holds_anothers_file(path):
+                authors[path] = Author.BOTH
         return authors
+
+    def _holds_anothers_file(self, path: str) -> bool:
+        """A skipped folder that code made is removed whole, so all in it must be code's."""
+        folder = self._prefix + os.fsencode(path)
+        with suppress(OSError, TooLarge):
+            for name, (mode, *_, ctime, _inode) in scan(os.fsdecode(folder), covered=None).items():
+                if stat.S_ISREG(mode) and ctime > self._last_look and "__pycache__" not in name:
+                    full = folder + b"/" + os.fsencode(name)
+                    if full not in self._touches and not self._came_from_temporary(full):
+                        return True
+        return False
+
+    def _came_from_temporary(self, path: bytes) -> bool:
+        above = filter(None, map(self._touches.get, _folders_of(path)))
+        with suppress(OSError):
+            return os.lstat(path).st_ctime_ns <= max((it.arrived for it in above), default=0)
+        return False
+
+    def _was_carried(self, path: str, now: Version, old: Mapping[str, Version]) -> bool:
+        """Whether the snapshot has this very file in one of the folders that code moved."""
+        if self._carried is None:
+            self._carried = {
+                (os.path.basename(name), version.size, version.mtime)
+                for name, version in old.items()
+                if self._moved_folder(self._prefix + os.fsencode(name))
+            }
+        return (os.path.basename(path), now.size, now.mtime) in self._carried
 
     def _is_linked_to_a_touched_file(self, path: str) -> bool:
         with suppress(OSError):
@@ -118,16 +161,22 @@ class Authorship:
             return Author.CODE if by_code else Author.OTHER
         if idle and not touch.is_new:  # code merely has it open, as another program may
             return Author.UNKNOWN
-        if now and not now.is_folder and own is None and self._last_look < now.mtime <= looked:
-            return Author.BOTH
-        if own and not carrier and _changed_after_closing(own, now, looked):
+        if own and _changed_after_closing(own, now, looked):
             return Author.BOTH
         verdicts = {
             self._source(name, mtime, old, now, full) for name, mtime in touch.found.items()
         }
-        if path not in old and (namesake := self._removed.get(os.path.basename(full))):
-            # Between file systems, a move is a copy and a removal.
-            verdicts |= {self._source(*namesake, old, now, full)} - {Author.BOTH}
+        if now and path not in old:  # between file systems, a move is a copy and a removal
+            twins = self._removed.get(os.path.basename(full)), self._removed.get(now.mtime)
+            for twin in filter(None, twins):
+                verdicts |= {self._source(*twin, old, now, full)} - {Author.BOTH}
+        only_seems_carried = now and not (
+            own or now.is_skipped or self._was_carried(path, now, old)
+        )
+        if only_seems_carried and not (
+            Author.MOVED_IN in verdicts or self._came_from_temporary(full)
+        ):
+            return Author.BOTH
         return next((it for it in (Author.BOTH, Author.MOVED_IN) if it in verdicts), Author.CODE)
 
     def _source(
@@ -157,14 +206,19 @@ class Authorship:
         return touch
 
     def _move(self, entry: Entry) -> None:
+        is_temporary = not (entry.mtime or entry.path.startswith(self._prefix))
+        is_by_host = entry.path == entry.to
         source = self._touch(entry.path, entry.mtime, entry.time)
         target = self._touch(entry.to, entry.to_mtime, entry.time)
         target.found = source.found | target.found
         target.shared |= source.shared
         source.moved = target.moved = source.gone = True
+        target.arrived = entry.time if is_temporary or is_by_host else source.arrived
         for path in list(self.touched_in(entry.path)):
-            inner = self._touches[path]
-            self._register(entry.to + path[len(entry.path) :], _Touch(inner.found, inner.moved))
+            inner = self._touches.pop(path)
+            for folder in _folders_of(path):
+                self._beneath[folder].remove(path)
+            self._register(entry.to + path[len(entry.path) :], inner).is_new = True
 
     def _register(self, path: bytes, touch: _Touch) -> _Touch:
         self._touches[path] = touch

@@ -3,10 +3,10 @@
 import os
 import threading
 import time
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agent_repl.sandbox.writes import Write
-from agent_repl.workspace.authorship import Authorship, Entry
+from agent_repl.workspace.authorship import REPLACED, Authorship, Entry
 from agent_repl.workspace.changes import Author
 from agent_repl.workspace.snapshot import Snapshot
 from agent_repl.workspace.stamps import SECOND
@@ -26,6 +26,14 @@ class WriteSource(Protocol):
     def open_for_writing(self) -> set[str] | None: ...
 
 
+class _Call(NamedTuple):
+    """Code's last call on a path: when it was, the mtime before it, and the file that it opened."""
+
+    time: int
+    mtime: int
+    inode: int = 0
+
+
 class CodeWrites:
     """The log of what code has written in this turn, which any thread may bring up to date.
 
@@ -37,7 +45,7 @@ class CodeWrites:
         self._source = source
         self._lock = threading.RLock()
         self._authorship = Authorship(root, 0)
-        self._unfinished: dict[bytes, tuple[int, int]] = {}  # the last call's time, and the mtime
+        self._unfinished: dict[bytes, _Call] = {}
         self._recent: set[bytes] | None = set()
         self._next_check = 0
         self.log: list[Entry] = []
@@ -97,30 +105,30 @@ class CodeWrites:
             path, to = os.fsencode(write.path), os.fsencode(write.to or "")
             kind = write.kind if write.kind == "move" or write.kind == "remove" else "write"
             self._add(Entry(kind, write.time_ns, path, write.mtime_ns, to, write.to_mtime_ns))
-            self._unfinished[path] = (write.time_ns, write.mtime_ns)
+            self._unfinished[path] = _Call(write.time_ns, write.mtime_ns, write.inode)
             if to:  # what is open in a folder stays so when the folder moves
-                self._unfinished[to] = (write.time_ns, write.to_mtime_ns)
+                self._unfinished[to] = _Call(write.time_ns, write.to_mtime_ns)
                 inside = self._authorship.touched_in(to)
-                self._unfinished |= dict.fromkeys(inside, (write.time_ns, -1))
+                self._unfinished |= dict.fromkeys(inside, _Call(write.time_ns, -1))
 
     def _note_closed(self, now: int, settle: bool) -> None:
         due = {
             path: call
             for path, call in self._unfinished.items()
-            if settle or now - call[0] > CALL_TAKES
+            if settle or now - call.time > CALL_TAKES
         }
         if not due:
             return
         began = time.thread_time_ns()
         held = set(map(os.fsencode, self._source.open_for_writing() or ()))
         self._next_check = now + (time.thread_time_ns() - began) * REST_PER_CHECK
-        mtimes = {path: _mtime(path) for path in due.keys() - held}
+        mtimes = {path: _mtime(path, due[path].inode) for path in due.keys() - held}
         seen = time.time_ns()
         self._collect()  # code may have opened one of them again meanwhile
         for path, mtime in mtimes.items():
-            called, mtime_before = due[path]
-            is_over = settle or mtime != mtime_before or now - called > CALL_MAY_TAKE
-            if is_over and self._unfinished[path] is due[path]:
+            call = due[path]
+            is_over = settle or mtime != call.mtime or now - call.time > CALL_MAY_TAKE
+            if is_over and self._unfinished[path] is call:
                 del self._unfinished[path]
                 self._add(Entry("closed", seen, path, mtime))
 
@@ -131,8 +139,10 @@ class CodeWrites:
             self._recent.update(filter(None, (entry.path, entry.to)))
 
 
-def _mtime(path: bytes) -> int:
+def _mtime(path: bytes, inode: int = 0) -> int:
+    """An editor that saves by renaming leaves another file than the one which code opened."""
     try:
-        return os.lstat(path).st_mtime_ns
+        status = os.lstat(path)
     except OSError:
         return 0
+    return status.st_mtime_ns if inode in (0, status.st_ino) else REPLACED

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from support.cells import run, value
+from support.folders import contents, write
 
 from agent_repl import Agent
 from agent_repl.kernel.confine.record import RING_SIZE, Record
@@ -86,6 +87,40 @@ def test_a_named_pipe_still_waits_for_its_reader(agent):
     assert value(agent, f"import subprocess; subprocess.getoutput({script!r})") == "'hi'"
 
 
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"], indirect=True)
+def test_a_write_through_a_symlink_leaves_no_gap(agent, record, workspace):
+    for name, target in {"log": "/dev/stdout", "first": "second", "second": "new"}.items():
+        (workspace / name).symlink_to(target)
+    assert value(agent, "subprocess.getoutput('echo hi > log; echo > first')") == "'hi'"
+    assert record() == [("open", "new")]
+
+
+WITH_A_SLASH = """
+import os
+errors = []
+for call, *paths in [
+    (os.rename, "a", "b/"), (os.rename, "a", "new/"), (os.rename, "link/", "new"),
+    (os.unlink, "link/"), (os.symlink, "a", "new/"), (os.link, "a", "new/"), (os.mkfifo, "new/"),
+    (open, "d/", "x"), (open, "new/", "w"), (open, "new/new/", "w"),
+    (os.mkdir, "e/"), (os.rename, "e/", "f/"), (os.rmdir, "f/"),
+]:
+    try:
+        call(*paths)
+    except OSError as error:
+        errors.append((paths, error.errno))
+"""
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"], indirect=True)
+def test_a_final_slash_asks_for_a_folder_as_it_does_outside(agent, workspace):
+    write(workspace, {"a": "a", "b": "b", "d/c": "c"})
+    (workspace / "link").symlink_to("d")
+    before, outside = contents(workspace), {}
+    exec(WITH_A_SLASH, outside)
+    assert value(agent, f"{WITH_A_SLASH}errors == {outside['errors']}") == "True"
+    assert contents(workspace) == before
+
+
 def test_files_that_are_open_for_writing(agent, kernel, workspace):
     code = """
 open("read", "w").close(), open("mapped", "w").write("x")
@@ -110,7 +145,7 @@ def test_the_ring_wraps_and_never_drops_an_entry_silently():
     writer, path = Record(reader.file), "/" + "x" * 4000
     for entries, fits in [(RING_SIZE // 6000, True)] * 2 + [(RING_SIZE // 4000, False), (1, True)]:
         for number in range(entries):
-            writer.add("open", path, "", number, 0, 0)
+            writer.add("open", path, "", number, 0, 0, 0)
         taken = reader.take()
         found = taken and [(it.path, it.time_ns) for it in taken]
         assert found == ([(path, number) for number in range(entries)] if fits else None)

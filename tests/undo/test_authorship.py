@@ -116,6 +116,43 @@ def test_a_file_that_both_changed_is_doubtful(agent, during, workspace, code):
     assert contents(workspace) == after
 
 
+@pytest.mark.parametrize(
+    ("code", "meanwhile", "kept"),
+    [
+        ("os.rename('d', 'e'); pause()", "mv mine e/", "e/mine/f"),
+        ("os.rename('d', 'e'); pause()", "mkdir d; cp -p mine/f d/", "d/f"),
+        ("os.rename('d', 'e'); open('e/a', 'w').close(); pause()", "cat mine/f > e/a", "e/a"),
+        ("open('d/a', 'w').close(); pause(); os.rename('d', 'e')", "cat mine/f > d/a", "e/a"),
+        ("held = open('d/a', 'a'); pause()", "cp mine/f t; mv t d/a", "d/a"),
+        ("os.mkdir('.cache'); pause()", "cp mine/f .cache/", ".cache/f"),
+    ],
+)
+def test_what_the_user_puts_where_code_works_stays(agent, during, workspace, code, meanwhile, kept):
+    write(workspace, {"d/a": "old", "mine/f": "mine"})
+    during(code, lambda: subprocess.run(meanwhile, shell=True, check=True))
+    assert agent.undo().doubtful
+    assert (workspace / kept).read_text() == "mine"
+
+
+@on_each_sandbox
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir -p $TMPDIR/out/deep; echo > $TMPDIR/out/deep/f; mv $TMPDIR/out .",
+        "echo > d/s/new; mv d m; mv m/s f; echo >> f/b; mv m f/m; mkdir d; echo > d/a",
+        "echo > d/a; rm d/s/b; sleep 0.2; mv d t; mv e d; mv t e",
+        "mkdir -p node_modules/t/u; echo > node_modules/t/u/f; mv node_modules/t node_modules/p",
+        "exec 3>> d/a; echo >&3; sleep 0.1; mv d/a d/a.1; echo > d/a; sed -i s/^/x/ d/a",
+    ],
+)
+def test_what_code_alone_moves_about_goes_back(agent, turn, workspace, script):
+    write(workspace, {"d/a": "1", "d/s/b": "2", "e/a": "3"})
+    before = contents(workspace)
+    turn(f"subprocess.run({script!r}, shell=True, check=True)")
+    assert not agent.undo().doubtful
+    assert contents(workspace) == before
+
+
 @on_each_sandbox
 def test_every_way_in_which_code_writes_is_seen(agent, turn, workspace):
     write(workspace, dict.fromkeys(["held", "mapped", "child", "linked", "target"], "old"))
@@ -179,6 +216,7 @@ def test_where_the_sandbox_cannot_tell_all_is_doubtful(workspace, undo, redo):
         "os.rename('.cache/runs', 'runs')",
         "os.rename('.cache', 'cache')",
         "os.rename('.cache/runs/model.bin', 'm'); os.mkdir('d'); os.rename('m', 'd/best.bin')",
+        "shutil.copy2('.cache/runs/model.bin', 'best.bin'); shutil.rmtree('.cache')",
         "shutil.copy('.cache/runs/model.bin', '.'); shutil.rmtree('.cache')",
     ],
 )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 RENAME_EXCHANGE = 2
+MOST_SYMLINKS = 40
 # Mounts or Landlock confine these, so where there are such the caller may make them itself.
 CONFINED = ("open", "mkdir", "mknod", "unlink", "link", "symlink", "rename")
 SHARED_MEMORY = "/dev/shm/"
@@ -102,13 +103,16 @@ class Files:
 
     def open(self, folder: int, address: int, flags: int, mode: int) -> int:
         path, flags = self._path(folder, address), as_int(flags)
+        if flags & os.O_CREAT and path.endswith("/"):
+            os.stat(os.path.dirname(path.rstrip("/")) + "/")
+            raise failure(errno.EISDIR)
+        if not flags & (os.O_NOFOLLOW | os.O_EXCL):
+            path = self._follow(path)
         own_flags = flags | os.O_NONBLOCK | os.O_NOCTTY  # the warden must never wait
         is_new = flags & os.O_CREAT and not os.path.lexists(path)
         if is_new or flags & os.O_TMPFILE == os.O_TMPFILE:
             self._adopt_umask()
         if is_new:
-            if path.endswith("/"):
-                raise failure(errno.EISDIR)
             target, own_flags = self.place(path), own_flags | os.O_NOFOLLOW
         elif flags & os.O_CREAT and flags & os.O_EXCL:
             raise failure(errno.EEXIST)
@@ -128,7 +132,7 @@ class Files:
                 raise OutOfReach(*error.args) from None  # the caller would wait for a reader
             raise
         if is_change:
-            self._witness.changed(counted, "open", real)
+            self._witness.changed(counted, "open", real, inode=os.fstat(opened).st_ino)
             self._witness.opened_writable(real, opened)
         return self._call.give(opened, flags)
 
@@ -201,8 +205,21 @@ class Files:
         """The same name, in a pinned folder that the kernel may write in."""
         folder, name = os.path.split(path.rstrip("/") or "/")
         pinned = self._existing(folder, follow=True)
-        self._real[f"{pinned}/{name}"] = os.path.join(self._real[pinned], name)
-        return f"{pinned}/{name}"
+        target = f"{pinned}/{name}" + "/" * path.endswith("/")  # `mv a b/` needs a folder
+        self._real[target] = os.path.join(self._real[pinned], name)
+        return target
+
+    def _follow(self, path: str) -> str:
+        """Where a final symlink leads for the caller: perhaps to no file yet, or to /dev/stdout."""
+        for _ in range(MOST_SYMLINKS):
+            try:
+                text = os.readlink(path)
+            except OSError:
+                break
+            if os.lstat(path).st_dev == os.stat(self._call.proc).st_dev:
+                break  # a link in /proc leads to an open file, whatever its text says
+            path = self.locate(text) if text[0] == "/" else f"{os.path.dirname(path)}/{text}"
+        return path
 
     def _change(
         self, kind: str, targets: list[str], make: Callable[..., object], *arguments: object
@@ -221,16 +238,11 @@ class Files:
 
     def _old(self, folder: int, address: int) -> str:
         path = self._path(folder, address)
-        os.lstat(path)  # a call that must fail is no effect, even under a guard
+        os.lstat(path.rstrip("/") or "/")  # a call that must fail is no effect, even under a guard
         return self.place(path)
 
     def _to_open(self, path: str, flags: int) -> str:
-        try:
-            target = self._pin(path, follow=not flags & os.O_NOFOLLOW)
-        except FileNotFoundError as error:
-            if flags & os.O_CREAT:  # by way of a symlink
-                raise OutOfReach(*error.args) from None
-            raise
+        target = self._pin(path, follow=not flags & os.O_NOFOLLOW)
         real = self._real[target]
         if real == "/dev/tty" and self._plan.kind == "bubblewrap":  # each process has its own
             has_one = int(self._call.table("stat").rpartition(b")")[2].split()[4])

@@ -13,15 +13,15 @@ RING_SIZE = 32 << 20
 
 
 class Record:
-    """The writing end. An entry is a kind, two paths and three times, each ended by 0."""
+    """The writing end. An entry has the fields of the host's `Write`, each ended by 0."""
 
     def __init__(self, file: int) -> None:
         self._file = file
         self._count = 0
         self._advance(0)  # an empty file means that nothing is recorded
 
-    def add(self, kind: str, path: str, to: str, time_ns: int, mtime: int, to_mtime: int) -> None:
-        entry = os.fsencode(f"{kind}\0{path}\0{to}\0{time_ns}\0{mtime}\0{to_mtime}\0")
+    def add(self, kind: str, path: str, to: str, *numbers: int) -> None:
+        entry = os.fsencode("\0".join([kind, path, to, *map(str, numbers), ""]))
         start = self._count % RING_SIZE
         room = RING_SIZE - start
         try:

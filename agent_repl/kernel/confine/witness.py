@@ -110,10 +110,12 @@ class Witness:
             self.effect("file")
         return counted
 
-    def changed(self, counted: list[str], kind: str, path: str, to: str = "") -> None:
+    def changed(
+        self, counted: list[str], kind: str, path: str, to: str = "", *, inode: int = 0
+    ) -> None:
         if self.is_users(path) or (to and self.is_users(to)):
             mtimes = self._mtimes.get(path, 0), self._mtimes.get(to, 0)
-            self._record.add(kind, path, to, self._time, *mtimes)
+            self._record.add(kind, path, to, self._time, *mtimes, inode)
         self.count(counted)
 
     def count(self, counted: list[str]) -> None:
