@@ -4,6 +4,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
+YES_OR_NO = {"yes": "yes", "no": "no"}
+
 
 class Question(Struct, frozen=True):
     """A choice, or with no `choices` a request for text, which `hidden` keeps off the screen.
@@ -34,5 +36,4 @@ class Nobody:
 
 
 def confirm(user: User, text: str, detail: str = "", lexer: str = "text") -> bool:
-    question = Question(text, {"yes": "yes", "no": "no"}, detail=detail, lexer=lexer)
-    return user.ask(question) == "yes"
+    return user.ask(Question(text, YES_OR_NO, detail=detail, lexer=lexer)) == "yes"

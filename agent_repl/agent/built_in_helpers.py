@@ -15,7 +15,7 @@ from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
     from agent_repl.gate import Gate
-    from agent_repl.model import Model
+    from agent_repl.model.model import Model
 
 
 def built_in_helpers(

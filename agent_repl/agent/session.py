@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
     from agent_repl.memory.values import ValueStore
-    from agent_repl.model import Model
+    from agent_repl.model.model import Model
     from agent_repl.skills.book import SkillBook
     from agent_repl.tools.trust import TrustedFiles
     from agent_repl.workspace.watcher import WorkspaceWatcher
@@ -165,7 +165,7 @@ class Session:
 
     @part
     def model(self) -> "Model":
-        from agent_repl.model import Model
+        from agent_repl.model.model import Model
 
         def keep_choice(model: str, base_url: str | None) -> None:
             self.settings = replace(self.settings, model=model, base_url=base_url)
@@ -263,11 +263,12 @@ class Session:
         if not (self._tools or settings.tool_files or settings.mcp_servers):
             return {}
         from agent_repl.tools import UserTools
+        from agent_repl.tools.event_loop import EventLoop
 
-        tools = UserTools(
-            self.kernel, self.trusted_files, self.keys, self.mailbox, self.exhibits.add_picture
-        )
-        self.on_close(tools.close)
+        kernel, trusted = self.kernel, self.trusted_files
+        loop = EventLoop(lambda: kernel.request_over)
+        self.on_close(loop.close)
+        tools = UserTools(loop, trusted, self.keys, self.mailbox, self.exhibits.add_picture)
         return tools.load(self._tools, settings, taken=self.built_in_helpers)
 
     @part

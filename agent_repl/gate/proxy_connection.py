@@ -19,6 +19,7 @@ from agent_repl.gate.layered_socket import LayeredSocket, splice, wait_for
 from agent_repl.gate.masking import guarded_hosts
 from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal, Reports
 from agent_repl.gate.server_connection import Server, ServerSide
+from agent_repl.gate.substitution import Substitution
 from agent_repl.hosts import Host, parse_host
 from agent_repl.keys import Keys
 
@@ -87,9 +88,9 @@ class ProxyConnection:
             self._is_python and request.http_version == b"1.1" and not upgrades
         )
         self._require(destination)  # each time, so that revoking a host ends its connections
-        exchange = Exchange(
-            self._keys, self._allowed, self._reports, self._client, destination, secure=secure
-        )
+        keys, reports, client = self._keys, self._reports, self._client
+        swap = Substitution(keys, self._allowed, reports, destination, client.kept_waiting, secure)
+        exchange = Exchange(keys, reports, client, destination, swap)
         exchange.run(request, target, lambda: self._connect(destination, secure=secure))
         self._server.end_request()
         return self._client.start_next_cycle()

@@ -7,17 +7,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from urllib.parse import quote
 
+from msgspec import Struct
+
 from agent_repl.gate.allowed import AllowedHosts, rule, rule_for
 from agent_repl.gate.http_peer import Headers
 from agent_repl.gate.reports import Reports
 from agent_repl.hosts import Host
 from agent_repl.keys import Key, Keys
-from agent_repl.user import Question
+from agent_repl.user import YES_OR_NO, Question
 
 PLAIN_IN_A_PATH = "/:@!$&'()*+,;="
-YES_OR_NO = {"yes": "yes", "no": "no"}
-
-Waiting = Callable[[], AbstractContextManager[None]]
 
 
 def is_for(key: Key, destination: Host) -> bool:
@@ -28,37 +27,27 @@ def is_safe_route(destination: Host, *, secure: bool) -> bool:
     return secure or destination.is_loopback()
 
 
-class Substitution:
-    """Puts the real keys in one request.
+class Substitution(Struct):
+    """The swapping of stand-ins for keys in one request.
 
     A stand-in that may not be swapped is sent as it is, and the model is told why.
     Questions to the user are asked within `waiting()`.
     """
 
-    def __init__(
-        self,
-        keys: Keys,
-        allowed: AllowedHosts,
-        reports: Reports,
-        destination: Host,
-        waiting: Waiting,
-        *,
-        secure: bool,
-    ) -> None:
-        self._keys = keys
-        self._allowed = allowed
-        self._reports = reports
-        self._destination = destination
-        self._secure = secure
-        self._waiting = waiting
-        self.asked = False
-        self.swapped = False
+    keys: Keys
+    allowed: AllowedHosts
+    reports: Reports
+    destination: Host
+    waiting: Callable[[], AbstractContextManager[None]]
+    secure: bool
+    asked: bool = False
+    swapped: bool = False
 
     def reads_body(self) -> bool:
         """Whether there is a key that might go in the body."""
         return any(
-            not key.hosts or is_for(key, self._destination)
-            for key in self._keys.all()
+            not key.hosts or is_for(key, self.destination)
+            for key in self.keys.all()
             if not key.provider
         )
 
@@ -90,10 +79,10 @@ class Substitution:
         return self._swap(value, str)
 
     def _swap(self, data: bytes, written: Callable[[str], str], *, in_body: bool = False) -> bytes:
-        for key in self._keys.keys_in(data):
+        for key in self.keys.keys_in(data):
             if obstacle := self._obstacle(key, in_body=in_body):
-                self._reports.note(
-                    f"{self._destination} got the stand-in of {key.name}, not the key: {obstacle}"
+                self.reports.note(
+                    f"{self.destination} got the stand-in of {key.name}, not the key: {obstacle}"
                 )
             else:
                 data = data.replace(key.stand_in.encode(), written(key.secret).encode())
@@ -101,8 +90,8 @@ class Substitution:
         return data
 
     def _obstacle(self, key: Key, *, in_body: bool) -> str | None:
-        destination, wanted = self._destination, rule_for(self._destination)
-        if not is_safe_route(destination, secure=self._secure):
+        destination, wanted = self.destination, rule_for(self.destination)
+        if not is_safe_route(destination, secure=self.secure):
             return "a key is never sent over plain HTTP. Use https."
         if not key.hosts or (in_body and not key.in_body):
             key = self._consult(key, wanted, in_body=in_body)
@@ -121,19 +110,19 @@ class Substitution:
         return None
 
     def _consult(self, key: Key, wanted: Host, *, in_body: bool) -> Key:
-        keys, self.asked = self._keys, True
-        with self._waiting(), self._allowed.asking:
+        keys, self.asked = self.keys, True
+        with self.waiting(), self.allowed.asking:
             key = keys.get(key.name) or key  # another request may have asked meanwhile
             if not key.hosts and self._agrees(f"Is the key {key.name} for {wanted}?"):
                 key = keys.bind(key.name, str(wanted))
-            if in_body and not key.in_body and is_for(key, self._destination):
+            if in_body and not key.in_body and is_for(key, self.destination):
                 question = f"Let {key.name} go in the body of requests to {wanted}?"
                 if self._agrees(question, "A service may store or publish what a body holds."):
                     key = keys.update(key.name, in_body=True)
         return key
 
     def _agrees(self, question: str, detail: str = "") -> bool:
-        return self._allowed.ask(Question(question, YES_OR_NO, detail=detail)) == "yes"
+        return self.allowed.ask(Question(question, YES_OR_NO, detail=detail)) == "yes"
 
 
 # Masking must know every form that is written here, because a server may echo it.

@@ -36,6 +36,7 @@ SENDING = ("send", "sendall", "sendto", "sendmsg", "sendfile")
 LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0", "")
 LOOPBACK_ANSWERS_WITHIN_MS = 5
 NOTICEABLE_WAIT = 0.25
+ENV_POSITION = 11  # among the arguments of Popen.__init__
 
 _own_loopback = False
 _proxy_port: int | None = None
@@ -207,8 +208,11 @@ def _read_status(line: socket.socket) -> tuple[str, str]:
 
 def _discount(seconds: float) -> None:
     """Keep the time that the user took to decide from running out an event loop's timeouts."""
-    events = sys.modules.get("asyncio.events")
-    if seconds > NOTICEABLE_WAIT and events and (loop := events._get_running_loop()):
+    if seconds > NOTICEABLE_WAIT and (asyncio := sys.modules.get("asyncio")):
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return
         clock = loop.time
         loop.time = lambda: clock() - seconds
 
@@ -268,15 +272,24 @@ def _temporary_file(text: str) -> str:
 
 
 def _equip_subprocesses(subprocess: Any) -> None:
-    start = subprocess.Popen._execute_child
+    from functools import wraps
 
-    def start_equipped(*args: Any) -> None:
-        *before, environment = args[:8]
-        given = os.environ if environment is None else environment
-        named = {os.fsdecode(name): value for name, value in given.items()}
-        start(*before, _equip_programs() | named, *args[8:])
+    start = subprocess.Popen.__init__
 
-    subprocess.Popen._execute_child = start_equipped
+    @wraps(start)
+    def start_equipped(*args: Any, **kwargs: Any) -> None:
+        if len(args) > ENV_POSITION:
+            args = (*args[:ENV_POSITION], _equipped(args[ENV_POSITION]), *args[ENV_POSITION + 1 :])
+        else:
+            kwargs["env"] = _equipped(kwargs.get("env"))
+        start(*args, **kwargs)
+
+    subprocess.Popen.__init__ = start_equipped
+
+
+def _equipped(environment: Any) -> dict[str, Any]:
+    given = os.environ if environment is None else environment
+    return _equip_programs() | {os.fsdecode(name): value for name, value in given.items()}
 
 
 def _equip_system(module: Any) -> None:

@@ -1,7 +1,6 @@
 """Recognises, stores and masks keys."""
 
 from agent_repl.keys.admission import Keys
-from agent_repl.keys.marks import has_mask
 from agent_repl.keys.store import Key
 
-__all__ = ["Key", "Keys", "has_mask"]
+__all__ = ["Key", "Keys"]

@@ -19,12 +19,3 @@ def one_way_mask(name: str) -> str:
 
 def count_marks(text: str) -> int:
     return text.count(MASK_PREFIX) + text.count(STAND_IN_PREFIX)
-
-
-def has_mask(value: object) -> bool:
-    """Whether this JSON value holds a one-way mask, and so has lost something for good."""
-    if isinstance(value, str):
-        return MASK_PREFIX in value
-    if isinstance(value, dict):
-        return any(map(has_mask, value)) or any(map(has_mask, value.values()))
-    return isinstance(value, list | tuple) and any(map(has_mask, value))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -12,13 +11,11 @@ from msgspec.structs import replace
 from agent_repl.background import Background
 from agent_repl.errors import Failure, UsageError
 from agent_repl.json_file import JsonFile
+from agent_repl.keys import Keys
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.servers import list_models
 from agent_repl.providers import CUSTOM, LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.settings import Settings
-
-if TYPE_CHECKING:
-    from agent_repl.keys import Keys
 
 KeepChoice = Callable[[str, str | None], None]  # given the new `model` and `base_url` settings
 STORE = "the key store"
@@ -41,7 +38,7 @@ class MissingKey(Failure):
 class Chooser:
     """The search for a model. Its methods may ask servers for theirs, and so load the SDK."""
 
-    def __init__(self, settings: Settings, keys: "Keys", keep_choice: KeepChoice) -> None:
+    def __init__(self, settings: Settings, keys: Keys, keep_choice: KeepChoice) -> None:
         self._keep_choice = keep_choice
         self.settings = settings
         self._keys = keys

@@ -1,6 +1,6 @@
 """Plans how to fit a conversation into the window: shrink old outputs, or else summarise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 from agent_repl.events import (
@@ -72,7 +72,7 @@ class Planner:
         """Summarise all but the last turn, or all but the end of it if it is long."""
         turns = self._positions(UserMessage)
         until = max(self._recent(self._room * RECENT), turns[-1] if turns else 0)
-        older = any(self._said(record) for record in self._live[self._start : until])
+        older = any(_as_text(record) for record in self._live[self._start : until])
         return self._step(until, until) if older else None
 
     def passages(self, until: int) -> list[str]:
@@ -81,7 +81,7 @@ class Planner:
         passages: list[list[str]] = [[]]
         used = 0
         for record in self._live[self._start : until]:
-            if said := self._said(record):
+            if said := _as_text(record):
                 text = clip(said, size // 2)
                 if used + len(text.encode()) > size:
                     passages.append([])
@@ -97,9 +97,6 @@ class Planner:
         """What no compaction can take away."""
         end = len(self._live)
         return self._fixed + sum(map(weight, kept_after_summary(self._live, end, end)))
-
-    def _said(self, record: Record) -> str:
-        return "\n".join(_lines(record))
 
     def _step(self, shrunk_until: int, summarised_until: int) -> Compaction:
         return Compaction(
@@ -139,17 +136,19 @@ class Planner:
         return cuts[-1] if asked_last else len(self._live)
 
 
-def _lines(record: Record) -> Iterator[str]:
+def _as_text(record: Record) -> str:
+    """A record as the model reads it when it writes a summary. Some have nothing to say."""
     match record:
         case UserMessage():
-            yield f"User: {record.text}"
+            return f"User: {record.text}"
         case AssistantMessage():
-            if record.text.strip():
-                yield f"Assistant: {record.text}"
-            yield from (f"Assistant ran: {clip(call.code, 1500)}" for call in record.calls)
+            said = [f"Assistant: {record.text}"] if record.text.strip() else []
+            ran = (f"Assistant ran: {clip(call.code, 1500)}" for call in record.calls)
+            return "\n".join([*said, *ran])
         case CellStarted(by="user"):
-            yield f"User ran: {clip(record.code, 1500)}"
+            return f"User ran: {clip(record.code, 1500)}"
         case CellResult():
-            yield f"Result: {clip(record.text(), 800)}"
+            return f"Result: {clip(record.text(), 800)}"
         case Note(topic=None):
-            yield f"Note: {record.text}"
+            return f"Note: {record.text}"
+    return ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from agent_repl.errors import Failure
 from agent_repl.events import (
@@ -16,6 +16,7 @@ from agent_repl.events import (
     SideRequest,
     Usage,
 )
+from agent_repl.memory.transcript import Transcript
 from agent_repl.model.compaction import FULL, SUMMARISE, Planner
 from agent_repl.model.connection import Connection
 from agent_repl.model.draft import HOW_TO_CALL, Draft, new_call_id
@@ -27,11 +28,8 @@ from agent_repl.model.provider_errors import (
 )
 from agent_repl.model.request_builder import RequestBuilder
 from agent_repl.model.token_estimate import USUAL_RATE, clip
+from agent_repl.model.trace import Trace
 from agent_repl.model.written_calls import written_call
-
-if TYPE_CHECKING:
-    from agent_repl.memory.transcript import Transcript
-    from agent_repl.model.trace import Trace
 
 T = TypeVar("T")
 
@@ -49,8 +47,8 @@ class Dialogue:
         self,
         connection: Connection,
         system: str,
-        transcript: "Transcript",
-        trace: "Trace",
+        transcript: Transcript,
+        trace: Trace,
         check_budget: Callable[[], None],
     ) -> None:
         self.connection = connection

@@ -1,16 +1,12 @@
 """The questions that get a user connected."""
 
-from typing import TYPE_CHECKING
-
 from agent_repl.errors import Failure
+from agent_repl.keys import Keys
 from agent_repl.keys.shapes import find_shapes
 from agent_repl.keys.tokens import one_byte_each
 from agent_repl.keys.validation import clean_secret
 from agent_repl.providers import LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.user import Question, User
-
-if TYPE_CHECKING:
-    from agent_repl.keys import Keys
 
 WAYS = {
     "paste": "paste a provider's key",
@@ -19,7 +15,7 @@ WAYS = {
 }
 
 
-def offer_ways(user: User, keys: "Keys") -> Provider | None:
+def offer_ways(user: User, keys: Keys) -> Provider | None:
     way = user.ask(Question("No model is connected.", WAYS))
     if way == "run":
         return LOCAL
@@ -32,14 +28,14 @@ def offer_ways(user: User, keys: "Keys") -> Provider | None:
     return provider
 
 
-def ask_for_key(user: User, keys: "Keys", provider: Provider) -> bool:
+def ask_for_key(user: User, keys: Keys, provider: Provider) -> bool:
     secret = (user.ask(Question(f"Key for {provider.title}:", hidden=True)) or "").strip()
     if secret:
         _store(keys, provider, secret)
     return bool(secret)
 
 
-def _store(keys: "Keys", provider: Provider, secret: str) -> None:
+def _store(keys: Keys, provider: Provider, secret: str) -> None:
     keys.add(provider.key_variables[0], secret, [provider.host], provider=provider.name)
 
 

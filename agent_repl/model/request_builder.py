@@ -173,12 +173,8 @@ class RequestBuilder:
 
         Providers allow nothing between a call and its result, and no picture inside a result.
         """
-        waiting, shown, self._open_calls, self._result_pictures = (
-            self._open_calls,
-            self._result_pictures,
-            {},
-            [],
-        )
+        waiting, self._open_calls = self._open_calls, {}
+        shown, self._result_pictures = self._result_pictures, []
         self._add(*(self._wire.result(call_id, NO_RESULT) for call_id in waiting.values()))
         if shown:
             self._add(self._wire.user("[The cell showed this:]", shown))

@@ -1,12 +1,9 @@
 """Adds up tokens and money, for the turn and for the conversation. Undone turns still count."""
 
 import threading
-from typing import TYPE_CHECKING
 
 from agent_repl.events import AssistantMessage, SideRequest, TurnStarted, Usage
-
-if TYPE_CHECKING:
-    from agent_repl.memory.transcript import Transcript
+from agent_repl.memory.transcript import Transcript
 
 NOTHING = Usage(cost=0.0)
 
@@ -41,7 +38,7 @@ class Spending:
         with self._lock:
             self._unrecorded[id(request)] = request
 
-    def totals(self, transcript: "Transcript") -> tuple[Usage, Usage]:
+    def totals(self, transcript: Transcript) -> tuple[Usage, Usage]:
         """The usage of the last turn, and that of the whole conversation."""
         with self._lock:
             read, turn, total = self._read, self._turn, self._total

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,10 +10,8 @@ from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox, NotServed
+from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.switchboard import HostCall
-
-if TYPE_CHECKING:
-    from agent_repl.sandbox.kernel import Kernel
 
 
 class Helper(NamedTuple):
@@ -40,7 +38,7 @@ def describe_helpers(helpers: Mapping[str, Helper]) -> list[list[object]]:
 def answer_call(
     call: HostCall,
     helpers: Mapping[str, Helper],
-    kernel: "Kernel",
+    kernel: Kernel,
     keys: Keys,
     mailbox: Mailbox,
     cancellation: Cancellation,

@@ -10,7 +10,7 @@ from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
 from agent_repl.mailbox import Mailbox, run_to_end
 from agent_repl.settings import Settings
-from agent_repl.user import Question, User
+from agent_repl.user import YES_OR_NO, Question, User
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -77,7 +77,7 @@ def _missing(wanted: "list[Requirement]", folder: Path) -> list[str]:
 
 
 def _get_consent(user: User, names: str) -> None:
-    answer = user.ask(Question(f"Install {names}?", {"yes": "yes", "no": "no"}))
+    answer = user.ask(Question(f"Install {names}?", YES_OR_NO))
     if answer is None:
         raise Failure(f"{names} was not installed. The user can allow that with --allow-install.")
     if answer != "yes":

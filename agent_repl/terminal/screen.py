@@ -63,12 +63,6 @@ class Screen:
 
         self.write(highlighted(source, lexer))
 
-    def markdown(self, text: str) -> None:
-        from agent_repl.terminal.drawing.markdown import MarkdownStream
-
-        stream = MarkdownStream()
-        self.write([*stream.feed(text), *stream.finish()])
-
     def ask(self, question: "Question") -> str | None:
         if not self.interactive:
             return None

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
 from agent_repl.errors import UsageError
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.helpers import Helper
-from agent_repl.sandbox.kernel import Kernel
 from agent_repl.settings import Settings
 from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.files import functions_in
@@ -22,22 +23,14 @@ from agent_repl.tools.trust import TrustedFiles
 KERNEL_NAMES = ("show", "skills")
 
 
-class UserTools:
-    """Makes helpers of the user's functions, tool files and MCP servers."""
+class UserTools(Struct):
+    """The maker of helpers from the user's functions, tool files and MCP servers."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        trusted: TrustedFiles,
-        keys: Keys,
-        mailbox: Mailbox,
-        show_picture: Callable[[str], None],
-    ) -> None:
-        self._event_loop = EventLoop(lambda: kernel.request_over)
-        self._trusted = trusted
-        self._keys = keys
-        self._mailbox = mailbox
-        self._show_picture = show_picture
+    event_loop: EventLoop
+    trusted: TrustedFiles
+    keys: Keys
+    mailbox: Mailbox
+    show_picture: Callable[[str], None]
 
     def load(
         self, functions: Sequence[Callable[..., Any]], settings: Settings, taken: Iterable[str]
@@ -56,19 +49,16 @@ class UserTools:
             tools[name] = tool
         return tools
 
-    def close(self) -> None:
-        self._event_loop.close()
-
     def _functions(
         self, functions: Sequence[Callable[..., Any]], settings: Settings
     ) -> Iterator[tuple[str, Helper]]:
         for function in functions:
             if not callable(function):
                 raise UsageError(f"A tool must be a function, not {type(function).__name__}.")
-            yield as_helper(function, self._event_loop, self._mailbox)
+            yield as_helper(function, self.event_loop, self.mailbox)
         for path in dict.fromkeys(settings.tool_files):
-            for name, function in functions_in(path, self._trusted).items():
-                yield as_helper(function, self._event_loop, self._mailbox, name)
+            for name, function in functions_in(path, self.trusted).items():
+                yield as_helper(function, self.event_loop, self.mailbox, name)
 
     def _servers(self, settings: Settings, taken: set[str]) -> Iterator[tuple[str, Helper]]:
         for key, config in settings.mcp_servers.items():
@@ -78,10 +68,10 @@ class UserTools:
                     name,
                     key,
                     config,
-                    partial(Program, key, config, settings.home, self._trusted),
-                    self._event_loop,
-                    self._keys,
-                    self._mailbox,
-                    self._show_picture,
+                    partial(Program, key, config, settings.home, self.trusted),
+                    self.event_loop,
+                    self.keys,
+                    self.mailbox,
+                    self.show_picture,
                 )
                 yield name, server.helper()

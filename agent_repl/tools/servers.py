@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct, field
+
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Irreversible
 from agent_repl.keys import Keys
@@ -41,38 +43,29 @@ def identifier(name: str) -> str:
     return word + "_" * keyword.iskeyword(word)
 
 
-class Server:
+class Server(Struct):
     """An MCP server as cells see it: `name` in the namespace, and `key` in the config.
 
     `program` makes its command line, if it has one. That can fail, on a variable that is not set.
     """
 
-    def __init__(
-        self,
-        name: str,
-        key: str,
-        config: McpServer,
-        program: Callable[[], Program],
-        event_loop: EventLoop,
-        keys: Keys,
-        mailbox: Mailbox,
-        show_picture: Callable[[str], None],
-    ) -> None:
-        if bool(config.command) == bool(config.url):
-            raise UsageError(f"mcpServers.{key} needs either a command or a url.")
-        if config.command:
+    name: str
+    key: str
+    config: McpServer
+    program: Callable[[], Program]
+    event_loop: EventLoop
+    keys: Keys
+    mailbox: Mailbox
+    show_picture: Callable[[str], None]
+    _lock: "threading.Lock" = field(default_factory=threading.Lock)
+    _connection: "Connection | None" = None
+
+    def __post_init__(self) -> None:
+        if bool(self.config.command) == bool(self.config.url):
+            raise UsageError(f"mcpServers.{self.key} needs either a command or a url.")
+        if self.config.command:
             with suppress(Failure):  # reported at its first use
-                program().vouch()
-        self.name = name
-        self._program = program
-        self._event_loop = event_loop
-        self._keys = keys
-        self._mailbox = mailbox
-        self._show_picture = show_picture
-        self._key = key
-        self._config = config
-        self._lock = threading.Lock()
-        self._connection: Connection | None = None
+                self.program().vouch()
 
     def helper(self) -> Helper:
         doc = (
@@ -83,13 +76,13 @@ class Server:
     def _call(self, member: str | None = None, /, *args: Any, **kwargs: Any) -> Any:
         connection = self._connected()
         if member is None:
-            return self._listing(connection, self._event_loop.run(connection.tools(fresh=True)))
+            return self._listing(connection, self.event_loop.run(connection.tools(fresh=True)))
         tool = self._find(connection, member)
         arguments = self._arguments(tool, args, kwargs)
         if not (tool.annotations and tool.annotations.read_only_hint):
             what = f"{self.name}.{identifier(tool.name)}()"
-            self._mailbox.post(Irreversible(kind="function", what=what))
-        return self._value(self._event_loop.run(connection.call(tool.name, arguments)))
+            self.mailbox.post(Irreversible(kind="function", what=what))
+        return self._value(self.event_loop.run(connection.call(tool.name, arguments)))
 
     def _connected(self) -> "Connection":
         """The connection to the server. One that has stopped is started again."""
@@ -102,13 +95,13 @@ class Server:
             ) from None
         with self._lock:
             if self._connection is None or self._connection.is_lost:
-                program = self._program() if self._config.command else None
-                self._connection = Connection(self._key, self._config, program, self._keys)
+                program = self.program() if self.config.command else None
+                self._connection = Connection(self.key, self.config, program, self.keys)
             return self._connection
 
     def _find(self, connection: "Connection", member: str) -> "Tool":
         for fresh in (False, True):
-            tools = self._event_loop.run(connection.tools(fresh=fresh))
+            tools = self.event_loop.run(connection.tools(fresh=fresh))
             named = {identifier(tool.name): tool for tool in tools}
             if tool := (named | {tool.name: tool for tool in tools}).get(member):
                 return tool
@@ -134,7 +127,7 @@ class Server:
             if block.type == "text":
                 parts.append(block.text)
             elif block.type == "image":
-                self._show_picture(block.data)
+                self.show_picture(block.data)
                 parts.append("(a picture, shown with this cell)")
             else:
                 parts.append(block.model_dump(mode="json", by_alias=True, exclude_none=True))

@@ -26,6 +26,14 @@ text""",
 import os, subprocess, sys
 script = f"import urllib.request; print(end=urllib.request.urlopen('{url}').read().decode())"
 subprocess.check_output([sys.executable, "-c", script], env=dict(os.environ), text=True)""",
+    "python, with env by position": """
+import subprocess, sys
+script = f"import urllib.request; print(end=urllib.request.urlopen('{url}').read().decode())"
+before = [-1, None, None, subprocess.PIPE, None, None, True, False, None]
+with subprocess.Popen([sys.executable, "-c", script], *before, {}, text=True) as program:
+    text = program.stdout.read()
+assert program.returncode == 0
+text""",
 }
 for program, options in {"curl": "-sf", "wget": "-qO-"}.items():
     if path := shutil.which(program):

@@ -6,7 +6,8 @@ from urllib.parse import quote
 import pytest
 from support.fake_keys import BRAVE, HEX, PLAIN, private_key, shaped, token
 
-from agent_repl.keys import Keys, has_mask
+from agent_repl.keys import Keys
+from agent_repl.keys.marks import MASK_PREFIX
 from agent_repl.keys.services import SERVICES
 
 HASH = token(40, HEX)
@@ -166,10 +167,10 @@ def test_data_keeps_its_shape_and_tells_a_mask_from_a_stand_in(keys):
     stand_in = keys.add("ODD", PLAIN, []).stand_in
     works = keys.mask_data({PLAIN: [1, None, (PLAIN, 2.5)]})
     assert works == {stand_in: [1, None, (stand_in, 2.5)]}
-    assert not has_mask(works)
+    assert MASK_PREFIX not in str(works)
     lost = keys.mask_data([{"api_key": token(seed=1), "id": token(seed=2)}, BRAVE])
     assert lost == [{"api_key": "[masked key]", "id": token(seed=2)}, "[masked BRAVE_API_KEY]"]
-    assert has_mask(lost)
+    assert MASK_PREFIX in str(lost)
 
 
 def test_a_key_handed_to_code_is_masked_one_way(keys):

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_repl.agent.conversations.listing import id_of
 from agent_repl.errors import Failure
 from agent_repl.events import CellResult, TurnStarted, UserMessage
 from agent_repl.interrupts import deferred
@@ -39,10 +40,6 @@ REMEMBERED = (
     "trusted-skills.json",
     "trusted-tools.json",
 )
-
-
-def id_of(transcript: Path) -> str:
-    return transcript.stem.rpartition("-")[2]
 
 
 def delete(home: Path, transcript: Path, skills: "SkillBook", *, keep_skills: bool) -> list[str]:

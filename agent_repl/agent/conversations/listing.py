@@ -25,6 +25,10 @@ class Summary(NamedTuple):
     title: str
 
 
+def id_of(transcript: Path) -> str:
+    return transcript.stem.rpartition("-")[2]
+
+
 def newest_first(store: Store) -> list[Path]:
     times: dict[Path, int] = {}
     for path in store.paths():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from agent_repl.agent.conversations import deletion
-from agent_repl.agent.conversations.listing import Summary, newest_first, summarise
+from agent_repl.agent.conversations.listing import Summary, id_of, newest_first, summarise
 from agent_repl.errors import Failure, UsageError
 from agent_repl.interrupts import deferred
 from agent_repl.keys import Keys
@@ -103,7 +103,7 @@ class Conversations(Struct, kw_only=True):
         deletion.wipe(self.home, keep_keys=keep_keys)
 
     def _delete(self, path: Path, review: Callable[[Deletion], bool]) -> Deletion:
-        name, title, book = deletion.id_of(path), None, self.skills()
+        name, title, book = id_of(path), None, self.skills()
         with suppress(Failure):  # one that cannot be read can still be deleted
             title = summarise(path, self.keys).title
         plan = Deletion(name, title, skills_at_stake(book.catalogue, book.index, name))

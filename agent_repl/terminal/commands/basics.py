@@ -24,13 +24,11 @@ KEYS = (
 
 
 def show_help(agent: Agent, screen: Screen, words: list[str]) -> None:
-    if words and (command := COMMANDS.get(words[0].removeprefix("/"))):
+    if words and (command := COMMANDS.get(name := words[0].removeprefix("/"))):
         if command.arguments == "[ACTION]":
             command.run(agent, screen, ["--help"])
         else:
-            screen.table(
-                ("", ""), [(f"/{words[0].removeprefix('/')} {command.arguments}", command.summary)]
-            )
+            screen.table(("", ""), [(f"/{name} {command.arguments}", command.summary)])
         return
     commands = [(f"/{name} {it.arguments}".rstrip(), it.summary) for name, it in COMMANDS.items()]
     screen.table(("", ""), [*commands, ("", ""), *KEYS])

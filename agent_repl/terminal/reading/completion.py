@@ -61,8 +61,9 @@ class Completions(Completer):
             models = session.model.known_models() if session else []
             return _matching(word, models) or _matching(word, models, anywhere=True)
         if command == "resume" and session:
-            paths = sorted(session.store.paths(), key=os.path.getmtime, reverse=True)
-            return _matching(word, (path.stem.rpartition("-")[2] for path in paths))
+            from agent_repl.agent.conversations.listing import id_of, newest_first
+
+            return _matching(word, map(id_of, newest_first(session.store)))
         if command == "keys" and session:
             return _matching(word, (key.name for key in session.keys.all()))
         if command in TAKE_PATHS or (command != "py" and "/" in word):
