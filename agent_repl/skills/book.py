@@ -30,15 +30,13 @@ from agent_repl.skills.reports import Report, checked, describe_outcomes, read_r
 
 if TYPE_CHECKING:
     from agent_repl.memory.values import ValueStore
-    from agent_repl.skills.catalogue import Catalogue, Skill
+    from agent_repl.skills.catalogue import Catalogue
     from agent_repl.skills.folders import SkillFolders
-    from agent_repl.skills.obstacles import Obstacles
+    from agent_repl.skills.outlook import Outlook
 
 NEW_KERNEL = "A new kernel has the skills and the variables as they were before this cell."
-ADVICE = "Have a function make or open it when it is called, and keep only plain data in globals."
 QUESTIONS = ("entries", "locate", "script", "search", "source", "tests")
 LONGEST_SAVE = 600.0
-MOST_WARNINGS = 5
 
 
 class SkillBook:
@@ -68,8 +66,6 @@ class SkillBook:
         self.seen: set[str] = set()
         self._home, self._workspace, self._open_transcript = home, workspace, open_transcript
         self._unsaved: dict[str, Entry] = {}
-        self._warned: set[str] = set()
-        self._troubled: set[str] = set()
         self._briefed = self._told_of_losses = self._has_stored = self._gave_up_saves = False
         self._last_time = 0.0
 
@@ -93,6 +89,12 @@ class SkillBook:
     def own(self) -> OwnEntries:
         return OwnEntries(self.transcript().live)
 
+    @cached_property
+    def outlook(self) -> "Outlook":
+        from agent_repl.skills.outlook import Outlook
+
+        return Outlook(self.index, self.values, self._home, self._workspace)
+
     def helpers(self) -> dict[str, Helper]:
         def answer(question: str, *arguments: Any) -> Any:
             from agent_repl.skills.questions import Questions
@@ -106,7 +108,7 @@ class SkillBook:
                 keys=self.keys,
                 held=self.versions,
                 seen=self.seen,
-                lines=self.lines,
+                lines=self.outlook.lines,
             )
             return getattr(questions, question)(*arguments)
 
@@ -129,27 +131,13 @@ class SkillBook:
         if not self._briefed or briefing.was_just_compacted(records):
             self._briefed = True
             folders = (self.keys.mask(it.line()) for it in self.folders.listing(10, shipped=False))
-            skills = self.lines(self.catalogue.recent(briefing.LISTED_SKILLS + 1))
+            skills = self.outlook.lines(self.catalogue.recent(briefing.LISTED_SKILLS + 1))
             notes.append(Note(text=briefing.listing(folders, skills), topic="skills"))
         if not self._told_of_losses:
             self._told_of_losses = True
             if lost := self._losses():
                 notes.append(Note(text=f"The kernel is new. {lost} The others are as they were."))
         return notes
-
-    def remarks(self, skills: Sequence["Skill"]) -> dict[str, str]:
-        """By name, for those that cannot come back or are another project's."""
-        obstacles, found = self._obstacles(), {}
-        for skill in skills:
-            if not skill.address.is_from_folder and (why := obstacles.describe(skill.address)):
-                found[skill.name] = f"[{why[:160]}]"
-            elif skill.project:
-                found[skill.name] = f"[from {Path(skill.project).name}]"
-        return found
-
-    def lines(self, skills: Sequence["Skill"]) -> list[str]:
-        remarks = self.remarks(skills)
-        return [f"{skill.summary} {remarks.get(skill.name, '')}".rstrip() for skill in skills]
 
     def after_cell(self, reply: Reply) -> tuple[list[Event], list[str]]:
         if reply.lost:
@@ -217,7 +205,12 @@ class SkillBook:
             for it in entries
             if not it.place.is_own or it.place.is_object or it.skill or it.address in own.wanted
         ]
-        return [*self._warnings(shared), *self._conflicts(shared)]
+        warnings = (
+            self.outlook.warnings(shared, own, transcript.header.id)
+            if shared and own.has_trouble
+            else ()
+        )
+        return [*warnings, *self._conflicts(shared)]
 
     def request(self, action: str, **fields: Any) -> Report:
         """Ask the kernel for something outside a cell, and wait for it."""
@@ -286,50 +279,15 @@ class SkillBook:
     def relative(self, address: Address) -> str:
         return str(address.moved(self.transcript().header.id, ""))
 
-    def _obstacles(self) -> "Obstacles":
-        from agent_repl.sandbox.packages import packages_folder
-        from agent_repl.sandbox.workspace import libraries
-        from agent_repl.skills.obstacles import Obstacles
-        from agent_repl.skills.resolver import Resolver
-
-        def module_folders() -> list[str]:
-            return [str(packages_folder(self._home)), *libraries()]
-
-        return Obstacles(Resolver(self.index, self.values), self._workspace, module_folders)
-
     def _losses(self) -> str:
         """The variables that this kernel does not have, and cannot get."""
-        known = [Address(it) for it in self.own.known() if it not in self.versions]
         old = briefing.unrecorded_variables(self.transcript().live)
         lost = [name for name in old if Address.of("", name) not in self.own.latest]
-        obstacles = self._obstacles() if known else None
-        for address in reversed(known):
-            why = obstacles and obstacles.describe(
-                self.absolute(address), stale=address in self.own.wanted
-            )
-            lost += [address.name] * bool(
-                why and why.startswith("cannot") and address.name[:2] != "__"
+        if absent := [it for it in reversed(self.own.known()) if it not in self.versions]:
+            lost += self.outlook.lost(
+                [*map(Address, absent)], self.own.wanted, self.transcript().header.id
             )
         return briefing.losses(lost)
-
-    def _warnings(self, written: list[Entry]) -> Iterator[str]:
-        """What will not come back is said now, while the model can still do it another way."""
-        if not (written and self.own.has_trouble):
-            return
-        obstacles, skills = self._obstacles(), [it.place for it in written if it.skill]
-        troubled = {it.address for it in written if it.problem or "doubt" in it.form}
-        if not troubled <= self._troubled:
-            self._troubled, self._warned = self._troubled | troubled, set()
-        skills += [it.place for it in self.own.latest.values() if it.skill and troubled]
-        reasons: dict[str, list[str]] = {}
-        for address in list(dict.fromkeys(skills))[:100]:
-            why = obstacles.describe(self.absolute(address), stale=False)
-            if why and f"{address} {why}" not in self._warned:
-                self._warned.add(f"{address} {why}")
-                reasons.setdefault(why, []).append(address.name)
-        for why, names in list(reasons.items())[:MOST_WARNINGS]:
-            verdict, _, reason = why.partition(": ")
-            yield f"After a restart, {', '.join(names[:5])} {verdict}: {reason}. {ADVICE}"
 
     def _conflicts(self, written: list[Entry]) -> Iterator[str]:
         for entry in [it for it in written if it.base and "background" not in it.form][:100]:

@@ -1,7 +1,6 @@
 """Finds, with no kernel, why a skill or a variable will not come back."""
 
 import os
-from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
 from sys import stdlib_module_names
@@ -17,9 +16,7 @@ MOST_ENTRIES = 500  # looked at for one skill
 class Obstacles:
     """Serves one request. `module_folders` are where a kernel finds installed packages."""
 
-    def __init__(
-        self, resolver: Resolver, workspace: Path, module_folders: Callable[[], list[str]]
-    ) -> None:
+    def __init__(self, resolver: Resolver, workspace: Path, module_folders: list[str]) -> None:
         self._resolver = resolver
         self._workspace = workspace
         self._module_folders = module_folders
@@ -76,8 +73,7 @@ class Obstacles:
         if package in stdlib_module_names or package.startswith(("agent_repl", "skill_")):
             return True
         return (
-            PathFinder.find_spec(package, [*self._module_folders(), str(self._workspace)])
-            is not None
+            PathFinder.find_spec(package, [*self._module_folders, str(self._workspace)]) is not None
         )
 
     def _change(self, path: str, stamp: str) -> tuple[str, bool] | None:

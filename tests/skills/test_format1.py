@@ -53,7 +53,7 @@ def edit(path, text):
 
 def marks(chat):
     book = chat.session.skills
-    return book.remarks(book.catalogue.all())
+    return book.outlook.remarks(book.catalogue.all())
 
 
 def delete_keeping_skills(chat, maker):

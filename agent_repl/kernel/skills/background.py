@@ -19,8 +19,8 @@ from agent_repl.kernel.skills.discovery import content_of
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.pickling import Pickler, describe_failure
 from agent_repl.kernel.skills.places import Made, Variable, sharing_groups
-from agent_repl.kernel.skills.reducers import Unstorable
 from agent_repl.kernel.skills.snapshot import FAILED, JOINT, SAVING, UNCHANGED, related
+from agent_repl.kernel.skills.taking_apart import Unstorable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

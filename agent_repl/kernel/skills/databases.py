@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from contextlib import closing, suppress
 
-from agent_repl.kernel.skills.reducers import Unstorable
+from agent_repl.kernel.skills.taking_apart import Unstorable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -117,7 +117,7 @@ class Discovery:
         return not isinstance(place, Variable) or place.identity == id(place.value)
 
     def _snapshot(self, place: Place, limit: int) -> Snapshot:
-        from agent_repl.kernel.skills.reducers import Unstorable
+        from agent_repl.kernel.skills.taking_apart import Unstorable
 
         try:
             value = content_of(place)
@@ -178,7 +178,7 @@ class Discovery:
     def _opaque_parts(self, value: Any, seen: set[int]) -> list[Any]:
         """The outermost objects in it that are a library's and cannot be pickled."""
         from agent_repl.kernel.skills.pickling import take
-        from agent_repl.kernel.skills.reducers import is_all_users
+        from agent_repl.kernel.skills.taking_apart import is_all_users
 
         kind = type(value)
         if kind in kinds.ATOMS or id(value) in seen or len(seen) > 2000:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import math
 import pickle
 import sys
 import warnings
+from functools import partial
 from hashlib import sha256
 from itertools import islice
 from time import perf_counter
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 
-from agent_repl.kernel.skills import kinds, reducers
+from agent_repl.kernel.skills import kinds, reducers, taking_apart
 from agent_repl.kernel.skills.imports import imported
-from agent_repl.kernel.skills.reducers import Unstorable
 from agent_repl.kernel.skills.snapshot import Snapshot
+from agent_repl.kernel.skills.taking_apart import Unstorable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ class Pickler(pickle.Pickler):
         self._reducers: dict[type, Any] = {}
         self._sets: dict[int, object] = {}
         self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
-        self.shared_by_class: set[int] = set()
+        self._never_shared: set[int] = set()
         self._postponed: list[tuple[object, object]] | None = [] if deep else None
 
     def write(self, value: Any, *, parts: bool = False) -> None:
@@ -80,7 +82,7 @@ class Pickler(pickle.Pickler):
         for identity in list(objects):  # an owner comes before its parts, and so frees them
             if sys.getrefcount(objects[identity]) <= 2:
                 del objects[identity]
-        return objects.keys() - self.shared_by_class
+        return objects.keys() - self._never_shared
 
     def persistent_id(self, value: Any) -> object:
         self._room -= 1
@@ -104,7 +106,7 @@ class Pickler(pickle.Pickler):
                 return _Call((list, ([*islice(items, SAMPLE)],)))
             if kind is set and len(value) <= LARGEST_ORDERED:
                 if id(value) not in self._sets:  # the same stand-in, so that it stays one object
-                    self._sets[id(value)] = (it := reducers.in_order(value)) and _Call(it)
+                    self._sets[id(value)] = (it := taking_apart.in_order(value)) and _Call(it)
                 return self._sets[id(value)] or None
         return None
 
@@ -121,46 +123,33 @@ class Pickler(pickle.Pickler):
             return self._code
         if kind is BuiltinFunctionType:
             return lambda _function: NotImplemented
-        reducer = reducers.reducer_for(kind)
-        is_users = kinds.is_users_class(kind)
-        by_identity = kind.__hash__ in (None, object.__hash__)
-        # A library's function is never changed, nor is an index that pandas gives to many frames.
-        is_shareable = is_users or not (
-            "function" in kind.__name__
-            or (hasattr(kind, "is_monotonic_increasing") and not hasattr(kind, "iloc"))
-        )
-        for base in kind.__mro__ if not is_users else ():
-            self.shared_by_class.update(id(it) for it in vars(base).values() if type(it) in SIZED)
-        may_be_large = not is_users and any(hasattr(kind, it) for it in ("shape", "nbytes"))
+        for base in kind.__mro__ if not kinds.is_users_class(kind) else ():
+            self._never_shared.update(id(it) for it in vars(base).values() if type(it) in SIZED)
+        return partial(self._take_apart, _Traits(kind))
 
-        def take_apart(value: Any) -> Any:
-            if not is_users and (path := kinds.import_path(value)):
-                return imported, path
-            if is_shareable and (
-                by_identity or is_users or (id(value) in self._exposed and kinds.attributes(value))
-            ):
-                self.mutable[id(value)] = value
-            if may_be_large and not reducer and (short := self._array(value)):
-                return short
-            if reducer:
-                reduced = reducer(value)
-                if (
-                    by_identity
-                    and self._postponed is not None
-                    and reduced[-1] is reducers.set_instance
-                ):
-                    self._postponed.append((value, reduced[2]))
-                    return reduced[:2]
-                return reduced
-            if is_users:
-                return NotImplemented
-            if kinds.attributes(value).get("__module__") == "__main__" or (
-                kind.__module__ == "typing" and getattr(value, "__module__", "") == "__main__"
-            ):
-                raise Unstorable(f"holds a {kind.__name__} that no import gives")
-            return reducers.with_extras(value) or NotImplemented
-
-        return take_apart
+    def _take_apart(self, traits: _Traits, value: Any) -> Any:
+        if not traits.is_users and (path := kinds.import_path(value)):
+            return imported, path
+        if traits.is_index:  # pandas gives one to many frames, and never changes it
+            self._never_shared |= _ids_inside(value)
+        elif traits.is_mutable or (id(value) in self._exposed and kinds.attributes(value)):
+            self.mutable[id(value)] = value
+        if traits.may_be_large and (short := self._array(value)):
+            return short
+        if traits.reducer:
+            reduced = traits.reducer(value)
+            is_instance = traits.by_identity and reduced[-1] is reducers.set_instance
+            if is_instance and self._postponed is not None:
+                self._postponed.append((value, reduced[2]))
+                return reduced[:2]
+            return reduced
+        fields = kinds.attributes(value)
+        is_typing = type(value).__module__ == "typing"
+        if (
+            getattr(value, "__module__", "") if is_typing else fields.get("__module__")
+        ) == "__main__":
+            raise Unstorable(f"holds a {type(value).__name__} that no import gives")
+        return taking_apart.with_extras(value) or NotImplemented
 
     def _code(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
@@ -183,7 +172,7 @@ class Pickler(pickle.Pickler):
         """A placeholder for an array or a table that is over the limit, or else a view's parts."""
         is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
         is_exposed = is_array and id(value) in self._exposed
-        if is_exposed and (view := reducers.as_view(value, self._ledger.global_values)):
+        if is_exposed and (view := taking_apart.as_view(value, self._ledger.global_values)):
             return view
         shape = getattr(value, "shape", None)
         is_known = type(shape) is tuple and all(type(it) is int for it in shape)
@@ -193,6 +182,29 @@ class Pickler(pickle.Pickler):
             self.snapshot.packages.add(kinds.package_of(value))
             return list, ()
         return None
+
+
+class _Traits:
+    """What the pickler needs to know of a class, found once."""
+
+    def __init__(self, kind: Any) -> None:
+        self.reducer = taking_apart.reducer_for(kind)
+        self.is_users = kinds.is_users_class(kind)
+        self.by_identity = kind.__hash__ in (None, object.__hash__)
+        self.is_mutable = self.is_users or (self.by_identity and "function" not in kind.__name__)
+        is_pandas = kinds.package_of(kind) == "pandas"
+        self.is_index = is_pandas and any(it.__name__ == "Index" for it in kind.__mro__)
+        has_size = hasattr(kind, "shape") or hasattr(kind, "nbytes")
+        self.may_be_large = has_size and not self.reducer
+
+
+def _ids_inside(value: object) -> set[int]:
+    found: set[int] = set()
+    level = [value]
+    for _depth in range(4):
+        found.update(map(id, level))
+        level = [it for it in gc.get_referents(*level)[:100] if not kinds.is_code(it)]
+    return found
 
 
 class _Call:

@@ -28,19 +28,14 @@ def notes_on(
     blamed = {failure.culprit for address, failure in failures.items() if address in named}
     for address, failure in failures.items():
         is_the_cause = failure.culprit in (None, address) and address not in blamed
-        if not address.is_object and (
-            address in named or (is_the_cause and not _is_linked(address, restoration))
-        ):
+        is_untold = is_the_cause and not _is_linked(address, restoration)
+        if not address.is_object and (address in named or is_untold):
             yield address, _failure(address, restoration)
-    live = [
-        it
-        for it in restoration.restored
-        if isinstance(it, Variable) and ledger.places.get(it.address) is it
-    ]
-    if data := [text for it in live if (text := _data(it, restoration, ledger))]:
-        data.sort(key=lambda text: ";" not in text)
-        more = f" and {len(data) - MOST_LISTED} more" * (len(data) > MOST_LISTED)
-        yield data[0], f"Restored data: {', '.join(data[:MOST_LISTED])}{more}."
+    for place in restoration.restored:
+        if isinstance(place, Variable) and ledger.places.get(place.address) is place:
+            is_skills = place.address in ledger.wanted and place.address not in named
+            if text := _data(place, restoration, with_age=is_skills):
+                ledger.restored_data[text] = None
     for name, file in restoration.upgrades.items():
         if file:
             yield name, f"{name} has changed since a restored skill first imported it."
@@ -51,6 +46,13 @@ def notes_on(
             and (address in named or address in ledger.places)
         ):
             yield entry["note"], entry["note"]
+
+
+def restored_data(texts: list[str]) -> str:
+    """One note for a whole cell. What is different comes first."""
+    texts = sorted(texts, key=lambda text: ";" not in text)
+    more = f" and {len(texts) - MOST_LISTED} more" * (len(texts) > MOST_LISTED)
+    return f"Restored data: {', '.join(texts[:MOST_LISTED])}{more}."
 
 
 def _failure(address: Address, restoration: Restoration) -> str:
@@ -83,7 +85,7 @@ def _is_linked(address: Address, restoration: Restoration) -> bool:
     return any(entry.get("link") == address for entry in restoration.entries.values())
 
 
-def _data(variable: Variable, restoration: Restoration, ledger: Ledger) -> str | None:
+def _data(variable: Variable, restoration: Restoration, *, with_age: bool) -> str | None:
     """A variable's age, and whatever is known to be different about it."""
     entries, value = restoration.entries, variable.value
     if variable.link or variable.name.startswith("__"):
@@ -93,8 +95,9 @@ def _data(variable: Variable, restoration: Restoration, ledger: Ledger) -> str |
         *(it.address for it in (*variable.snapshot.made, *variable.stored.made)),
     ]
     remarks = [restoration.remarks[it] for it in dict.fromkeys(inside) if it in restoration.remarks]
-    is_imported = "import" in entries[variable.address].get("form", ())
-    if not remarks and (kinds.is_code(value) or variable.skill or is_imported):
+    form = entries[variable.address].get("form", {})
+    is_fixed = "import" in form or ("literal" in form and "(" not in (variable.source or "("))
+    if not remarks and (kinds.is_code(value) or variable.skill or is_fixed or not with_age):
         return None
     recorded = max(entries.get(it, {}).get("time", 0) for it in inside)
     return f"{variable.name} ({'; '.join([f'{_age(time.time() - recorded)} old', *remarks[:2]])})"

@@ -98,6 +98,10 @@ class Service:
             self._look_for_changes_by_threads()
         entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
         notes, self._ledger.notes = self._ledger.notes, {}
+        if data := list(self._ledger.restored_data):
+            from agent_repl.kernel.skills.reporting import restored_data
+
+            notes["data"], self._ledger.restored_data = restored_data(data), {}
         report = {
             "entries": [it | {"checksum": checksum(it.get("form"))} for it in entries],
             "used": sorted(cell.used),
@@ -257,7 +261,7 @@ class Service:
     def _require(self, address: Address) -> None:
         self.begin(address.scope)
         self.keeper.loader.load([address])
-        notes, self._ledger.notes = self._ledger.notes, {}
+        notes, self._ledger.notes, self._ledger.restored_data = self._ledger.notes, {}, {}
         if address not in self._ledger.places:
             raise LookupError(
                 notes.get(address, "It is not recorded.").partition(" Its source:")[0]

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 
-from agent_repl.kernel.skills import kinds, reducers
+from agent_repl.kernel.skills import kinds, reducers, taking_apart
 from agent_repl.kernel.skills.places import ABSENT
 
 TYPE_CHECKING = False
@@ -34,7 +34,7 @@ def whole_state(made: Made) -> dict[str, Any]:
     if made.kind == "class":
         return _class_attributes(value)
     if made.kind == "container":
-        return {"contents": reducers.instance_state(value)}
+        return {"contents": taking_apart.instance_state(value)}
     return {}
 
 

@@ -59,7 +59,7 @@ def _list(session: Session, screen: Screen, arguments: Namespace) -> None:
     skills = sorted(session.skills.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
     folders = list(session.skills.folders.all())
     shown = len(skills) if arguments.all else LISTED
-    rows = _rows(skills, folders, session.skills.remarks(skills[:shown]))
+    rows = _rows(skills, folders, session.skills.outlook.remarks(skills[:shown]))
     screen.table(COLUMNS, rows if arguments.all else rows[:LISTED])
     if not arguments.all and len(rows) > LISTED:
         screen.note(f"{len(rows) - LISTED:,} more: --all lists them, and `search` finds them.")
@@ -72,7 +72,7 @@ def _search(session: Session, screen: Screen, arguments: Namespace) -> None:
     query = " ".join(arguments.words)
     skills = session.skills.catalogue.search(query, FOUND)
     folders = session.skills.folders.search(query, FOUND)
-    if rows := _rows(skills, folders, session.skills.remarks(skills)):
+    if rows := _rows(skills, folders, session.skills.outlook.remarks(skills)):
         screen.table(COLUMNS, rows)
     else:
         screen.note("No skill matches.")

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from agent_repl.kernel.skills import kinds, reducers
+from agent_repl.kernel.skills import kinds, reducers, taking_apart
 from agent_repl.kernel.skills.standalone import tables
 
 LARGEST = 1_000_000  # characters of data in one export
@@ -100,7 +100,7 @@ class Values:
         return f"{called}({', '.join(given)})"
 
     def with_state(self, target: str, state: Any) -> str:
-        """`state` is as `reducers.instance_state` gives it."""
+        """`state` is as `taking_apart.instance_state` gives it."""
         (attributes, slots), contents = state
         self.tools[WITH_STATE] = None
         rest = [slots, contents] if slots or contents is not None else []
@@ -154,7 +154,7 @@ class Values:
     def _reduced(self, value: Any) -> str:
         kind = type(value)
         unwritable = Unwritable(f"holds a {kind.__name__} that cannot be written as source")
-        reducer = reducers.reducer_for(kind) or copyreg.dispatch_table.get(kind)
+        reducer = taking_apart.reducer_for(kind) or copyreg.dispatch_table.get(kind)
         try:
             reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
