@@ -93,13 +93,13 @@ def test_a_stored_key_that_a_cell_reads_from_a_file_is_masked(keys, workspace):
     ("name", "holder"),
     [("API_KEY", "_read"), ("LOGIN", "{'password': _read}"), ("HEADERS", "[('X-Api-Key', _read)]")],
 )
-def test_a_skills_data_is_not_recorded_with_a_key_in_it(home, workspace, name, holder):
+def test_a_key_in_a_skills_data_is_stored_only_encrypted(home, workspace, name, holder):
     (workspace / "notes").write_text(PLAIN)
     with Agent() as agent:
         value(agent, f"_read = open('notes').read()\n{name} = {holder}\ndef use(): return {name}")
     assert files_holding(PLAIN, home) == []
     with Agent() as agent:
-        assert "not restored" in run(agent, "use()").text()
+        assert value(agent, f"_read = open('notes').read()\nuse() == {holder}") == "True"
 
 
 def test_a_key_handed_to_code_signs_and_is_still_masked(keys):
