@@ -89,20 +89,50 @@ def wrapping_sigint(
     if not (is_main and callable(usual := signal.getsignal(signal.SIGINT))):
         yield False
         return
+    handler = _Handler(partial(wrapper, usual))
+    outer = _Handler.innermost
     try:
-        signal.signal(signal.SIGINT, partial(wrapper, usual))
+        signal.signal(signal.SIGINT, handler.handle)
+        _Handler.innermost = handler
         yield True
     finally:
+        _Handler.innermost = outer
         signal.signal(signal.SIGINT, usual)
+
+
+class _Handler:
+    """A SIGINT handler that `wrapping_sigint` has installed. While `held`, it only counts."""
+
+    innermost: "_Handler | None" = None
+
+    def __init__(self, act: SignalHandler) -> None:
+        self.thread = threading.get_ident()
+        self.held: list[int] | None = None
+        self._act = act
+
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        if self.held is None:
+            self._act(number, frame)
+        else:
+            self.held.append(number)
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends, so that it cannot leave work half done."""
     presses: list[int] = []
+    handler = _Handler.innermost
     try:
-        with wrapping_sigint(lambda _usual, number, _frame: presses.append(number)):
-            yield
+        if handler and handler.thread == threading.get_ident():  # as in a turn, for each record
+            held_before = handler.held
+            try:
+                handler.held = presses
+                yield
+            finally:
+                handler.held = held_before
+        else:
+            with wrapping_sigint(lambda _usual, number, _frame: presses.append(number)):
+                yield
     finally:
         if presses:
             signal.raise_signal(signal.SIGINT)

@@ -1,5 +1,6 @@
 """The wiring: builds the parts that serve one conversation, and gives each what it needs."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -298,7 +299,7 @@ class Session:
         return name in vars(self)
 
     def mark_exposed_tools(self) -> None:
-        if (self.settings.home / TRUSTED_TOOLS).exists():
+        if os.access(f"{self.settings.home}/{TRUSTED_TOOLS}", os.F_OK):
             self.trusted_files.mark_exposed()
 
     def restart_kernel(self) -> None:

@@ -63,6 +63,8 @@ class WriteRecord:
         if (end := self._count()) is None:
             return None
         start, self._position = self._position, end
+        if end == start:
+            return []
         if not 0 <= end - start <= RING_SIZE:
             return None
         first = min(end - start, RING_SIZE - start % RING_SIZE)

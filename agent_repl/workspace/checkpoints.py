@@ -11,7 +11,7 @@ from agent_repl.events import Event, Notice, Progress
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.user import Question, User
 from agent_repl.workspace.code_writes import CodeWrites
-from agent_repl.workspace.recorder import Recorder
+from agent_repl.workspace.recorder import LateThread, Recorder
 from agent_repl.workspace.scan import TooLarge, scan
 from agent_repl.workspace.snapshot import OverBudget, Snapshot
 from agent_repl.workspace.vault import WorkspaceVault
@@ -46,6 +46,7 @@ class Checkpoints:
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self._recorder: Recorder | None = None
+        self._late_thread = LateThread()
         self._turns_that_wrote: list[str] = []
         self._problem: Exception | None = None
         self._decision = "write" if megabytes is None else None
@@ -109,6 +110,8 @@ class Checkpoints:
 
     def close(self) -> None:
         self.end_turn()
+        if self._vault:
+            self._vault.drop_spare_marker()
         if self._turns_that_wrote:
             self.stop_kernel()
 
@@ -126,7 +129,7 @@ class Checkpoints:
         assert self._turn
         try:
             self._recorder, self._problem = (
-                Recorder(self.vault, self.writes, self._turn, self._budget),
+                Recorder(self.vault, self.writes, self._turn, self._budget, self._late_thread),
                 None,
             )
         except Failure as error:

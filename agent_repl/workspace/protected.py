@@ -66,7 +66,7 @@ class ProtectedFiles:
         ]
         changed = []
         for watch in self._watches:
-            before = watch.survey()
+            before = watch.survey_if_touched()
             if watch.root in known and before != watch.seen:
                 from agent_repl.workspace.protected_review import Review
 
@@ -86,7 +86,7 @@ class ProtectedFiles:
 
     def after_cell(self) -> list[str]:
         changed = [watch for watch in self._watches if not watch.looks_unchanged()]
-        notes = [note for watch in changed for note in self._review(watch)]
+        notes = [note for watch in changed for note in self._review(watch, watch.survey())]
         if self._interrupted:
             self._mailbox.post(Notice(text=" ".join(notes), level="warning"))
             raise KeyboardInterrupt
@@ -96,7 +96,10 @@ class ProtectedFiles:
         began, self._first_cell = self._first_cell, None
         if began is None:
             return []
-        notes = [note for watch in self._watches for note in self._review(watch)]
+        notes = []
+        for watch in self._watches:  # a write through a memory map can leave the times as they were
+            before = watch.survey() if code_wrote else watch.survey_if_touched()
+            notes += self._review(watch, before)
         for watch in self._to_sweep if code_wrote else ():
             from agent_repl.workspace.protected_venv import sweep
 
@@ -115,8 +118,7 @@ class ProtectedFiles:
             for folder in repositories:
                 yield from (f"{folder}/{path}" for path in IN_A_REPOSITORY)
 
-    def _review(self, watch: Watch) -> list[str]:
-        before = watch.survey()
+    def _review(self, watch: Watch, before: dict[str, Seen]) -> list[str]:
         if before == watch.seen:
             return []
         from agent_repl.workspace.protected_review import Review

@@ -64,6 +64,7 @@ class Watch:
         self._patterns = [pattern.split("/") for pattern in patterns]
         self._urgent = urgent
         self._ctimes: list[tuple[str, int]] = []
+        self._ctimes_cover_all = False
         self._room = 0
 
     def follow(self, patterns: Iterable[str]) -> None:
@@ -83,6 +84,10 @@ class Watch:
             return False
         return bool(self._ctimes)
 
+    def survey_if_touched(self) -> dict[str, Seen]:
+        """Like `survey`, but it reads nothing if the change times prove that to be needless."""
+        return self.seen if self._ctimes_cover_all and self.looks_unchanged() else self.survey()
+
     def survey(self) -> dict[str, Seen]:
         """Look again, and return what was seen before."""
         taken = time.time_ns()
@@ -100,6 +105,8 @@ class Watch:
         self._ctimes = [
             (path, -1 if is_fresh(stamp, taken) else stamp[3]) for path, stamp in stamps.items()
         ]
+        has_links = any(stat.S_ISLNK(seen.stamp[0]) for seen in found.values())
+        self._ctimes_cover_all = len(stamps) > len(found) and not has_links
         before, self.seen = self.seen, found
         return before
 

@@ -3,9 +3,11 @@
 It also looks while no cell runs, so that a file which the user saves then has a copy to go back to.
 """
 
+import fcntl
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from agent_repl.interrupts import deferred
@@ -19,24 +21,51 @@ HEARTBEAT = 0.02
 HEARTBEAT_IN_A_CELL = 0.005  # a kill loses what code wrote since the last one
 LOOK_EVERY = 0.1
 REST_PER_LOOK = 10  # times as long as the look took
+FEW_FILES = 500  # so few can be checked in about a millisecond
 
 
 class _Stale(Exception):
     """A cell has begun, or the turn has ended, so the look is given up."""
 
 
+class LateThread:
+    """Runs work on a thread after a moment, unless newer work has replaced it by then.
+
+    So a run of turns that each end within that moment does not start a thread for each.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: Callable[[], None] | None = None
+
+    def start(self, work: Callable[[], None]) -> None:
+        with self._lock:
+            if self._waiting is None:
+                threading.Thread(target=self._run, daemon=True, name="checkpoint").start()
+            self._waiting = work
+
+    def _run(self) -> None:
+        time.sleep(HEARTBEAT)
+        with self._lock:
+            work, self._waiting = self._waiting, None
+        if work:
+            work()
+
+
 class Recorder:
-    """The thread that takes one turn's snapshots, and the changes that it has found.
+    """The taker of one turn's snapshots, on a thread, and the changes that it has found.
 
     `ready` is set once the first snapshot is taken, or `problem` says why there is none.
     """
 
-    def __init__(self, vault: WorkspaceVault, writes: CodeWrites, name: str, budget: float) -> None:
+    def __init__(
+        self, vault: WorkspaceVault, writes: CodeWrites, name: str, budget: float, late: LateThread
+    ) -> None:
         self._vault = vault
         self._writes = writes
         self.name = name
         self._budget = budget
-        self.snapshot = Snapshot()
+        self.snapshot = self._start = Snapshot()
         self._changes = TurnChanges(began=writes.began)
         self._marker: int | None = None
         self._lock = threading.Lock()
@@ -51,14 +80,20 @@ class Recorder:
         self.camera = Camera(vault.root, vault.copies, self._check)
         self.ready = threading.Event()
         self.problem: Exception | None = None
-        self._thread = threading.Thread(target=self._run, daemon=True, name="checkpoint")
-        self._thread.start()
+        self._thread_at_work = threading.Lock()
+        self._vault_lock = ExitStack()  # held until `finish`, so that no copy in use is pruned
+        if self._reuse_last_snapshot():
+            self.ready.set()
+            late.start(self._run)
+        else:
+            threading.Thread(target=self._run, daemon=True, name="checkpoint").start()
 
     def begin_cell(self, outside: list[bytes]) -> None:
         with self._lock:
             self._changes.outside = outside
             if self._marker is None:
                 self._changes.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
+                self._start = self.snapshot
                 with deferred():  # or the marker could stay locked
                     self._marker = self._vault.mark_running(self.name, self.snapshot, self._changes)
             self._cells += 1
@@ -74,10 +109,10 @@ class Recorder:
             self._ending.set()
             marker, self._marker = self._marker, None
         if marker is None:
+            self._vault_lock.close()
             return False
         try:
-            with self._vault.locked():
-                self._thread.join()
+            with self._vault_lock, self._thread_at_work:
                 if self._cells != self._cells_seen or self._looks_failed:
                     # It copies nothing: the next turn does that while the model replies.
                     camera, began = Camera(self._vault.root, self._vault.copies), time.time_ns()
@@ -88,7 +123,10 @@ class Recorder:
                 if self._changes.steps:
                     self._changes.ended = time.time_ns()
                     self._vault.write_changes(self.name, self._changes)
-                self._vault.mark_ended(self.name)
+                if self.snapshot is self._start and not self._writes.log:
+                    self._vault.set_marker_aside(self.name, self._start)
+                else:
+                    self._vault.mark_ended(self.name)
         finally:
             os.close(marker)
         return True
@@ -97,28 +135,49 @@ class Recorder:
     def saw_changes(self) -> bool:
         return bool(self._changes.steps)
 
+    def _reuse_last_snapshot(self) -> bool:
+        """A small workspace that has not changed is checked sooner than a thread could start."""
+        vault, last = self._vault, self._vault.remembered_snapshot
+        if last is None or len(last.stamps) > FEW_FILES or last.size > self._budget:
+            return False
+        with suppress(OSError):
+            self._vault_lock.enter_context(vault.locked(fcntl.LOCK_SH | fcntl.LOCK_NB))
+            is_current = not os.listdir(vault.running) and vault.last_snapshot() is last
+            if is_current and last.fingerprint.matches(vault.root, self._check):
+                self.snapshot = last
+                return True
+        return False
+
     def _run(self) -> None:
-        with ExitStack() as stack, suppress(_Stale):
-            try:
-                self._vault.create()
-                stack.enter_context(self._vault.locked())
+        with self._thread_at_work:
+            if not self.ready.is_set():
+                self._take_first_snapshot()
+            if not self.problem:
+                self._keep_looking()
+
+    def _take_first_snapshot(self) -> None:
+        try:
+            self._vault.create()
+            with ExitStack() as held:
+                held.enter_context(self._vault.locked())
                 self._vault.settle_abandoned(self.camera)
                 last = self._vault.last_snapshot()
                 self.snapshot = self.camera.take(last, self._budget)
-                if self.snapshot is not last:
+                if self.snapshot is not last or not last.stamps:
                     self._vault.write_snapshot(self.snapshot)
-            except Exception as error:
-                self.problem = error
-                return
-            finally:
-                self.ready.set()
-            self._keep_looking()
+                with self._lock:
+                    self._check()
+                    self._vault_lock.push(held.pop_all())
+        except Exception as error:
+            self.problem = error
+        finally:
+            self.ready.set()
 
     def _keep_looking(self) -> None:
         allowance = self.camera.bytes_read + self._budget  # a busy log must not fill the disk
         next_look = time.monotonic() + LOOK_EVERY
-        cells_at_last_beat = 0
-        while not self._ending.wait(HEARTBEAT_IN_A_CELL if self._cell_running else HEARTBEAT):
+        cells_at_last_beat, pause = 0, 0.0
+        while not self._ending.wait(pause):
             calm, cells_at_last_beat = cells_at_last_beat == self._cells, self._cells
             due = self._cells != self._cells_seen or time.monotonic() > next_look
             self._writes.update()
@@ -132,6 +191,7 @@ class Recorder:
                     self._looks_failed = True  # the last look needs no room, and sees the rest
                 rest = (time.thread_time() - began) * REST_PER_LOOK
                 next_look = time.monotonic() + max(rest, LOOK_EVERY)
+            pause = HEARTBEAT_IN_A_CELL if self._cell_running else HEARTBEAT
 
     def _look(self) -> None:
         with suppress(_Stale):

@@ -32,6 +32,7 @@ from agent_repl.workspace.snapshot import Camera, Snapshot
 from agent_repl.workspace.stamps import SECOND, Stamp, stamp_of, time_resolution
 
 PRUNE_AFTER = 20
+NEW_FILE = os.O_CREAT | os.O_EXCL
 LOG_ROOM = 2**13
 LOG_LAG = SECOND // 100
 DEATH_MARGIN = SECOND // 20
@@ -96,6 +97,8 @@ class WorkspaceVault(Vault):
         self.root = str(workspace)
         self.copies = Copies(self.directory / "copies", secret.key)
         self._remembered: tuple[Stamp, Snapshot] | None = None
+        self._spare_marker = f"{self.directory}/{os.urandom(6).hex()}.draft"
+        self._spare_starts_with: Snapshot | None = None
 
     def create(self) -> None:
         if not self.halfway.exists():
@@ -103,6 +106,11 @@ class WorkspaceVault(Vault):
             inside = (self.copies.directory, self.turns, self.running, self.halfway)
             for folder in (self.directory, *inside):
                 folder.mkdir(mode=0o700, exist_ok=True)
+
+    @property
+    def remembered_snapshot(self) -> Snapshot | None:
+        """The one that `last_snapshot` would not have to read, if it is still the last."""
+        return self._remembered[1] if self._remembered else None
 
     def last_snapshot(self) -> Snapshot:
         """Always the one on disk: the copies of any other may have been pruned."""
@@ -123,19 +131,45 @@ class WorkspaceVault(Vault):
 
     def mark_running(self, name: str, start: Snapshot, changes: TurnChanges) -> int:
         """The turn counts as abandoned once the returned descriptor is closed."""
-        marker = os.open(self.running / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        path = f"{self.running}/{name}"
+        is_written = self._reuse_marker(path, start)
+        marker = os.open(path, os.O_WRONLY | (0 if is_written else NEW_FILE), 0o600)
         try:
             fcntl.flock(marker, fcntl.LOCK_EX)
-            with open(marker, "wb", closefd=False) as file:
-                # The room is for the log, in case code fills the disk.
-                file.writelines([_framed(start.encode()), bytes(LOG_ROOM)])
+            if is_written:
+                os.utime(marker)
+            else:  # the room is for the log, in case code fills the disk
+                _write(marker, _framed(start.encode()) + bytes(LOG_ROOM))
             os.lseek(marker, -LOG_ROOM, os.SEEK_END)
-            self.write_changes(name, changes)
+            with opened(f"{self.turns}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as record:
+                _write(record, msgspec.msgpack.encode(changes))
         except OSError:
             os.close(marker)
-            (self.running / name).unlink(missing_ok=True)
+            for folder in (self.turns, self.running):
+                (folder / name).unlink(missing_ok=True)
             raise
         return marker
+
+    def set_marker_aside(self, name: str, start: Snapshot) -> None:
+        """End a turn whose log is empty. The next may then not have to write `start` again."""
+        with suppress(FileNotFoundError):
+            os.rename(f"{self.running}/{name}", self._spare_marker)
+            self._spare_starts_with = start
+
+    def drop_spare_marker(self) -> None:
+        if self._spare_starts_with:
+            self._spare_starts_with = None
+            with suppress(OSError):
+                os.unlink(self._spare_marker)
+
+    def _reuse_marker(self, path: str, start: Snapshot) -> bool:
+        if self._spare_starts_with is start:
+            self._spare_starts_with = None
+            with suppress(FileNotFoundError):  # pruning removes every draft
+                os.rename(self._spare_marker, path)
+                return True
+        self.drop_spare_marker()
+        return False
 
     def extend_log(self, marker: int, entries: list[Entry]) -> None:
         data = _framed(msgspec.msgpack.encode(entries))
@@ -152,9 +186,9 @@ class WorkspaceVault(Vault):
 
     def count_turn(self, bytes_read: int) -> bool:
         """Add a turn to the tally of what there may be to prune, and say whether that is due."""
-        with self.tally.open("ab") as tally:
-            tally.write(b"." * (1 + min(bytes_read >> 22, PRUNE_AFTER)))
-            return tally.tell() > PRUNE_AFTER
+        with opened(str(self.tally), os.O_WRONLY | os.O_CREAT | os.O_APPEND) as tally:
+            os.write(tally, b"." * (1 + min(bytes_read >> 22, PRUNE_AFTER)))
+            return os.lseek(tally, 0, os.SEEK_CUR) > PRUNE_AFTER
 
     def changed_at(self, path: str) -> int | None:
         try:
@@ -211,6 +245,11 @@ class WorkspaceVault(Vault):
                 for entry in msgspec.msgpack.decode(batch, type=list[Entry]):
                     authorship.add(entry)
         return authorship
+
+
+def _write(file: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(file, data) :]
 
 
 def _framed(part: bytes) -> bytes:
