@@ -97,7 +97,7 @@ class Kernel:
         except Exception:
             self.stop()
             raise
-        if process.announcement and not self._announced:
+        if not (self._announced or self.greeted) and process.announcement:
             self._announced = True
             self._mailbox.post(Notice(text=process.announcement, level="warning"))
         return process

@@ -99,10 +99,11 @@ class Fingerprint:
             names, times = self._folders[folder or "."]
             names.append(name)
             times.append(mtime + ctime)
+        self._top_names = {path for path in stamps if "/" not in path}
 
     def matches(self, root: str, check: Callable[[], None]) -> bool:
         with suppress(OSError), opened(root, FOLDER_FLAGS) as top:
-            if set(os.listdir(top)) != set(self._folders["."][0]):
+            if set(os.listdir(top)) != self._top_names:
                 return False
             for path, (names, times) in self._folders.items():
                 check()
