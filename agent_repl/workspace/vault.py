@@ -7,6 +7,7 @@
     running/TURN-CONV   the snapshot that an unfinished turn began with, and the log of what code
                         has written; its agent locks it, and its mtime is a heartbeat
     halfway/TURN-CONV   an empty file, while the turn is being undone or redone
+    RANDOM.draft        a file being written, or the marker of an ended turn, kept for the next
 
 An agent holds a shared lock on the vault through a turn. Pruning needs the vault to itself.
 """
