@@ -27,7 +27,7 @@ CONFIGURATION = """
     alternatives ca-certificates crypto-policies fonts group hosts ld.so.cache localtime mime.types
     nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols
     services ssl/cert.pem ssl/certs ssl/openssl.cnf timezone magic apache2/mime.types
-    httpd/conf/mime.types
+    httpd/conf/mime.types debian_version
 """
 VERSIONED_CONFIGURATION = ("java", "ImageMagick")
 # Not the whole of a prefix, which can be a folder of the user's such as ~/.local.

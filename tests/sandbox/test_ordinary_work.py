@@ -131,6 +131,13 @@ mine.A, installed.B, open("{home}/skills/note.md").read()"""
     assert succeeding(agent, attempts) == []
 
 
+def test_a_new_environment_gets_its_pip(agent, workspace):
+    value(agent, "import venv; venv.create('env', with_pip=True)")
+    assert (workspace / "env/bin/pip").exists()
+    agent.undo()
+    assert not (workspace / "env").exists()
+
+
 def test_another_python_keeps_to_its_own_packages(agent, home):
     value(agent, "1")
     (packages_folder(home) / "installed.py").touch()
