@@ -23,11 +23,12 @@ class Entry(Struct, array_like=True, gc=False):
     remove  it is about to remove `path`
     move    it is about to move `path` to `to`, where it finds a file with `to_mtime`
     closed  code can no longer be writing `path`, and has left it with this `mtime`
+    shared  someone else has had `path` open to write, while code had
     looked  a snapshot that was begun at this `time` is recorded
     blind   there are calls that the log lacks
     """
 
-    kind: Literal["write", "remove", "move", "closed", "looked", "blind"]
+    kind: Literal["write", "remove", "move", "closed", "shared", "looked", "blind"]
     time: int
     path: bytes = b""
     mtime: int = 0
@@ -81,6 +82,8 @@ class Authorship:
                 if touch.closed:  # it was closed already when its folder was moved
                     touch.shared |= entry.mtime != 0 and touch.closed.mtime not in (0, entry.mtime)
                 touch.closed = entry
+            case "shared" if touch := self._touches.get(entry.path):
+                touch.shared = True
             case "looked":
                 self._forget_before(entry.time)
             case "blind":

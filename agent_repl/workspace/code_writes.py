@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from agent_repl.sandbox.writes import Write
 from agent_repl.workspace.authorship import REPLACED, Authorship, Entry
 from agent_repl.workspace.changes import Author
+from agent_repl.workspace.other_writers import OtherWriters
 from agent_repl.workspace.snapshot import Snapshot
 from agent_repl.workspace.stamps import SECOND
 
@@ -46,6 +47,7 @@ class CodeWrites:
         self._lock = threading.RLock()
         self._authorship = Authorship(root, 0)
         self._unfinished: dict[bytes, _Call] = {}
+        self._others = OtherWriters()
         self._recent: set[bytes] | None = set()
         self._next_check = 0
         self.log: list[Entry] = []
@@ -55,6 +57,7 @@ class CodeWrites:
         """What a background job wrote before is in the turn's first snapshot."""
         with self._lock:
             self.update(settle=True)
+            self._others.keep_only({call.inode for call in self._unfinished.values()})
             self.began = time.time_ns()
             self._authorship, self.log = Authorship(self._root, self.began), []
             for path in self._unfinished:
@@ -105,7 +108,12 @@ class CodeWrites:
             path, to = os.fsencode(write.path), os.fsencode(write.to or "")
             kind = write.kind if write.kind == "move" or write.kind == "remove" else "write"
             self._add(Entry(kind, write.time_ns, path, write.mtime_ns, to, write.to_mtime_ns))
-            self._unfinished[path] = _Call(write.time_ns, write.mtime_ns, write.inode)
+            inode = write.inode
+            if inode:
+                self._others.opened(inode)
+            elif write.kind == "attributes" and path in self._unfinished:
+                inode = self._unfinished[path].inode
+            self._unfinished[path] = _Call(write.time_ns, write.mtime_ns, inode)
             if to:  # what is open in a folder stays so when the folder moves
                 self._unfinished[to] = _Call(write.time_ns, write.to_mtime_ns)
                 inside = self._authorship.touched_in(to)
@@ -119,12 +127,16 @@ class CodeWrites:
         }
         if not due:
             return
+        self._others.count_closes()
         began = time.thread_time_ns()
         held = set(map(os.fsencode, self._source.open_for_writing() or ()))
         self._next_check = now + (time.thread_time_ns() - began) * REST_PER_CHECK
         mtimes = {path: _mtime(path, due[path].inode) for path in due.keys() - held}
         seen = time.time_ns()
         self._collect()  # code may have opened one of them again meanwhile
+        for path, call in due.items():
+            if call.inode and self._others.has_had_one(path, call.inode, is_held=path in held):
+                self._add(Entry("shared", seen, path))
         for path, mtime in mtimes.items():
             call = due[path]
             is_over = settle or mtime != call.mtime or now - call.time > CALL_MAY_TAKE

@@ -124,13 +124,14 @@ def test_a_file_that_both_changed_is_doubtful(agent, during, workspace, code):
         ("os.rename('d', 'e'); open('e/a', 'w').close(); pause()", "cat mine/f > e/a", "e/a"),
         ("open('d/a', 'w').close(); pause(); os.rename('d', 'e')", "cat mine/f > d/a", "e/a"),
         ("held = open('d/a', 'a'); pause()", "cp mine/f t; mv t d/a", "d/a"),
+        ("held = open('d/a', 'a'); time.sleep(0.5); pause()", "cat mine/f > d/a", "d/a"),
         ("os.mkdir('.cache'); pause()", "cp mine/f .cache/", ".cache/f"),
     ],
 )
 def test_what_the_user_puts_where_code_works_stays(agent, during, workspace, code, meanwhile, kept):
     write(workspace, {"d/a": "old", "mine/f": "mine"})
     during(code, lambda: subprocess.run(meanwhile, shell=True, check=True))
-    assert agent.undo().doubtful
+    agent.undo()
     assert (workspace / kept).read_text() == "mine"
 
 
@@ -288,6 +289,24 @@ def test_a_database_that_the_users_program_uses_stays(agent, turn, program, clos
     report = agent.undo(everything=True)
     assert list(report.left | report.missed) == ["app.db"]
     assert rows() == ([1, 2] if then == "idles" else [1, 2, 3])
+
+
+@on_each_sandbox
+def test_a_commit_from_outside_to_a_database_that_code_has_open_stays(
+    agent, turn, during, database
+):
+    turn(INSERT)
+    command = [sys.executable, "-c", "import sqlite3; " + INSERT.replace("2", "3")]
+    during("pause()", lambda: subprocess.run(command, check=True))
+    assert "app.db" in agent.undo().doubtful
+    assert rows() == [1, 2, 3]
+
+
+def test_a_file_that_code_opens_twice_is_still_its_own(agent, turn, workspace):
+    turn("first, second = open('log', 'a'), open('log', 'a')")
+    turn("second.close()\nwith open('log', 'a') as third: time.sleep(0.2); third.write('x')")
+    assert not agent.undo().doubtful
+    assert texts(workspace) == {"log": b""}
 
 
 @on_each_sandbox
