@@ -84,7 +84,8 @@ def test_ordinary_calls_are_not_set_up(start):
         "import matplotlib.pyplot as plt\nplt.plot([1]); plt.grid(); plt.show(); plt.close()",
     )
     result = start().run("import matplotlib.pyplot\nmode()")
-    assert (result.value, result.notes, result.images) == ("'fast'", [], [])
+    assert (result.value, len(result.notes), result.images) == ("'fast'", 1, [])
+    assert "os.environ values for MODE" in result.notes[0]
 
 
 def test_a_search_path_added_after_the_skill_comes_back(start, workspace):
@@ -92,13 +93,6 @@ def test_a_search_path_added_after_the_skill_comes_back(start, workspace):
     (workspace / "lib/units.py").write_text("INCH = 2.54")
     start()("def inch(): import units; return units.INCH", "import sys; sys.path.append('lib')")
     assert start()("inch()") == "2.54"
-
-
-def test_an_environment_variable_that_a_skill_replaces_is_told_of(start):
-    start()("import os\nos.environ['URL'] = 'a'\ndef url(): return os.environ['URL']")
-    other = start()
-    other("import os\nos.environ['URL'] = 'b'")
-    assert "own os.environ values for URL" in other.notes("url()")
 
 
 def test_a_client_keeps_what_a_request_set_and_the_model_is_told_of_the_rest(start):

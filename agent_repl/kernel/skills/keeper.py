@@ -18,7 +18,7 @@ from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.ledger import Ledger
 from agent_repl.kernel.skills.loader import Loader
 from agent_repl.kernel.skills.mending import Mending
-from agent_repl.kernel.skills.origins import Origin
+from agent_repl.kernel.skills.origins import Origin, origin_of
 from agent_repl.kernel.skills.places import Made, Place, Step, Variable
 from agent_repl.kernel.skills.saving import Saving
 from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
@@ -161,7 +161,7 @@ class Keeper:
         had_skills = self._skills_at(step)
         tracker.finish(watch)
         self._note_bound(tracker.bound, had_skills, target)
-        self._note_settings(settings)
+        self._note_settings(settings, step, watch)
         hands_over = "thread" in watch.effects or not HANDING_OVER.isdisjoint(tracker.mentions)
         if hands_over and "threading" in sys.modules:
             self.shared_with_threads |= dict.fromkeys(tracker.written)
@@ -214,13 +214,19 @@ class Keeper:
             links = (self.ledger.places.get(it) for it in place.uses)
             self.ledger.dirty |= {it: None for it in links if isinstance(it, Variable) and it.link}
 
-    def _note_settings(self, settings: process.Settings) -> None:
+    def _note_settings(self, settings: process.Settings, step: Step, watch: Watch) -> None:
         for address, values in settings.changes(self.ledger):
             variable = self.ledger.variable(address)
             variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
             variable.origin = Origin(private="is a setting")
             Discovery(self.ledger).refresh(variable)
             self.ledger.dirty[variable] = None
+            if address.name in process.READ_BY_KEY:
+                can_repeat = not (watch.effects or step.raised or step.large_inputs)
+                can_repeat &= step.seconds < SLOWEST_SET_UP
+                can_repeat &= not any(it.origin.files for it in step.inputs)
+                origin = step.origin | origin_of(watch)
+                self.set_up.add_source(step, address.name, {*values}, origin, can_repeat=can_repeat)
 
     def _note_set_up(self, step: Step, tracker: Tracker, watch: Watch) -> None:
         statement, namespace = step.statement, self.ledger.namespace(step.scope)

@@ -11,7 +11,7 @@ from agent_repl.kernel.skills.address import Address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
@@ -28,6 +28,8 @@ SETTINGS = {
     NUMPY_RANDOM: "numpy",
 }
 GENERATORS = {RANDOM: ("random", "getstate"), NUMPY_RANDOM: ("numpy.random", "get_state")}
+
+READ_BY_KEY = (ENVIRONMENT, PATH, DECIMAL)  # each part of these may have come from a file
 
 _first_environment: dict[str, str | None] = {}
 
@@ -71,7 +73,11 @@ class Settings:
                 state = _generator(name)
                 before = ledger.variable(keeper).value["state"] if keeper else None
                 if state != (before if keeper else (self._generators or {})[name]):
-                    yield keeper or Address.of("", name), {"state": state}
+                    is_own = not keeper or self._generators is not None  # a new seed is this one's
+                    yield (
+                        keeper if keeper and not is_own else Address.of("", name),
+                        {"state": state},
+                    )
 
 
 def seeded(ledger: Ledger, name: str) -> Address | None:
@@ -83,6 +89,28 @@ def seeded(ledger: Ledger, name: str) -> Address | None:
 
 def has_own_environment(ledger: Ledger) -> bool:
     return any(ENVIRONMENT in vars(scope) for scope in ledger.scopes.values())
+
+
+def present(name: str, keys: Iterable[str]) -> dict[str, Any]:
+    """These parts of a setting as they are now, where a later value would replace them."""
+    if name == ENVIRONMENT:
+        return {it: os.environ.get(it) for it in keys}
+    if name == DECIMAL:
+        import decimal
+
+        return {it: getattr(decimal.getcontext(), it) for it in keys}
+    return {}
+
+
+def described(name: str, values: dict[str, Any]) -> str:
+    """For the model, or empty if they change no result. The environment may hold secrets."""
+    if not values or name == PATH:
+        return ""
+    if name == ENVIRONMENT:
+        return f"os.environ values for {', '.join(values)}"
+    if name == DECIMAL:
+        return f"decimal context ({', '.join(f'{key}={it}' for key, it in values.items())})"
+    return f"seed for {GENERATORS[name][0]}"
 
 
 def apply(name: str, values: dict[str, Any]) -> None:

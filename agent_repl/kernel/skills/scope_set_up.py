@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from agent_repl.kernel.skills import code_names, process
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.origins import Origin
 from agent_repl.kernel.skills.places import Made, shortened
-from agent_repl.kernel.skills.set_up import SET_UP
+from agent_repl.kernel.skills.set_up import SET_UP, options_set
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ MOST_STATEMENTS = 100
 MOST_LISTED = 12
 LONGEST = 200
 NOT_REPEATED = "This set-up was not repeated. Run again what the code relies on:"
+OVERRULED = "This set-up was left out, as this conversation has set the same things itself:"
 HIDDEN = (*process.SETTINGS, SET_UP)
 
 
@@ -34,6 +35,8 @@ class ScopeSetUp:
     Each item has the `package` that it is for, and is a `setting` or has the `text` of a statement.
     A statement that can be replayed has the address of its step. `handed` is the user's code that
     libraries were given, with the globals that it reads: any call may run it.
+
+    There is one process for all scopes, so what this conversation has set itself always stands.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -43,6 +46,7 @@ class ScopeSetUp:
         self._has_news = False
         self._opened: set[str] = set()
         self._waiting: list[Item] = []
+        self._readings: dict[str, list[Item]] = {}  # each scope's statements that read settings
         self._done: set[str] = set()
 
     def add(self, step: Step, packages: list[str], *, can_repeat: bool, crosses: bool) -> None:
@@ -50,17 +54,32 @@ class ScopeSetUp:
         text = shortened(step.source, LONGEST)
         item: Item = {"text": text, "package": packages[0]}
         if can_repeat:
-            step.is_set_up, self._ledger.steps[step.address] = True, step
-            item |= {"at": step.address} | ({"crosses": True} if crosses else {})
-            self._done.add(step.address)
+            item |= {"at": self._keep(step)} | ({"crosses": True} if crosses else {})
         self._note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
         namespace = self._ledger.namespace(step.scope)
         self._note_handed(
             step.addresses(it for it in step.statement.names.bound if it in namespace)
         )
         self._note_handed(step.addresses(step.statement.names.later))
+        parts = step.statement.parts()
+        if options := sorted({it for part in parts for it in options_set(part, namespace)}):
+            item["options"] = options
         self._own = [*(it for it in self._own if it["text"] != text), item][-MOST_STATEMENTS:]
         self._has_news = True
+
+    def add_source(
+        self, step: Step, setting: str, keys: set[str], origin: Origin, *, can_repeat: bool
+    ) -> None:
+        """The step has set these parts of a setting, perhaps from files."""
+        for item in self._own:
+            if item.get("reads") == setting and not keys.isdisjoint(item["keys"]):
+                item["keys"], self._has_news = sorted({*item["keys"]} - keys), True
+        self._own = [it for it in self._own if it.get("keys") != []]
+        if origin.files:
+            item = {"text": shortened(step.source, LONGEST), "package": ""}
+            item |= {"reads": setting, "keys": sorted(keys), "files": origin.files}
+            self._own.append(item | ({"at": self._keep(step)} if can_repeat else {}))
+            self._has_news = True
 
     def entries(self) -> Iterator[Entry]:
         if self._has_news:
@@ -78,28 +97,39 @@ class ScopeSetUp:
     def catch_up(self, restoration: Restoration, reached: list[Place]) -> None:
         """Call it once the entries of what is about to be restored have been fetched."""
         found = (it for it, entry in restoration.entries.items() if entry and not it.is_from_folder)
-        for scope in {"", *(it.scope for it in found)} - self._opened:
+        for scope in sorted({"", *(it.scope for it in found)} - self._opened):
             self._open(scope, restoration)
         forms = (entry.get("form", {}) for entry in restoration.entries.values())
         parts = (part for form in forms for part in (form, *form.get("inputs", ())))
         modules = (it.get("module") or it.get("import") or [""] for it in parts)
         due = self._due(_mentioned(reached) | {it[0].partition(".")[0] for it in modules})
         self._waiting = [it for it in self._waiting if it not in due]
+        for address in sorted(
+            (it["setting"] for it in due if "setting" in it), key=lambda it: not it.is_own
+        ):
+            self._apply(address, restoration)
         repeated: list[Item] = []
         left_out: list[Item] = []
-        for item in due:
-            if "setting" in item:
-                self._apply(item["setting"], restoration)
-            elif item.get("at") not in self._done:
+        overruled: list[Item] = []
+        for item in (it for it in due if "text" in it and it.get("at") not in self._done):
+            if not self._is_overruled(item):
                 (repeated if self._replay(item, restoration) else left_out).append(item)
+            else:
+                overruled.append(item)
         theirs = [it for it in repeated if not Address(it["at"]).is_own]
         self._tell("Its conversation's set-up was run again:", theirs)
         self._tell(NOT_REPEATED, left_out)
+        self._tell(OVERRULED, overruled)
 
     def reopen(self) -> None:
         """After an undo or a redo, which may have changed this conversation's set-up."""
         self._opened.discard("")
         self._own = []
+
+    def _keep(self, step: Step) -> Address:
+        step.is_set_up, self._ledger.steps[step.address] = True, step
+        self._done.add(step.address)
+        return step.address
 
     def _open(self, scope: str, restoration: Restoration) -> None:
         self._opened.add(scope)
@@ -108,7 +138,8 @@ class ScopeSetUp:
         for address in addresses:
             form = restoration.entries[address].get("form")
             if form and address.name == SET_UP:
-                self._waiting += form["statements"]
+                self._waiting += [it for it in form["statements"] if "reads" not in it]
+                self._readings[scope] = [it for it in form["statements"] if "reads" in it]
                 self._own = self._own if scope else [*form["statements"], *self._own]
             elif form:
                 self._waiting.append(
@@ -126,31 +157,67 @@ class ScopeSetUp:
 
         return [item for item in self._waiting if is_due(item)]
 
+    def _is_overruled(self, item: Item) -> bool:
+        ours = {option for it in self._own for option in it.get("options", ())}
+        return item not in self._own and not ours.isdisjoint(item.get("options", ()))
+
     def _apply(self, address: Address, restoration: Restoration) -> None:
-        name = address.name
-        if address in self._ledger.places or (
-            name in process.GENERATORS and process.seeded(self._ledger, name)
+        ledger, name = self._ledger, address.name
+        if address in ledger.places or (
+            name in process.GENERATORS and process.seeded(ledger, name)
         ):
             return
-        ours = {
-            it: os.environ.get(it)
-            for scope in self._ledger.scopes.values()
-            for it in vars(scope).get(process.ENVIRONMENT, ())
-        }
         restoration.restore(address)
-        values = self._ledger.namespace(address.scope).get(name)
-        if values and name == process.FOLDER and values["path"] != ".":
-            if not address.is_own:  # that would move this conversation's code too
-                self._tell(NOT_REPEATED, [{"text": f"os.chdir({values['path']!r})"}])
-                return
-            self._ledger.notes[name] = f"The current folder is {values['path']}, as a cell left it."
-        if values and (address.is_own or name != process.FOLDER):
-            process.apply(name, values)
-        if replaced := [it for it, value in ours.items() if os.environ.get(it) != value]:
-            self._ledger.notes[name] = (
-                f"A restored skill has its own os.environ values for {', '.join(replaced)}. "
-                "They replace those that were set before, for all code in this kernel."
-            )
+        if not (values := ledger.namespace(address.scope).get(name)):
+            return
+        if name == process.FOLDER:
+            self._enter(address, values["path"])
+            return
+        ours = {} if address.is_own else ledger.namespace("").get(name, {})
+        before = process.present(name, [*ours, *values])
+        stale = [
+            (item, why)
+            for item in self._readings.get(address.scope, ())
+            if item["reads"] == name and (why := Origin(item["files"]).staleness())
+        ]
+        left_out = {*ours, *(key for item, _why in stale for key in item["keys"])}
+        fresh = {key: it for key, it in values.items() if key not in left_out}
+        process.apply(name, fresh)
+        for item, why in stale:
+            self._read_anew(item, why, process.present(name, [*ours, *fresh]), restoration)
+        if not address.is_own:
+            differ = [key for key in values if key not in before or before[key] != values[key]]
+            taken = process.described(name, {key: fresh[key] for key in differ if key in fresh})
+            kept = process.described(name, {key: values[key] for key in differ if key in ours})
+            if taken:
+                ledger.notes[address] = (
+                    f"A restored skill has brought its conversation's {taken}, "
+                    "now in force for all code in this kernel."
+                )
+            if kept:
+                ledger.notes[f"{address} kept"] = (
+                    f"A restored skill had its own {kept}. It gets this conversation's instead."
+                )
+
+    def _enter(self, address: Address, folder: str) -> None:
+        if address.is_own:
+            process.apply(address.name, {"path": folder})
+        if folder != "." and address.is_own:
+            self._ledger.notes[address.name] = f"The current folder is {folder}, as a cell left it."
+        elif folder != ".":  # that would move this conversation's code too
+            self._tell(NOT_REPEATED, [{"text": f"os.chdir({folder!r})"}])
+
+    def _read_anew(
+        self, item: Item, why: str, standing: dict[str, Any], restoration: Restoration
+    ) -> None:
+        """The values in `standing` were set later, or by this conversation."""
+        if standing.keys() >= {*item["keys"]}:
+            return
+        if self._replay(item, restoration):
+            self._tell(f"A setting {why}, so this was run again:", [item])
+        else:
+            self._tell(f"A setting {why}, and was not restored. It was set by:", [item])
+        process.apply(item["reads"], standing)
 
     def _replay(self, item: Item, restoration: Restoration) -> bool:
         from agent_repl.kernel.skills.replay import NotRestored, compiled

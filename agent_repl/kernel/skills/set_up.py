@@ -24,6 +24,7 @@ SETTERS = (
     r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"
     r"|listen\w*|create_(function|aggregate|collation)|mount|init\w*"
 )
+REPLACERS = r"set\w*|\w*[cC]onfig(ure)?|use|rc|update|field_size_limit"  # the last call counts
 QUERIES = ("sql", "execute", "query")
 ALTERS = r"""(?is).*?["';](\s|\\n)*(create|insert|update|delete|drop|alter|set|attach|load)\b.*"""
 # These are kept as data, or belong to one kernel alone.
@@ -53,6 +54,37 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
             )  # DuckDB's own database
             if (not method or mutates or alters or _is_setter(method)) and not is_seed:
                 yield _package(value)
+
+
+def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
+    """A name for each option of a library that it gives a value, whatever the library is called."""
+    import re
+
+    for target, method in _targets(node):
+        value = namespace.get(root := _root(target))
+        function = kinds.users_function(value) if isinstance(target, ast.Name) else None
+        if function and method and depth < DEEPEST:
+            for inner in _body_of(function):
+                yield from options_set(inner, function.__globals__, depth + 1)
+        elif _is_librarys(value) and (not method or _matches(REPLACERS, method)):
+            owner = (
+                "" if isinstance(value, type(sys)) else (kinds.import_path(value) or ("", root))[1]
+            )
+            path = owner + ast.unparse(target).removeprefix(root)
+            for option in _options_given(node) if method else [""]:
+                words = re.findall(r"\w+", f"{_package(value)} {path} {option}")
+                yield ".".join(it for it in words if it not in ("options", "set_option", "update"))
+
+
+def _options_given(node: ast.AST) -> list[str]:
+    """Those that a setter's call names: by keyword, as a dict's keys, or before their value."""
+    call = getattr(node, "value", None)
+    if not isinstance(call, ast.Call):
+        return []
+    keys = [key for it in call.args if isinstance(it, ast.Dict) for key in it.keys if key]
+    first = call.args[:1] * (len(call.args) + len(call.keywords) > 1)
+    named = [ast.unparse(it) for it in keys or first] or [it.arg or "" for it in call.keywords]
+    return named or [""]
 
 
 def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> str | None:
