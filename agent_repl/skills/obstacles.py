@@ -6,6 +6,7 @@ from pathlib import Path
 from sys import stdlib_module_names
 
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.origins import Origin
 from agent_repl.memory.skill_records import Entry
 from agent_repl.skills.forms import Form, read_form
 from agent_repl.skills.resolver import Resolver
@@ -14,7 +15,7 @@ MOST_ENTRIES = 500  # looked at for one skill
 
 
 class Obstacles:
-    """Serves one request. `module_folders` are where a kernel finds installed packages."""
+    """The obstacles as one request finds them. A kernel finds packages in `module_folders`."""
 
     def __init__(self, resolver: Resolver, workspace: Path, module_folders: list[str]) -> None:
         self._resolver = resolver
@@ -62,8 +63,9 @@ class Obstacles:
             form.reread or form.backed or (form.kind and not (form.stored or form.old_inputs))
         )
         for path, stamp in entry.files.items() if stale and not is_read_anew else ():
-            if change := self._change(path, stamp):
-                return f"was read from {path}, which {change[0]}", change[1]
+            change = self._change(path, stamp)
+            if change and (why := Origin(private=entry.private).explain(path, change[0])):
+                return why, change[1]
         return (form.doubt, False) if form.doubt else None
 
     def _can_import(self, module: str, form: Form) -> bool:

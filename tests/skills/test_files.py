@@ -3,6 +3,8 @@
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 from support.command import agent_repl
@@ -208,3 +210,112 @@ def test_the_only_copy_of_an_overwritten_file_is_kept(start, sales):
     chat("original = open('sales.csv').read()")
     chat.restart()("open('sales.csv', 'w').close()")
     assert chat.restart()("original") == repr("amount\n1\n2\n")
+
+
+def test_source_code_that_is_read_is_data_like_any_other(start, workspace):
+    (app := workspace / "app.py").write_text("x = 1\n")
+    start()(
+        "text = open('app.py').read()\n"
+        "def patch(old, new): open('app.py', 'w').write(text.replace(old, new))"
+    )
+    app.write_text("x = 1\ny = 2\n")
+    start()("patch('1', '3')")
+    assert app.read_text() == "x = 3\ny = 2\n"
+
+
+@pytest.mark.parametrize("calls", [["add('a')"], ["todos.append('a')", "save()"]])
+def test_a_list_that_began_empty_is_tied_to_the_file_that_keeps_it(start, workspace, calls):
+    start()(
+        "import json\ntodos = []\ndef save():\n"
+        "    with open('todo.json', 'w') as file: json.dump(todos, file)\n"
+        "def add(item): todos.append(item); save()",
+        *calls,
+    )
+    start()("add('b')")
+    (todo := workspace / "todo.json").write_text('["a", "b", "by hand"]')
+    assert "todos was saved to todo.json, which has changed" in start().notes("add('c')")
+    assert json.loads(todo.read_text()) == ["a", "b", "by hand"]
+    todo.unlink()
+    assert start()("add('c'); open('todo.json').read()") == repr('["a", "b", "c"]')
+
+
+def test_a_log_or_an_export_ties_nothing_to_its_file(start, workspace):
+    start()(
+        "import json\nseen = []\n"
+        "def log(item): seen.append(item); json.dump(seen, open('log', 'a')); return len(seen)\n"
+        "def export(path): json.dump(seen, open(path, 'w'))",
+        "log(1)",
+        "export('out.json')",
+    )
+    for name in ("log", "out.json"):
+        (workspace / name).write_text("edited")
+    assert start()("log(2)") == "2"
+
+
+@pytest.mark.parametrize("folder", ["data", "."])
+def test_a_listing_that_was_kept_notices_a_new_file(start, workspace, folder):
+    (workspace / folder).mkdir(exist_ok=True)
+    (workspace / folder / "a.txt").write_text("1")
+    start()(
+        f"import glob\nnames = sorted(glob.glob('{folder}/*.txt'))\ndef count(): return len(names)",
+        "parts = [open(it).read() for it in names]\ndef both(): return parts",
+    )
+    (workspace / folder / "notes.md").write_text("no matter")
+    assert start()("both()") == "['1']"
+    (workspace / folder / "b.txt").write_text("2")
+    assert start()("count()") == "2"
+    assert "both was not restored" in start().notes("both()")
+
+
+def test_a_change_that_is_still_in_a_databases_log_is_seen(start, workspace):
+    def commit_and_leave_the_log(sql):
+        code = "import os, sqlite3, sys\nit = sqlite3.connect('a.db')\n"
+        code += "it.executescript(sys.argv[1]); os._exit(0)"
+        subprocess.run([sys.executable, "-c", code, sql], cwd=workspace, check=True)
+
+    commit_and_leave_the_log("pragma journal_mode=wal; create table t(x); insert into t values (1)")
+    start()(
+        "import sqlite3\ncon = sqlite3.connect('a.db')",
+        "rows = con.execute('select * from t').fetchall()\ndef count(): return len(rows)",
+    )
+    assert start()("count()") == "1"
+    commit_and_leave_the_log("insert into t values (2)")
+    assert "rows was read from a.db, which has changed" in start().notes("count()")
+
+
+def test_appending_to_a_file_does_not_hide_an_earlier_edit(start, sales):
+    chat = start()
+    chat(SALES + TOTAL)
+    sales.write_text("amount\n5\n6\n")
+    chat("with open('sales.csv', 'a') as file: file.write('7\\n')")
+    assert start()("total()") == "18"
+
+
+def test_changes_that_were_saved_are_not_made_to_the_file_again(start, workspace):
+    (path := workspace / "a.txt").write_text("")
+    (workspace / "paper.py").write_text(
+        "import threading\nclass Paper:\n    def __init__(self, path):\n"
+        "        self._lines, self._lock = open(path).readlines(), threading.Lock()\n"
+        "    def add(self, line): self._lines.append(line)\n"
+        "    def save(self, path): open(path, 'w').writelines(self._lines)"
+    )
+    chat = start()
+    chat("import paper\ndoc = paper.Paper('a.txt')", "doc.add('one\\n')", "doc.save('a.txt')")
+    chat.restart().run("doc.save('a.txt')")
+    assert path.read_text() == "one\n"
+
+
+def test_a_mending_value_can_take_several_statements_and_a_restart(start, sales):
+    start()(SALES + "rows = rows[1:]\n" + TOTAL)
+    sales.write_text("amount\n5\n6\n")
+    later = start()
+    assert "open('sales.csv'))); rows = rows[1:]`" in later.notes("total()")
+    assert "skills that lacked rows" in later.restart().notes(SALES)
+    assert later("rows = rows[1:]", "total()") == "6"
+    assert later("rows = []", "total()") == start()("total()") == "6"
+
+
+def test_a_result_that_was_never_shown_is_not_recorded(start, workspace, home):
+    (workspace / "notes").write_text("swordfish")
+    start()("WORD = open('notes').read()\ndef use(): return WORD", "word = use()")
+    assert not [it for it in home.rglob("*.json*") if "swordfish" in it.read_text()]

@@ -21,6 +21,7 @@ class Findings:
     def __init__(self) -> None:
         self.effects: set[str] = set()
         self.written: set[str] = set()
+        self.before: dict[str, paths.Stamp | None] = {}  # of files as they were opened to write
         self.listed: set[str] = set()
         self.opened: list[tuple[str, set[str | bytes]]] = []  # a folder, and names opened from it
         self.arguments: list[tuple[str, str]] = []  # a folder, and a word of a program run there
@@ -63,7 +64,7 @@ class Findings:
     def _add(
         read: dict[str, paths.Stamp | None], folder: str, name: str, *, may_be_missing: bool
     ) -> None:
-        if name.endswith((".py", ".pyc")) or "\0" in name or len(read) >= MOST_PATHS:
+        if name.endswith(".pyc") or "\0" in name or len(read) >= MOST_PATHS:
             return
         path = os.path.join(folder, name)
         # A symlink before ".." decides where that leads.

@@ -139,6 +139,8 @@ def _excuse_imports() -> None:
     extensions: Any = machinery.ExtensionFileLoader
     for loader in (*loaders, extensions):
         loader.exec_module = _importing(loader.exec_module, lambda self, *_: self.path)
+    # Reading a module's source is no data, even if the module is the user's.
+    loaders[0].get_data = _importing(loaders[0].get_data, lambda *_: os.__file__)
     extensions.create_module = _importing(extensions.create_module, lambda self, *_: self.path)
     finder: Any = machinery.PathFinder  # it lists the workspace, in search of modules
     finder.find_spec = classmethod(_importing(finder.find_spec.__func__, lambda *_: os.__file__))

@@ -142,6 +142,8 @@ class Tracker:
             path, before = self.writable.popitem()
             if held.has_changed(path, before, paths.stamp(path)):
                 changed.append(path)
+            if watch:
+                watch.before.setdefault(path, before)
         if watch and not (guard and self.has_warden):  # or else it was another process's change
             for path in changed:
                 watch.wrote(path)

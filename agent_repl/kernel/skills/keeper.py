@@ -147,7 +147,9 @@ class Keeper:
                         f"could not be recorded ({type(error).__name__}: {error})"[:300]
                     )
                 step.value = None
-        if was_quick and not (watch.effects or watch.read):
+        # A result that was never shown may be a secret from a file, so it stays out of the record.
+        is_private = any(it.origin.private for it in reached if not _is_code(it))
+        if was_quick and not (watch.effects or watch.read or is_private):
             self._note_calls(statement, scope)
 
     def _note(
@@ -160,7 +162,7 @@ class Keeper:
     ) -> None:
         had_skills = self._skills_at(step)
         tracker.finish(watch)
-        self._note_bound(tracker.bound, had_skills, target)
+        self._note_bound(step, tracker.bound, had_skills, target)
         self._note_settings(settings, step, watch)
         hands_over = "thread" in watch.effects or not HANDING_OVER.isdisjoint(tracker.mentions)
         if hands_over and "threading" in sys.modules:
@@ -195,13 +197,14 @@ class Keeper:
                     self.mending.seen[name] = address
 
     def _note_bound(
-        self, bound: list[Variable], had_skills: set[Address], target: Address | None
+        self, step: Step, bound: list[Variable], had_skills: set[Address], target: Address | None
     ) -> None:
         for variable in bound:
             address = variable.address
             self.ledger.notes.pop(address, None)
             self.loader.forget_failures()
-            replaced = self.mending.follow(variable)
+            refines = variable.name in self.cell.bound or variable.name in step.statement.names.now
+            replaced = self.mending.follow(variable, refines=refines)
             if address.is_own:
                 self.cell.bound.add(variable.name)
             if address == target:
@@ -288,6 +291,10 @@ class Keeper:
             return made
 
         return note
+
+
+def _is_code(place: Place) -> bool:
+    return isinstance(place, Variable | Made) and kinds.is_code(place.value)
 
 
 def _has_figures() -> bool:

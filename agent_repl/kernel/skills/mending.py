@@ -17,18 +17,25 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.loader import Loader
 
 
-class Mending:
-    """`seen` are the other conversations' skills that this one has called or read, by name.
+LACKING = Address.of("", "__lacking__")
 
-    `lacking` are the globals that other conversations' code needs and does not have. They get the
-    next value that this conversation binds to their name.
+
+class Mending:
+    """What this conversation knows of others' skills, and has given them.
+
+    `seen` are those that it has called or read, by name. The variable at `LACKING` lists the
+    globals that their code needs and does not have. Each gets the next value that this
+    conversation binds to its name, and then what the same cell or a refinement makes of that.
     """
 
     def __init__(self, ledger: Ledger, loader: Loader) -> None:
         self._ledger = ledger
         self._loader = loader
         self.seen: dict[str, Address] = {}
-        self.lacking: set[Address] = set()
+        self._given: set[Address] = set()
+
+    def note_lack(self, address: Address) -> None:
+        self._set_lacking(self._lacking() | {address})
 
     def target(self, statement: Statement) -> Address | None:
         """The skill that the statement defines anew, if it is another conversation's."""
@@ -52,19 +59,16 @@ class Mending:
                 if isinstance(source, Variable) and source.value is not ABSENT:
                     self.share(source, theirs)
                 else:
-                    self.lacking.add(theirs)
+                    self.note_lack(theirs)
 
-    def follow(self, variable: Variable) -> Address | None:
+    def follow(self, variable: Variable, *, refines: bool) -> Address | None:
         """Pass a new binding on to those that stand for it. Return the skill that it replaces."""
         ledger, replaced = self._ledger, None
         if variable.value is ABSENT:
             self.seen.pop(variable.name, None)
             return None
         if variable.address.is_own:
-            for address in [it for it in self.lacking if it.name == variable.name]:
-                self.lacking.discard(address)
-                self.share(variable, address)
-                self._loader.forget_failures()
+            self._give(variable, refines=refines)
             replaced = self.seen.pop(variable.name, None) if variable.skill else None
             if replaced and not replaced.is_from_folder:
                 self.share(variable, replaced)
@@ -94,3 +98,25 @@ class Mending:
         Discovery(ledger).refresh(target)
         link_sharers([source, target])
         ledger.dirty |= dict.fromkeys([target, *target.mates])
+
+    def _give(self, variable: Variable, *, refines: bool) -> None:
+        name, lacking = variable.name, self._lacking()
+        self._given = {it for it in self._given if refines or it.name != name}
+        self._given |= {it for it in lacking if it.name == name}
+        self._set_lacking(lacking - self._given)
+        for address in (it for it in self._given if it.name == name):
+            self.share(variable, address)
+            self._loader.forget_failures()
+            self._ledger.notes[address] = f"The skills that lacked {name} have this value now."
+
+    def _lacking(self) -> set[Address]:
+        if LACKING in self._ledger.known and LACKING not in self._ledger.places:
+            self._loader.load([LACKING])
+        return set(map(Address, self._ledger.namespace("").get(LACKING.name, ())))
+
+    def _set_lacking(self, addresses: set[Address]) -> None:
+        if addresses != self._lacking():
+            variable = self._ledger.variable(LACKING)
+            variable.namespace[LACKING.name] = sorted(map(str, addresses))
+            Discovery(self._ledger).refresh(variable)
+            self._ledger.dirty[variable] = None

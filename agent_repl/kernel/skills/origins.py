@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from agent_repl.kernel.effects import Watch
 
 MISSING = "missing"
+READ, SAVED = "was read from ", "was saved to "
 LARGEST_HASHED = 16 * 2**20  # a larger file is known by its size and time alone
 MOST_HASHED = 5  # files of one statement
 MOST_FILES = 50  # in one folder, before they are described together
-SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # a database removes these as it closes
+LOGS = ("-wal", ".wal")
+SIDE_FILES = (*LOGS, "-shm", "-journal")  # a database removes these as it closes
 ANY = "/*"
+NAMES = "/**"  # after a folder: the names in it, whatever the files hold
 
 workspace = ""
 
@@ -25,8 +28,9 @@ workspace = ""
 class Origin:
     """What a value was made from. It never changes, so values share it.
 
-    `files` maps a path, or `FOLDER/*SUFFIX` for all such files, to its stamp as it was read. A
-    path in the workspace is relative to it. `private` says why other projects may not have it.
+    `files` maps a path, `FOLDER/*SUFFIX` for all such files, or `FOLDER/**` for a listing, to its
+    stamp as it was read. A path in the workspace is relative to it. `private` says why other
+    projects may not have it.
     """
 
     def __init__(self, files: dict[str, str] | None = None, private: str = "") -> None:
@@ -44,50 +48,80 @@ class Origin:
     def without_files(self) -> Origin:
         return Origin(private=self.private) if self.files else self
 
-    def restamped(self, written: Iterable[str]) -> Origin:
-        """After the conversation's own code wrote these files, which makes nothing stale."""
-        names = {name for path in map(relative, written) for name in (path, _pattern(path))}
-        if names.isdisjoint(self.files):
-            return self
-        return Origin(
-            self.files | {it: stamp(it) for it in names & self.files.keys()}, self.private
-        )
+    def listings(self) -> set[str]:
+        return {it.removesuffix(NAMES) for it in self.files if it.endswith(NAMES)}
+
+    def restamped(self, watch: Watch) -> Origin:
+        """After the conversation's own code wrote files, which makes nothing stale.
+
+        A file that someone else had changed before that stays so.
+        """
+        files = dict(self.files)
+        for written in watch.written:
+            path, before = _main_file(relative(written)), watch.before.get(written)
+            old = files.get(relative(written), MISSING)
+            # A file that was opened to be replaced is empty by then.
+            if not (before and before[0]) or old == MISSING or _was_as_read(written, before, old):
+                files |= {it: "" for it in (path, _pattern(path), _listing(path)) if it in files}
+        files |= {name: stamp(name) for name, old in files.items() if not old}
+        return self if files == self.files else Origin(files, self.private)
 
     def staleness(self) -> str | None:
         """How the first file that is no longer as it was read has changed."""
         for path, old in self.files.items():
             if not is_unchanged(path, old):
                 gone = stamp(path, hashed=False) == MISSING
-                return f"was read from {path}, which " + (
-                    "is gone or out of reach" if gone else "has changed"
-                )
+                if why := self.explain(path, "is gone or out of reach" if gone else "has changed"):
+                    return why
         return None
+
+    def explain(self, path: str, change: str) -> str | None:
+        """Nothing is lost by writing again a file that has gone."""
+        if self.private != SAVED + path:
+            return f"{READ}{path}, which {change}"
+        return None if change.startswith("is gone") else f"{self.private}, which {change}"
 
 
 NOWHERE = Origin()
 
 
-def origin_of(watch: Watch, more: Iterable[str] = ()) -> Origin:
-    """What a statement took in. `more` are files that it depends on and did not open."""
+def origin_of(
+    watch: Watch, more: Iterable[str] = (), listed: Iterable[str] = (), *, lists: bool = False
+) -> Origin:
+    """What a statement took in.
+
+    `more` are files that it depends on and did not open, and `listed` the folders whose listings
+    it was given. Libraries list the workspace in search of plug-ins, so that counts only if the
+    code itself `lists`.
+    """
     paths = [relative(it) for it in (*watch.read, *more) if not it.endswith(SIDE_FILES)]
-    listed = {relative(folder) for folder in watch.listed}
+    folders = {relative(folder) for folder in watch.listed}
+    known_whole = folders.union(listed)
     alike: dict[str, list[str]] = {}
     for path in paths:
         alike.setdefault(_pattern(path), []).append(path)
-    files = {
-        name: stamp(name, hashed=len(paths) <= MOST_HASHED)
+    names = [
+        name
         for pattern, group in alike.items()
         for name in (
-            [pattern] if len(group) > MOST_FILES or pattern.rpartition(ANY)[0] in listed else group
+            [pattern]
+            if len(group) > MOST_FILES or pattern.rpartition(ANY)[0] in known_whole
+            else group
         )
-    }
-    if files:
-        return Origin(files, f"was read from {next(iter(files))}")
-    if folders := listed - {"."}:  # an import lists the workspace too
-        return Origin(private=f"was read from {min(folders)}")
+    ]
+    if not names:
+        counted = folders if lists else folders - {"."}
+        names = [folder + NAMES for folder in sorted(counted, key=len)[:MOST_FILES]]
+    if names:
+        files = {name: stamp(name, hashed=len(paths) <= MOST_HASHED) for name in names}
+        return Origin(files, READ + names[0])
     if watch.effects & {"network", "host", "process"}:
         return Origin(private="came from a request or a program")
     return NOWHERE
+
+
+def saved_to(path: str) -> Origin:
+    return Origin({relative(path): stamp(relative(path))}, SAVED + relative(path))
 
 
 def relative(path: str) -> str:
@@ -108,9 +142,15 @@ def enter(folder: str) -> None:
 
 
 def stamp(name: str, *, hashed: bool = True) -> str:
-    """`SIZE TIME CHECKSUM`. A pattern's size and time are checksums of those of its files."""
+    """`SIZE TIME CHECKSUM`. A pattern's size and time are checksums of those of its files.
+
+    A database whose latest changes are still in its log has no checksum, and then the log's stamp.
+    """
     path = os.path.join(workspace, name)
     try:
+        if name.endswith(NAMES):
+            names = sorted(it for it in os.listdir(path.removesuffix(NAMES)) if it[0] not in "._")
+            return f"{zlib.crc32(ascii(names).encode())} 0 "
         if ANY in name:
             folder, _, suffix = path.rpartition(ANY)
             found = [it for it in os.scandir(folder) if os.path.splitext(it.name)[1] == suffix]
@@ -119,6 +159,9 @@ def stamp(name: str, *, hashed: bool = True) -> str:
             return f"{sizes} {sum(it.st_mtime_ns for _name, it in files)} "
         status = os.stat(path)
         identity = f"{status.st_size} {status.st_mtime_ns} "
+        for log in filter(os.path.exists, (path + it for it in LOGS)):
+            if (logged := os.stat(log)).st_size:
+                return f"{identity} {logged.st_size} {logged.st_mtime_ns} "
         if hashed and status.st_size <= LARGEST_HASHED and os.path.isfile(path):
             if not _checksums.get(path, "").startswith(identity):
                 _checksums[path] = identity + _checksum(path)
@@ -140,6 +183,14 @@ def is_unchanged(name: str, old: str) -> bool:
 _checksums: dict[str, str] = {}
 
 
+def _was_as_read(path: str, before: tuple[int, int], old: str) -> bool:
+    """Whether a file with that size and time was the one of the `old` stamp, or only touched."""
+    identity, checksum = f"{before[0]} {before[1]} ", old.split(" ")[2]
+    return old.startswith(identity) or (
+        bool(checksum) and _checksums.get(path) == identity + checksum
+    )
+
+
 def _checksum(path: str) -> str:
     # Closing a descriptor drops the process's locks on that file, which a database relies on.
     with suppress(OSError):
@@ -151,6 +202,14 @@ def _checksum(path: str) -> str:
 
     with unguarded(), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+def _main_file(path: str) -> str:
+    return next((path.removesuffix(it) for it in LOGS if path.endswith(it)), path)
+
+
+def _listing(path: str) -> str:
+    return (os.path.dirname(path) or ".") + NAMES
 
 
 def _pattern(path: str) -> str:

@@ -7,7 +7,15 @@ import os
 
 from agent_repl.kernel.skills import code_names, imports, process
 from agent_repl.kernel.skills.discovery import is_declaration
-from agent_repl.kernel.skills.origins import NOWHERE, Origin, origin_of
+from agent_repl.kernel.skills.origins import (
+    ANY,
+    NAMES,
+    NOWHERE,
+    Origin,
+    origin_of,
+    relative,
+    saved_to,
+)
 from agent_repl.kernel.skills.places import Made, Place, Variable
 from agent_repl.kernel.skills.writes import writes_of
 
@@ -22,11 +30,14 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.places import Step
 
 ASKS_IF_THERE = frozenset(["exists", "is_file", "isfile"])
+LISTS = frozenset(["glob", "iglob", "rglob", "iterdir", "listdir", "scandir", "walk"])
+SAVES = frozenset(["dump", "safe_dump", "writerows", "writelines"])
+APPENDING = frozenset(["a", "ab", "at", "a+"])
 SLOWEST_REREAD = 5.0
 
 
 class Provenance:
-    """Serves one statement that has just run, and could reach these places and this code."""
+    """The origin of one statement that has just run, and could reach these places and this code."""
 
     def __init__(
         self,
@@ -41,6 +52,7 @@ class Provenance:
         self._code = code
         self._mentions = {it for one in code for it in code_names.names_in(one).mentioned}
         self._inherited = NOWHERE
+        self._own_files: set[str] = set()
         if is_declaration(step.statement.node):  # a function's body has not run
             program = step.statement.program
             bodies = [
@@ -65,7 +77,15 @@ class Provenance:
             more += self._missing_files()
         if {"environ", "getenv"} & self._mentions and process.has_own_environment(self._ledger):
             self._inherited |= Origin(private="was read from the environment")
-        return self._inherited | origin_of(watch, more)
+        listed = self._inherited.listings()
+        own = origin_of(watch, more, listed, lists=not LISTS.isdisjoint(self._mentions))
+        self._own_files = set(own.files)
+        # Of a listing, only the kind of file that was then read matters.
+        narrowed = {it.rpartition(ANY)[0] + NAMES for it in own.files if ANY in it}
+        files = {it: old for it, old in self._inherited.files.items() if it not in narrowed}
+        if files != self._inherited.files:
+            return own | Origin(files, self._inherited.private if files else "")
+        return self._inherited | own
 
     def spread(
         self, watch: Watch, bound: list[Variable], changed: list[Place], found: list[Made]
@@ -93,17 +113,54 @@ class Provenance:
                 made.kind != "function" or made.value.__defaults__ or made.value.__kwdefaults__
             )
             origin = step.origin if has_data or vars(made.value) else step.origin.without_files()
+            made.loaded_from = self._own_files
             made.origin = origin | imports.origin_of_code(made.code.values())
         for made in (it for it in (*found, *self._reached) if isinstance(it, Made)):
             if made.maker is step or step.address in made.history:
                 made.has_old_inputs |= bool(
                     self._inherited.files or (step.has_constants and step.origin.files)
                 )
-        for place in self._ledger.places.values() if watch.written else ():
-            is_ours = place.address.scope == step.scope or place in self._reached or place in found
-            if is_ours and (origin := place.origin.restamped(watch.written)) is not place.origin:
+        if watch.written:
+            self._note_writing(watch, changed, found)
+
+    def _note_writing(self, watch: Watch, changed: list[Place], found: list[Made]) -> None:
+        written = {relative(it) for it in watch.written}
+        for place in self._ledger.places.values():
+            is_reached = place in self._reached
+            if isinstance(place, Made) and place.kind == "library" and not place.is_backed:
+                # Its replay would read what was saved, and make the same changes to that again.
+                if is_reached and place.history and (paths := place.loaded_from & written):
+                    place.problem = f"was loaded from {min(paths)}, changed, and saved over it"
+                    self._ledger.dirty[place] = None
+                if place.loaded_from & written and place not in found:
+                    continue
+            is_ours = place.address.scope == self._step.scope or is_reached or place in found
+            if is_ours and (origin := place.origin.restamped(watch)) is not place.origin:
                 place.origin = origin
                 self._ledger.dirty[place] = None
+        for variable, path in self._saved(watch, changed):
+            if relative(path) not in variable.origin.files:
+                variable.origin = saved_to(path) | variable.origin
+                self._ledger.dirty[variable] = None
+
+    def _saved(self, watch: Watch, changed: list[Place]) -> Iterator[tuple[Variable, str]]:
+        """Each collection that a function keeps in a file of its own choosing, with that file.
+
+        The next call would write it there again, over an edit or in another project.
+        """
+        program = self._step.statement.program
+        functions = [it for it in self._code if it is not program]
+        strings = {it for code in functions for it in code_names.strings_in(code)}
+        given = {os.path.basename(it) for it in code_names.strings_in(program)}
+        paths = [it for it in watch.written - watch.held if os.path.isfile(it)]
+        if len(paths) != 1 or strings & APPENDING or os.path.basename(paths[0]) in given:
+            return
+        writes = [writes_of(it) for it in map(self._code.get, functions) if it]
+        for place in self._reached:
+            if isinstance(place, Variable) and isinstance(place.value, list | dict | set):
+                is_handed_on = any(place.name in it.escapes for it in writes)
+                if is_handed_on and (place in changed or not SAVES.isdisjoint(self._mentions)):
+                    yield place, paths[0]
 
     def _sources(self) -> list[Place]:
         """A definition takes in what its defaults and its body use, not what its code will."""

@@ -8,6 +8,7 @@ from types import CellType, FunctionType
 from agent_repl.kernel.effects import Blocked
 from agent_repl.kernel.skills import state
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.origins import relative
 from agent_repl.kernel.skills.places import ABSENT, Made
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, Replay, compiled, reason_for
 
@@ -146,7 +147,8 @@ class Remaker:
         elif replay and replay.drew_on_chance and _keeps_what_it_drew(form["kind"], value):
             self.fail(address, NotRestored("drew on the clock or on chance when it was made"))
         else:
-            self._adopt(address, value)
+            read = replay.watch.read if replay else ()
+            self._adopt(address, value).loaded_from = set(map(relative, read))
 
     def _judge_change(
         self, address: Address, step: Address, replay: Replay | None, error: BaseException | None
@@ -223,7 +225,7 @@ class Remaker:
         namespace = self._ledger.namespace(Address(form["globals"]["at"]).scope)
         self._adopt(address, FunctionType(code, namespace, None, None, cells or None))
 
-    def _adopt(self, address: Address, value: object) -> None:
+    def _adopt(self, address: Address, value: object) -> Made:
         form = self._entry(address)["form"]
         made = Made(address, form["kind"], value)
         made.form = {it: form[it] for it in HOW_IT_IS_MADE if it in form}
@@ -233,6 +235,7 @@ class Remaker:
         made.replay_seconds = form.get("seconds", 0.0)
         state.note_as_made(made, is_repeatable=True)
         self.made.append(self._ledger.add(made))
+        return made
 
     def fail(self, address: Address, error: BaseException) -> None:
         culprit = getattr(error, "culprit", None)

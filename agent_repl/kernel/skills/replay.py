@@ -111,8 +111,8 @@ def _require_sight(inputs: Iterable[object]) -> None:
     if effects.sees_native_code():
         return
     packages = {kinds.package_of(it) for it in inputs} - {*sys.stdlib_module_names, "__main__"}
-    for name, module in list(sys.modules.items()) if packages else ():
-        file = str(getattr(module, "__file__", ""))
+    for module in list(sys.modules.values()) if packages else ():
+        name, file = (str(getattr(module, it, "")) for it in ("__name__", "__file__"))
         if (package := name.partition(".")[0]) in packages and file.endswith(
             tuple(EXTENSION_SUFFIXES)
         ):

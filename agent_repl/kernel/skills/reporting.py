@@ -6,6 +6,7 @@ import time
 
 from agent_repl.kernel.skills import kinds
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.origins import READ, SAVED
 from agent_repl.kernel.skills.places import Variable
 
 TYPE_CHECKING = False
@@ -67,12 +68,8 @@ def _failure(address: Address, restoration: Restoration) -> str:
             note += f" {culprit.name} was made by `{source}`."
         if not is_itself or source:
             note += f" Bind {culprit.name} again to mend that"
-            has_old_value = str(failure).startswith("was read from") and "project" not in str(
-                failure
-            )
-            note += (
-                f', or take its old value with skills.keep_stale("{culprit.name}")' * has_old_value
-            )
+            if entries.get(culprit, {}).get("files") and str(failure).startswith((READ, SAVED)):
+                note += f', or take its old value with skills.keep_stale("{culprit.name}")'
             note += "."
     if source := entry.get("skill", {}).get("source"):
         note += f" Its source:\n{source[:LONGEST_SOURCE]}" + "\n..." * (

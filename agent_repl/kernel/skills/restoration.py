@@ -12,7 +12,7 @@ from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import look_inside
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.histories import public_pickles
-from agent_repl.kernel.skills.origins import Origin, origin_of, stamp
+from agent_repl.kernel.skills.origins import NAMES, READ, Origin, origin_of, stamp
 from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.remaking import Remaker
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, reason_for
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Entry
     from agent_repl.kernel.skills.saving import Saving
+
+LIGHT = {"literal", "import", "module", "object"}  # the forms that need no stored value
 
 
 class Restoration:
@@ -175,9 +177,8 @@ class Restoration:
             origin = self._tolerate(address, Origin(self.entries[address]["files"], why), why)
             return self._value(form, address, ()), origin
         self.remarks[address] = why.replace("was read", "read anew", 1)
-        return replay.results[address.name], origin_of(replay.watch) | Origin(
-            private=why.partition(",")[0]
-        )
+        origin = origin_of(replay.watch, lists=why.startswith(f"{READ}.{NAMES}"))
+        return replay.results[address.name], origin | Origin(private=why.partition(",")[0])
 
     def _tolerate(self, address: Address, origin: Origin, why: str) -> Origin:
         if address.name in self.accepted or (address.is_object and self.accepted):
@@ -191,11 +192,9 @@ class Restoration:
         objects = [self.remaker.get(Address(it)) for it in needs if "stored" in form]
         if any(made.kind == "class" for made in objects):  # an instance's hash may need both
             self._fill_objects()
-            for made in objects:
-                for used in made.uses:
-                    self._attempt(used) if self.entries.get(used, {}).get(
-                        "form", {}
-                    ).keys() & LIGHT else None
+            for used in (it for made in objects for it in made.uses):
+                if self.entries.get(used, {}).get("form", {}).keys() & LIGHT:
+                    self._attempt(used)
         if "joint" in form and form["stored"] not in self._together:
             self._together |= self._read(form["joint"], owner, optional=True) or {}
             if form["stored"] in self._together:
@@ -307,6 +306,3 @@ class Restoration:
 
     def _is_live(self, place: Place) -> bool:
         return self._ledger.places.get(place.address) is place
-
-
-LIGHT = {"literal", "import", "module", "object"}

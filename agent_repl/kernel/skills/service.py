@@ -177,7 +177,7 @@ class Service:
             culprit = failure.culprit or address
             entry = restoration.entries.get(culprit, {})
             if not (culprit.is_own or culprit.is_object or "skill" in entry or "link" in entry):
-                self.keeper.mending.lacking.add(culprit)
+                self.keeper.mending.note_lack(culprit)
             if link := address.is_own and restoration.entries.get(address, {}).get("link"):
                 self.keeper.mending.seen[address.name] = Address(link)  # its source has been shown
         for place in restoration.restored:

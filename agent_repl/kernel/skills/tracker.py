@@ -159,7 +159,9 @@ class Tracker:
         step, statement = self._step, self._step.statement
         variable.link, variable.fixed_form, variable.reread = None, None, None
         is_named = variable.address.scope == step.scope and variable.name in statement.names.bound
-        variable.source = statement.text * (is_named and len(statement.text) <= LONGEST_SOURCE)
+        earlier = [variable.source] * (variable.name in statement.names.now)
+        source = "; ".join([*earlier, statement.text])
+        variable.source = source * (is_named and all(earlier) and len(source) <= LONGEST_SOURCE)
         value = variable.value
         if value is ABSENT:
             variable.skill = None
