@@ -134,7 +134,7 @@ def set_owner(folder: int, name: str, owner: tuple[int, int]) -> None:
         os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
 
 
-def printable(path: str) -> str:
+def shown_path(path: str) -> str:
     """A name that code chose, in a form that cannot pass for a line of its own."""
     return path if path.isprintable() else ascii(path)
 

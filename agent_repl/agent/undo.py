@@ -22,7 +22,7 @@ from agent_repl.events import (
 from agent_repl.memory.format import Timeline, read_transcript
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import InUse, Transcript
-from agent_repl.safe_files import printable
+from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.workspace.plan import Plan
 from agent_repl.workspace.reversal import Reversal, open_reversal
@@ -215,7 +215,7 @@ class Undoer:
             )
         elif action == "undo" and files and (folders := files.unwatched):
             more = len(folders) - MOST_FOLDERS_NAMED
-            names = ", ".join(map(printable, folders[:MOST_FOLDERS_NAMED]))
+            names = ", ".join(map(shown_path, folders[:MOST_FOLDERS_NAMED]))
             report.lasting.append(f"any change in {names}" + f" and {more:,} more" * (more > 0))
         return report
 

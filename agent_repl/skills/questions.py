@@ -14,9 +14,10 @@ from agent_repl.skills.supply import Supply
 
 
 class Questions(Struct, kw_only=True):
-    """Serves one question of the conversation `here`, whose own scope the kernel writes as empty.
+    """The host's side of one question, from the kernel of the conversation `here`.
 
-    The kernel has the addresses in `held` already, and the model has read the skills in `seen`.
+    The kernel writes its own scope as empty. It has the addresses in `held` already, and the model
+    has read the skills in `seen`.
     """
 
     here: str

@@ -20,7 +20,7 @@ FELL_BACK = "as it was before its last cell, which was still being stored when t
 
 
 class Resolver:
-    """Serves one request, and remembers its answers. Its addresses have their scopes spelled out.
+    """A view of the entries in force, fixed for one request. Addresses spell their scopes out.
 
     `remarks` qualify some of those answers. Unless it `waits`, a value that is still being stored
     is taken to be there.

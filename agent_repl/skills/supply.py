@@ -22,9 +22,10 @@ LINKS = ("needs", "uses", "may_use", "subclasses")  # format 1 has the last
 
 
 class Supply:
-    """Serves one request of the conversation `here`, whose own scope the kernel writes as empty.
+    """The entries for one request, from the kernel of the conversation `here`.
 
-    The kernel has the addresses in `held` already, and the model has read the skills in `seen`.
+    The kernel writes its own scope as empty. It has the addresses in `held` already, and the model
+    has read the skills in `seen`.
     """
 
     def __init__(

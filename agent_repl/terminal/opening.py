@@ -25,9 +25,9 @@ LAST_WAIT = 2.0
 
 
 class Opening:
-    """A session's parts are built on first use, with no lock.
+    """The loading of a conversation, on a thread of its own, while the user can already type.
 
-    So from `begin` until `loaded` is set, the loading thread alone may touch the agent.
+    From `begin` until `loaded` is set, the loading thread alone may touch the agent.
     """
 
     def __init__(self, screen: Screen, options: dict[str, Any]) -> None:

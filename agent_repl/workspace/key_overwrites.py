@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from agent_repl.keys import Keys
 from agent_repl.keys.marks import count_marks
-from agent_repl.safe_files import open_file, open_parent, printable
+from agent_repl.safe_files import open_file, open_parent, shown_path
 from agent_repl.workspace.checkpoints import Checkpoints
 
 LARGEST_FILE = 2**18
@@ -41,7 +41,7 @@ class KeyOverwrites:
         if snapshot is None:
             if count_marks(self._text(path)) and self._any_new(path, {""}):
                 return (
-                    f"Warning: this cell wrote a mask or stand-in into {printable(path)}. If a "
+                    f"Warning: this cell wrote a mask or stand-in into {shown_path(path)}. If a "
                     "real key stood there, it is lost: this turn has no checkpoint."
                 )
             return None
@@ -60,7 +60,7 @@ class KeyOverwrites:
             return None
         what = "a real key" if len(lost) == 1 else f"{len(lost)} real keys"
         return (
-            f"Warning: this cell wrote a mask or stand-in over {what} in {printable(path)}. The "
+            f"Warning: this cell wrote a mask or stand-in over {what} in {shown_path(path)}. The "
             "user can take the turn back with /undo. Edit such a file in code, without retyping "
             "the masked lines."
         )

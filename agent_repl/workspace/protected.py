@@ -10,7 +10,7 @@ from pathlib import Path
 from agent_repl.events import Event, Notice
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
-from agent_repl.safe_files import printable
+from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.protected_paths import PROTECTED, VENV
 from agent_repl.user import confirm
@@ -80,7 +80,7 @@ class ProtectedFiles:
         if changed:
             yield Notice(
                 level="warning",
-                text=f"{', '.join(map(printable, changed[:5]))} changed since the last turn. If "
+                text=f"{', '.join(map(shown_path, changed[:5]))} changed since the last turn. If "
                 "that was not you, a cell's background job did it: check before your tools run it.",
             )
 

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent_repl.safe_files import printable
+from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.protected_paths import VENV
 from agent_repl.workspace.git_config import is_harmless
 from agent_repl.workspace.protected_watch import Seen, Watch
@@ -104,10 +104,10 @@ class Review:
 
     def _diff(self, path: str) -> list[str]:
         if path not in self._before and _is_folder(self._after, path):
-            return [f"{printable(path)} is a new folder."]
+            return [f"{shown_path(path)} is a new folder."]
         old, new = (_lines(seen.get(path)) for seen in (self._before, self._after))
         changes = list(difflib.unified_diff(old, new, lineterm="", n=1))[2:]
-        return [f"--- {printable(path)}", *changes]
+        return [f"--- {shown_path(path)}", *changes]
 
 
 def _is_whole(path: str) -> bool:
@@ -124,10 +124,10 @@ def _lines(seen: Seen | None) -> list[str]:
     text = (seen.content or b"").decode(errors="replace")
     return [
         f"({stat.filemode(seen.stamp[0])})",
-        *(printable(line.expandtabs()) for line in text.splitlines()),
+        *(shown_path(line.expandtabs()) for line in text.splitlines()),
     ]
 
 
 def listed(paths: list[str]) -> str:
     more = f" and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
-    return ", ".join(map(printable, paths[:MOST_NAMED])) + more
+    return ", ".join(map(shown_path, paths[:MOST_NAMED])) + more

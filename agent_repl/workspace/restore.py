@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from agent_repl.errors import Failure
-from agent_repl.safe_files import DRAFT_PREFIX, make_folder, open_parent, printable, replace_file
+from agent_repl.safe_files import DRAFT_PREFIX, make_folder, open_parent, replace_file, shown_path
 from agent_repl.workspace.changes import Author, Step, TurnChanges, database_files
 from agent_repl.workspace.plan import EDITED, Change
 from agent_repl.workspace.scan import SKIPPED, list_folder
@@ -43,7 +43,7 @@ class Restoration:
     def keep(self, changes: Iterable[Change]) -> None:
         """Copy what is in the way. That changes nothing, so it may be interrupted."""
         for path, before, planned in changes:
-            with self._needing_room(f"keep a copy of {printable(path)}"):
+            with self._needing_room(f"keep a copy of {shown_path(path)}"):
                 now = planned if self._discard else self._camera.keep(path)
             self._states[path] = self._state(path)
             if now and planned and now.is_folder and planned.is_folder:
@@ -126,7 +126,7 @@ class Restoration:
             except OSError as error:
                 if error.errno in MENDABLE:
                     raise Failure(
-                        f"Cannot restore {printable(change.path)}: {error.strerror}. "
+                        f"Cannot restore {shown_path(change.path)}: {error.strerror}. "
                         f"Mend that and {verb} again: it goes on from here."
                     ) from None
                 self.missed[change.path] = error.strerror or str(error)

@@ -4,7 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from agent_repl.safe_files import printable
+from agent_repl.safe_files import shown_path
 from agent_repl.workspace.plan import Change, repository_of
 from agent_repl.workspace.snapshot import Version
 
@@ -65,7 +65,7 @@ def _describe_moves(
         elif len(paths) > 1 and len(moves) > MOVES_NAMED:
             lines.append(f"move {len(paths):,} files from {_folder(source)} {to} {_folder(target)}")
         else:
-            lines += [f"move {printable(path)} {to} {printable(moves[path])}" for path in paths]
+            lines += [f"move {shown_path(path)} {to} {shown_path(moves[path])}" for path in paths]
     return lines, covered
 
 
@@ -76,7 +76,7 @@ def _differing_starts(one: str, other: str) -> tuple[str, str]:
 
 
 def _folder(path: str) -> str:
-    return f"{printable(path or '.')}/"
+    return f"{shown_path(path or '.')}/"
 
 
 def _describe_others(changes: dict[str, Change], create: str) -> list[str]:
@@ -95,5 +95,7 @@ def _describe_others(changes: dict[str, Change], create: str) -> list[str]:
             verb = "remove" if before is None else "restore" if after else create
             version = before or after
             slash = "/" if version and version.is_folder else ""
-        lines.append(f"{verb} {printable(path)}{slash}" + (f" ({count:,} inside)" if count else ""))
+        lines.append(
+            f"{verb} {shown_path(path)}{slash}" + (f" ({count:,} inside)" if count else "")
+        )
     return lines

@@ -91,3 +91,14 @@ def test_examples_are_run_when_a_module_has_changed(start, workspace):
         "owed gives other results since tax.py changed:\nowed(5): was 5, now 10"
         in start().notes("owed")
     )
+
+
+def test_the_model_is_told_that_a_mended_skill_has_its_own_globals(start):
+    start()("LIMIT = 1\ndef limit(): return LIMIT")
+    later = start()
+    later("limit()", "LIMIT = 5\ndef limit(): return LIMIT + 0")
+    assert "keeps its own LIMIT" in later.notes("LIMIT = 6")
+    assert later("limit()") == "5"
+    later("LIMIT = 7\ndef limit(): return LIMIT")
+    assert "keeps its own" not in later.notes("LIMIT = 8\ndef limit(): return LIMIT")
+    assert later("limit()") == "8"

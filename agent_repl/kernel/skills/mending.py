@@ -33,6 +33,7 @@ class Mending:
         self._loader = loader
         self.seen: dict[str, Address] = {}
         self._given: set[Address] = set()
+        self._lent: set[str] = set()
 
     def note_lack(self, address: Address) -> None:
         self._set_lacking(self._lacking() | {address})
@@ -53,11 +54,13 @@ class Mending:
         """The new code gets what this cell has bound, and what else its own scope lacks."""
         for name in statement.names.read.keys() - statement.names.bound.keys():
             own, theirs = Address.of("", name), Address.of(scope, name)
+            self._ledger.notes.pop(f"lent {name}", None)
             if name in bound_in_cell or not self._loader.has(theirs):
                 self._loader.load([own])
                 source = self._ledger.places.get(own)
                 if isinstance(source, Variable) and source.value is not ABSENT:
                     self.share(source, theirs)
+                    self._lent.add(name)
                 else:
                     self.note_lack(theirs)
 
@@ -101,6 +104,12 @@ class Mending:
 
     def _give(self, variable: Variable, *, refines: bool) -> None:
         name, lacking = variable.name, self._lacking()
+        if name in self._lent and not variable.skill:
+            self._lent.remove(name)
+            self._ledger.notes[f"lent {name}"] = (
+                f"A skill that was mended here keeps its own {name}. "
+                f"To change that, define the skill again in the cell that binds {name}."
+            )
         self._given = {it for it in self._given if refines or it.name != name}
         self._given |= {it for it in lacking if it.name == name}
         self._set_lacking(lacking - self._given)

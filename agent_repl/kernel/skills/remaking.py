@@ -24,7 +24,7 @@ _throwaways: list[object] = []  # copies of inputs whose finalisers must never r
 
 
 class Remaker:
-    """Serves one restoration. `made` are the objects that it has added to the ledger.
+    """The replays of one restoration. `made` are the objects that it has added to the ledger.
 
     `entry` gives an address's entry, and `load` the value that a form stands for. `spare` keeps
     the other objects that a step made, until they are asked for.

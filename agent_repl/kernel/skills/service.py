@@ -76,7 +76,7 @@ class Service:
         self.main = Main("__main__")
         self.keeper = Keeper(self.main, self._on_return, shield)
         self._ledger = self.keeper.ledger
-        self._to_check: dict[Address, str] = {}
+        self._is_checking = False
         self._undying: list[object] = []
         vars(builtins)["skills"] = Skills(self.keeper)
 
@@ -192,12 +192,12 @@ class Service:
 
     def _check_on_return(self, address: Address, changes: list[str]) -> None:
         """Its examples are a cheap net under an upgrade."""
-        if self.keeper.running is None and not self._to_check:
-            self._to_check[address] = ""
+        if self.keeper.running is None and not self._is_checking:
+            self._is_checking = True
             try:
                 outcomes = self._examples(address, address, [])
             finally:
-                self._to_check.clear()
+                self._is_checking = False
             lines = [
                 f"\n{it['example']}: was {it['expected'][:200]}, now {it['got'][:200]}"
                 for it in outcomes

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agent_repl.agent.undo import UndoReport, open_to_redo, open_to_undo, opening
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import CellStarted
-from agent_repl.safe_files import printable
+from agent_repl.safe_files import shown_path
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.user import Question
 
@@ -118,12 +118,12 @@ def _show_outcome(screen: "Screen", report: UndoReport, *, with_plan: bool) -> N
         return
     verb, done = ("take", "Undone.") if report.action == "undo" else ("bring", "Redone.")
     for path, reason in report.missed.items():
-        screen.warn(f"Could not {verb} back {printable(path)}: {reason}.")
+        screen.warn(f"Could not {verb} back {shown_path(path)}: {reason}.")
     screen.say(done)
 
 
 def _with_reasons(paths: dict[str, str]) -> list[str]:
-    return [f"{printable(path)}: {reason}" for path, reason in sorted(paths.items())]
+    return [f"{shown_path(path)}: {reason}" for path, reason in sorted(paths.items())]
 
 
 def _section(screen: "Screen", title: str, lines: Sequence[str]) -> None:

@@ -33,7 +33,7 @@ ADVICE = "Save that to a file, and have the skill load it or take it as an argum
 
 
 class Standalone:
-    """Serves one export."""
+    """One export in the making."""
 
     def __init__(self, keeper: Keeper) -> None:
         self._keeper, self._ledger = keeper, keeper.ledger
