@@ -16,6 +16,9 @@ GLOBAL_STORES = {opmap["STORE_GLOBAL"], opmap["DELETE_GLOBAL"]}
 STORES = {opmap["STORE_NAME"], opmap["DELETE_NAME"], *GLOBAL_STORES}
 DELETES = {opmap["DELETE_NAME"], opmap["DELETE_GLOBAL"]}
 NAMING = LOADS | STORES
+# The globals that Python itself keeps in a module.
+_PYTHONS = "name doc package loader spec builtins annotations warningregistry"
+PYTHONS_NAMES = frozenset(f"__{it}__" for it in [*_PYTHONS.split(), "conditional_annotations"])
 
 
 class Names:
@@ -40,7 +43,7 @@ class Names:
         stored = set()
         for operation, name in _naming_instructions(code):
             reads = operation in LOADS or (top and operation in DELETES)
-            if reads and not name.startswith(("__", "<")):
+            if reads and name[0] != "<" and name not in PYTHONS_NAMES:
                 (self.later if deferred else self.now)[name] = None
                 if name not in stored and name not in self.bound:
                     self.borrowed[name] = None
@@ -67,15 +70,19 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 def words_in_strings(code: CodeType) -> dict[str, None]:
     """The names that `eval` or `globals()` could be given from this code's own strings."""
-    import re
-
     words: dict[str, None] = {}
     for inner in nested_code(code):
         for constant in inner.co_consts:
             for text in constant if isinstance(constant, tuple) else (constant,):
                 if isinstance(text, str):
-                    words |= dict.fromkeys(re.findall(r"[^\W\d]\w*", text[:10_000]))
+                    words |= words_in(text)
     return words
+
+
+def words_in(text: str) -> dict[str, None]:
+    import re
+
+    return dict.fromkeys(re.findall(r"[^\W\d]\w*", text[:10_000]))
 
 
 def _naming_instructions(code: CodeType) -> Iterator[tuple[int, str]]:

@@ -10,7 +10,7 @@ from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Note, Notice, Progress, Record, SkillChanged
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.address import HIDDEN_NAMES, Address
 from agent_repl.keys import Keys
 from agent_repl.memory.skill_records import (
     Entry,
@@ -227,7 +227,7 @@ class SkillBook:
         """The name of each variable, and its type and a short look if it is in memory."""
         live = self.request("variables").variables if self.kernel.greeted else []
         names = {name for name, _kind, _look in live}
-        stored = (it.name for it in map(Address, self.own.known()) if it.name[:2] != "__")
+        stored = (it.name for it in map(Address, self.own.known()) if it.name not in HIDDEN_NAMES)
         return live + [(name, "", "(not loaded yet)") for name in stored if name not in names]
 
     def changes_in(self, records: Sequence[Record]) -> list[SkillChanged]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.address import HIDDEN_NAMES, Address
 from agent_repl.memory.skill_records import Entry
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.workspace import libraries
@@ -52,7 +52,7 @@ class Outlook:
     def lost(self, variables: list[Address], wanted: Container[str], here: str) -> Iterator[str]:
         """A changed file loses only those that are `wanted` by a skill."""
         obstacles = self._obstacles()
-        for address in (it for it in variables if not it.name.startswith("__")):
+        for address in (it for it in variables if it.name not in HIDDEN_NAMES):
             why = obstacles.describe(address.moved("", here), stale=address in wanted)
             if why and why.startswith("cannot"):
                 yield address.name

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agent_repl.errors import Failure
 from agent_repl.events import Record
-from agent_repl.kernel.skills.address import ALL_NAMES, Address
+from agent_repl.kernel.skills.address import ALL_NAMES, HIDDEN_NAMES, Address
 from agent_repl.kernel.skills.snapshot import UNCHANGED, related
 from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_records import Entry, StateChanged
@@ -50,7 +50,7 @@ class Census:
         current = [it for place in self.current.values() for kept in place.values() for it in kept]
         found = [it for it in (self.all if old_versions else current) if it.entry.skill]
         scopes = {it.entry.place.scope for it in found}
-        set_up = (it for it in current if it.entry.place.name.startswith("__"))
+        set_up = (it for it in current if it.entry.place.name in HIDDEN_NAMES)
         once_skills = {it.entry.address for it in found}  # or an old version would be the last
         found += [it for it in current if it.entry.address in once_skills]
         found += [it for it in set_up if it.entry.place.scope in scopes]

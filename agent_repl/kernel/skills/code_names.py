@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import islice
 
-from agent_repl.kernel.names import Names, nested_code, words_in_strings
+from agent_repl.kernel.names import Names, nested_code, words_in, words_in_strings
 from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
+from agent_repl.kernel.skills.kinds import attributes, is_users_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from types import CodeType
+    from typing import Any
 
 # Code that uses one of these can reach names that it does not spell out.
 INDIRECT = frozenset(["eval", "exec", "globals"])
 LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__", "testmod(")
 # Libraries look the names in a query up among their caller's variables.
 QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
+MOST_PARTS = 200  # of one value, that are looked at for the text of a query
 
 names_in = lru_cache(1000)(Names)
 
@@ -31,6 +35,22 @@ def optional_names(code: CodeType, source: str, scope: str) -> Iterator[Address]
     elif not QUERIES.isdisjoint(names.mentioned):
         found += [NAMES_IN_TEXT, *list(words_in_strings(code))[:100]]
     return (Address.of(scope, name) for name in found)
+
+
+def words_in_value(value: Any) -> dict[str, None]:
+    """The names that a query could mention, if it is this value or lies in it."""
+    words: dict[str, None] = {}
+    pending = [value]
+    for item in pending:
+        kind, room = type(item), MOST_PARTS - len(pending)
+        if kind is str:
+            words |= words_in(item)
+        elif kind in (list, tuple, dict):
+            pending += islice(item.values() if kind is dict else item, room)
+        elif is_users_class(item) or is_users_class(kind):
+            members = vars(item) if issubclass(kind, type) else attributes(item)
+            pending += islice((it for name, it in members.items() if name != "__doc__"), room)
+    return words
 
 
 def strings_in(code: CodeType) -> Iterator[str]:

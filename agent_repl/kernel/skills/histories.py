@@ -171,6 +171,11 @@ class Histories:
         for name in step.statement.passed if made.kind == "library" else ():
             if given := self._ledger.made_by_id.get(id(namespace.get(name))):
                 made.holds |= {given: None} if given.kind in ("function", "class") else {}
+        for name in step.statement.names.now if made.maker is step else ():
+            source = self._ledger.made_by_id.get(id(namespace.get(name)))
+            if source and source.kind == made.kind == "library":  # as a query is built on another
+                made.may_use |= source.may_use
+                made.holds |= {it: None for it in source.holds if it.kind == "function"}
 
     def _look(self, made: Made) -> Contents:
         contents = look_inside(made, self._ledger)

@@ -7,6 +7,8 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
 from agent_repl.kernel.cells import statement_of
+from agent_repl.kernel.names import PYTHONS_NAMES
+from agent_repl.kernel.skills.address import HIDDEN_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes])
 COLLECTIONS = frozenset([list, tuple, set, frozenset])
 CODE = (FunctionType, BuiltinFunctionType, type, ModuleType)
+RESERVED = PYTHONS_NAMES | HIDDEN_NAMES
 SMALL = 2_000  # characters
 
 _names: dict[str, tuple[int, dict[int, str]]] = {}
@@ -42,7 +45,7 @@ def is_small_and_plain(value: Any) -> bool:
 
 def is_variable(name: object) -> bool:
     """Whether a key of a namespace is the user's, not Python's or the kernel's."""
-    return isinstance(name, str) and name.isidentifier() and not name.startswith("__")
+    return isinstance(name, str) and name.isidentifier() and name not in RESERVED
 
 
 def is_code(value: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 
+from agent_repl.kernel.skills import code_names, kinds
 from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.restoration import Restoration
     from agent_repl.kernel.skills.saving import Saving
     from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
+
+MOST_WORDS = 1000  # of a text, that the host is asked about
 
 
 class Loader:
@@ -58,7 +61,10 @@ class Loader:
             while True:
                 starts += [it for it in self._set_up.handed if makes_calls and it not in starts]
                 reached, absent = self._ledger.reach(starts)
-                if wider := [it for it in self._widened(absent, words) if it not in starts]:
+                present = set(starts)
+                if wider := [
+                    it for it in self._widened(absent, reached, words) if it not in present
+                ]:
                     starts += wider
                     continue
                 absent = [it for it in absent if it not in tried and self._may_exist(it)]
@@ -125,11 +131,17 @@ class Loader:
             else:
                 restoration.restore(address)
 
-    def _widened(self, absent: list[Address], words: Callable[[], Iterable[str]]) -> list[Address]:
+    def _widened(
+        self, absent: list[Address], reached: list[Place], words: Callable[[], Iterable[str]]
+    ) -> list[Address]:
         ledger, found = self._ledger, []
         for address in absent:
             if address.name in (ALL_NAMES, NAMES_IN_TEXT):
-                found += [Address.of(address.scope, it) for it in list(words())[:100]]
+                found += self._named_by(words(), address.scope)
+            if address.name == NAMES_IN_TEXT:
+                values = (it.value for it in reached if isinstance(it, Variable))
+                texts = (code_names.words_in_value(it) for it in values)
+                found += self._named_by((it for text in texts for it in text), address.scope)
             if address.name == ALL_NAMES:
                 recorded = (
                     ledger.known if address.is_own else self._everything_in.get(address.scope, ())
@@ -137,8 +149,16 @@ class Loader:
                 loaded = (
                     it.address for it in ledger.variables() if it.address.scope == address.scope
                 )
-                found += [it for it in (*sorted(recorded), *loaded) if not it.name.startswith("__")]
+                found += [it for it in (*sorted(recorded), *loaded) if kinds.is_variable(it.name)]
         return list(dict.fromkeys(found))
+
+    def _named_by(self, words: Iterable[str], scope: str) -> list[Address]:
+        """Only the host can tell which of these words another scope has recorded."""
+        ledger = self._ledger
+        found = [Address.of(scope, it) for it in dict.fromkeys(words) if kinds.is_variable(it)]
+        if scope:
+            return found[:MOST_WORDS]
+        return [it for it in found if it in ledger.places or it in ledger.known]
 
     def _may_exist(self, address: Address) -> bool:
         if address in self._nothing_at or address.name == NAMES_IN_TEXT:

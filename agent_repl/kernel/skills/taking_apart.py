@@ -248,6 +248,14 @@ def _weak_mapping(mapping: Any) -> Reduced:
     return type(mapping), (), None, None, iter(mapping.items())
 
 
+def _query_plan(plan: Any) -> Reduced:
+    """polars would copy a cell's function, which would then no longer see its globals."""
+    reduced = plan.__reduce_ex__(5)
+    if type(state := reduced[2]) is bytes and b"cloudpickle" in state and b"__main__" in state:
+        return _refuse(plan)
+    return tuple(reduced)
+
+
 REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     **{f"builtins.dict_{part}": _view for part in ("keys", "values", "items")},
     "builtins.method": _method,
@@ -266,5 +274,7 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "_thread._local": lambda it: (type(it), (), dict(it.__dict__) or None, None, None, set_each),
     "_contextvars.ContextVar": _context_variable,
     "sqlite3.Row": lambda it: (database_row, (it.keys(), tuple(it))),
+    "polars.lazyframe.frame.LazyFrame": _query_plan,
+    "polars.expr.expr.Expr": _query_plan,
     "numpy.memmap": _mapped_array,
 }
