@@ -30,6 +30,11 @@ class Background(Generic[T]):
             raise self._error
         return self._value
 
+    def wait(self, seconds: float) -> None:
+        """Until it is done, or this time is up."""
+        if self._running.acquire(timeout=seconds):
+            self._running.release()
+
     def peek(self) -> T | None:
         """The result, if it is there."""
         return self._value if self._is_done and not self._error else None

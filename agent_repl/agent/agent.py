@@ -229,6 +229,7 @@ class Agent:
         shown, runs = self.session.keys.admit(code, is_code=True)
         call = Call(new_id(), shown)
         yield from self._begin()
+        self.session.start_watching()
         result = yield from self.session.cells.run(call, "user", runs, show_whole=show_whole)
         if result.status != "ok":
             raise (LimitReached if result.status == "timeout" else Failure)("")
@@ -237,7 +238,7 @@ class Agent:
         session = self.session
         self._cancellation.check()
         started = session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
-        session.watcher.begin_turn(started.turn, session.transcript.header.id)
+        session.unwatched_turn = started.turn
         session.mark_exposed_tools()
         yield started
         yield from session.mailbox.collect()
@@ -267,6 +268,7 @@ class Agent:
     def _end(self, ended: TurnEnded, events: list[Event]) -> None:
         """Close the turn in the transcript. `events` gets what to show, even if this fails."""
         session = self.session
+        session.unwatched_turn = None
         if not session.transcript.turn_is_open():
             return
         try:

@@ -84,6 +84,7 @@ class Session:
         self.keys = Keys(settings.home, self.mailbox, notify=self._notify)
         self.long_outputs = LongOutputs()
         self.exhibits = Exhibits(lambda: self.pictures)
+        self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet
         self._tools = tools
         self._opener = opener
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
@@ -172,7 +173,13 @@ class Session:
             self.settings = replace(self.settings, model=model, base_url=base_url)
 
         model = Model(
-            self.settings, self.keys, self.mailbox, self.trace, self.cancellation, keep_choice
+            self.settings,
+            self.keys,
+            self.mailbox,
+            self.trace,
+            self.cancellation,
+            keep_choice,
+            self.start_watching,
         )
         self.on_close(model.close)
         return model
@@ -297,6 +304,12 @@ class Session:
 
     def has_built(self, name: str) -> bool:
         return name in vars(self)
+
+    def start_watching(self) -> None:
+        """Start the turn's checkpoint, once. It is put off until the model has its request."""
+        turn, self.unwatched_turn = self.unwatched_turn, None
+        if turn:
+            self.watcher.begin_turn(turn, self.transcript.header.id)
 
     def mark_exposed_tools(self) -> None:
         if os.access(f"{self.settings.home}/{TRUSTED_TOOLS}", os.F_OK):

@@ -20,6 +20,7 @@ from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
 from agent_repl.model.sockets import KEEP_ALIVE, Sockets
 
 TIMEOUT = httpx2.Timeout(900, connect=10)
+HEAD_START = 0.01  # seconds
 EVENT_LIMIT = 2**24
 REPLY_LIMIT = 2**28
 EVENT_STREAM = "text/event-stream"
@@ -68,17 +69,25 @@ class Client:
         body: bytes,
         headers: dict[str, str],
         check: Callable[[], object] | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Generator[Any, None, None]:
         """Yield a reply's events as plain JSON, with `DONE` for its closing mark.
 
-        `check` raises to give up waiting for the reply to begin.
+        `check` raises to give up waiting for the reply to begin. `meanwhile` is called before that
+        wait, and on a new connection only once the request has had time to leave.
         """
         endpoint = self._endpoint
         post = partial(self._sdk.post, path, cast_to=httpx2.Response, content=body, stream=True)
         send = partial(post, options={"headers": headers})
         try:
-            # A new connection is left to another thread, since nothing interrupts the resolver.
-            response = send() if self._sockets.take_idle() else Background(send).result(check)
+            if self._sockets.take_idle():
+                meanwhile()
+                response = send()
+            else:  # on another thread, since nothing interrupts the resolver
+                sending = Background(send)
+                sending.wait(HEAD_START)
+                meanwhile()
+                response = sending.result(check)
         except (KeyboardInterrupt, SystemExit):
             self.abort()
             raise

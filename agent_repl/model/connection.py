@@ -32,7 +32,8 @@ LONGEST_WAIT = 120
 class Connection:
     """Sends requests to one model. Several threads may do so at once.
 
-    `spent` is told of requests that cost something, but whose replies were lost.
+    `spent` is told of requests that cost something, but whose replies were lost. `meanwhile` is
+    called with each request for a conversation's next reply, to start work that can overlap it.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Connection:
         settings: Settings,
         trace: "Trace",
         spent: Callable[[SideRequest], None],
+        meanwhile: Callable[[], object],
         cancellation: Cancellation,
     ) -> None:
         self.endpoint = endpoint
@@ -49,6 +51,7 @@ class Connection:
         self._settings = settings
         self._trace = trace
         self._spent = spent
+        self._meanwhile = meanwhile
         self._cancellation = cancellation
         self._client = Background(partial(new_client, endpoint))
         self._listing = Background(self._find_listing)
@@ -130,7 +133,8 @@ class Connection:
     ) -> Generator[Event, None, None]:
         cancellation, headers = self._cancellation, self.wire.headers(conversation)
         client = self._client.result(cancellation.check)
-        events = client.stream(self.wire.path, body, headers, cancellation.check)
+        meanwhile = self._meanwhile if conversation else lambda: None
+        events = client.stream(self.wire.path, body, headers, cancellation.check, meanwhile)
         try:
             with closing(events), cancellation.on_cancel(client.abort):
                 cancellation.check()

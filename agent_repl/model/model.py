@@ -56,6 +56,7 @@ class Model:
         trace: "Trace",
         cancellation: Cancellation,
         keep_choice: KeepChoice,
+        meanwhile: Callable[[], object],
     ) -> None:
         self._settings = settings
         self._keys = keys
@@ -63,6 +64,7 @@ class Model:
         self._trace = trace
         self._cancellation = cancellation
         self._chooser = Chooser(settings, keys, keep_choice)
+        self._meanwhile = meanwhile
         self._spending = Spending()
         self._lock = threading.Lock()
         self._endpoint: Endpoint | None = None
@@ -227,7 +229,12 @@ class Model:
                 if self._connection:
                     self._connection.close()
                 self._connection = Connection(
-                    served, self._settings, self._trace, self.spent, self._cancellation
+                    served,
+                    self._settings,
+                    self._trace,
+                    self.spent,
+                    self._meanwhile,
+                    self._cancellation,
                 )
             if self._status_is_shown and not served.provider.cuts_silently:
                 self._connection.window(wait=False)

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -94,6 +95,7 @@ def _run(argv: Sequence[str]) -> int:
         raise UsageError("--resume needs an id. `agent-repl conversations` lists them.")
     if arguments.json and name != "eval" and arguments.print is None:
         raise UsageError("--json goes with -p or eval.")
+    gc.disable()  # until the program is loaded: what it loads is here to stay
     if name is None and arguments.print is None:
         from agent_repl.terminal.repl import run_repl
 
@@ -105,6 +107,8 @@ def _run(argv: Sequence[str]) -> int:
         launched = launch_early(**options)
     from agent_repl.terminal import headless
 
+    gc.freeze()
+    gc.enable()
     if name is None:
         options["resume"] = arguments.resume or arguments.continue_
         return headless.run_turn(arguments.print, options, as_json=arguments.json)

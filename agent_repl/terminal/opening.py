@@ -19,8 +19,13 @@ if TYPE_CHECKING:
     from agent_repl.agent.session import Session
     from agent_repl.settings import Settings
 
-RENDERERS = ("agent_repl.terminal.drawing.markdown", "agent_repl.terminal.drawing.lines")
-RENDERERS_WAIT = 0.4  # a message that was typed at once is sent first
+FOR_THE_FIRST_TURN = (
+    "agent_repl.terminal.drawing.turn_view",
+    "agent_repl.workspace.watcher",
+    "agent_repl.terminal.drawing.markdown",
+    "agent_repl.terminal.drawing.lines",
+)
+IMPORTS_WAIT = 0.4  # a message that was typed at once is sent first
 LAST_WAIT = 2.0
 
 
@@ -108,8 +113,8 @@ class Opening:
             self._error = error
         self.loaded.set()
         self._notify()
-        time.sleep(RENDERERS_WAIT)
-        for name in RENDERERS:
+        time.sleep(IMPORTS_WAIT)
+        for name in FOR_THE_FIRST_TURN:
             import_module(name)
         if not gc.isenabled():  # what the launch loaded is here to stay
             gc.freeze()

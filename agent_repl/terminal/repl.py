@@ -1,6 +1,5 @@
 """The REPL: read a line, mask its keys, run it as a command or a turn, and survive its faults."""
 
-import gc
 import signal
 import sys
 from contextlib import closing, suppress
@@ -17,9 +16,8 @@ if TYPE_CHECKING:
 
 
 def run_repl(options: dict[str, Any]) -> int:
-    # Loading goes on behind the prompt, and neither it nor the collector may hold up a key.
+    # Loading goes on behind the prompt, and must not hold up a key.
     sys.setswitchinterval(0.001)
-    gc.disable()
     screen = Screen()
     with screen.keyboard.held(), closing(Opening(screen, options)) as opening:
         return Repl(screen, opening).run()

@@ -195,3 +195,15 @@ def test_after_a_kill_what_the_user_saved_during_the_cell_stays(workspace):
     assert agent_repl("undo", "--yes").returncode == 0
     found = {name: data for name, (_mode, data) in contents(workspace).items()}
     assert found == {"thesis": b"mine", "shared": b"mine"}
+
+
+def test_each_checkpoint_is_taken_while_the_model_replies(server, workspace, home):
+    def reply(_request):
+        wait_until(lambda: len(list(home.glob("checkpoints/*/copies/*"))) == len(server.requests))
+        return "Done."
+
+    server.default = reply
+    with Agent(**server.options) as agent:
+        for name in "ab":  # on a new connection, and on one that is already open
+            write(workspace, {name: name})
+            assert agent.ask("Go.") == "Done."
