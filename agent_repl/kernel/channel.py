@@ -12,15 +12,11 @@ import socket
 from json import dumps, loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import effects
+from agent_repl.kernel.confine import CALL, MESSAGE_LIMIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Final
-
-CALL: Final = b"c"
-GATE: Final = b"g"
-VALUES: Final = b"v"
-MESSAGE_LIMIT: Final = 32 * 2**20
+    from typing import Any
 
 _switchboard: socket.socket
 

@@ -16,6 +16,7 @@ import sys
 import time
 
 from agent_repl.kernel import channel, effects
+from agent_repl.kernel.confine import GATE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def _connect(self: socket.socket, address: Any) -> None:
     if _own_loopback and name in LOOPBACK and _connected_within_sandbox(self, address):
         return None
     timeout = self.gettimeout()
-    with channel.dial(channel.GATE) as line:
+    with channel.dial(GATE) as line:
         _open_tunnel(line, name, port, timeout)
         os.dup2(line.fileno(), self.fileno(), inheritable=False)
     return self.settimeout(timeout)

@@ -13,6 +13,7 @@ import struct
 from pickle import PickleBuffer
 
 from agent_repl.kernel import channel
+from agent_repl.kernel.confine import VALUES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class _Line:
         self._error = StoreError("The line to the store is closed.")
         encoded = channel.encode(request)
         try:
-            self._socket = channel.dial(channel.VALUES)
+            self._socket = channel.dial(VALUES)
         except OSError as error:
             raise StoreError(f"Cannot reach the store: {error.strerror}.") from None
         self._socket.settimeout(None)

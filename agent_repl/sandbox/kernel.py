@@ -12,7 +12,7 @@ import msgspec
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Event, Notice
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.channel import MESSAGE_LIMIT
+from agent_repl.kernel.confine import MESSAGE_LIMIT
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox, run_to_end
 from agent_repl.sandbox.launch import KernelProcess

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agent_repl.errors import Failure
-from agent_repl.kernel.channel import GATE, MESSAGE_LIMIT, VALUES
+from agent_repl.kernel.confine import GATE, MESSAGE_LIMIT, VALUES
 
 CONCURRENT_CALLS = 32
 

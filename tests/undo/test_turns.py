@@ -124,6 +124,7 @@ def test_what_the_user_saves_between_two_looks(server, workspace, undo, monkeypa
 
     def saving(name, reply):
         def respond(_request):
+            wait_until(lambda: agent.session.watcher.checkpoints._recorder)
             agent.session.watcher.checkpoints._recorder.ready.wait()
             time.sleep(0.05)  # more than the blur of file times
             write(workspace, {name: "mine"})

@@ -12,6 +12,9 @@ GATE_ADDRESS = ("127.0.0.1", 3128)
 INTERRUPT = b"i"
 END = b"e"
 READY = b"r"
+# What the kernel wants a new connection to the host for.
+CALL, GATE, VALUES = b"c", b"g", b"v"
+MESSAGE_LIMIT = 32 * 2**20
 # The kernel's messages to the warden have 8 bytes, and start with one of these.
 FAREWELL, SPARE = b"f", b"s"
 # The warden's report of how the kernel ended starts with one of these.

@@ -11,8 +11,7 @@ import signal
 import socket
 import time
 
-from agent_repl.kernel.channel import GATE
-from agent_repl.kernel.confine import ALL_ENDED, END, INTERRUPT, SOME_SPARED, SPARE, Plan
+from agent_repl.kernel.confine import ALL_ENDED, END, GATE, INTERRUPT, SOME_SPARED, SPARE, Plan
 from agent_repl.kernel.confine.board import Board
 from agent_repl.kernel.confine.family import Family
 
