@@ -103,6 +103,7 @@ def test_what_the_user_saves_while_the_model_replies(server, workspace, undo, wo
 
     def saving(name, reply):
         def respond(_request):
+            wait_until(lambda: agent.session.watcher.checkpoints._recorder)
             recorder = agent.session.watcher.checkpoints._recorder
             wait_until(lambda: recorder.ready.is_set() and recorder._cells_seen == recorder._cells)
             write(workspace, {name: "mine"})
