@@ -23,6 +23,7 @@ def fill(disk):
 def test_a_full_disk_fails_the_turn_and_the_next_one_works(small_disk):
     with Agent() as agent:
         value(agent, DOUBLE)
+        agent.session.watcher.checkpoints.vault.drop_spare_marker()  # or its room would come free
         fill(small_disk)
         ended = list(agent.eval("print('x' * 8000)"))[-1]
         assert ended.outcome == "failed"
