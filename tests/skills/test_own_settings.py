@@ -77,3 +77,43 @@ def test_a_setting_from_data_whose_file_has_changed_is_reported(start, workspace
     result = start().run("ask()")
     assert result.value is None
     assert "was not restored. It was set by:\nos.environ['URL'] = url" in result.text()
+
+
+def test_code_that_asks_for_a_variable_finds_no_skill(start, tmp_path):
+    start()("def rows(): return 1\ndef load(): return 2")
+    (other := tmp_path / "other").mkdir()
+    chat = start(workspace=other)
+    for probe in [
+        "try: rows\nexcept: found = None",
+        "try: found = rows\nexcept Exception: found = None",
+        "try: len(rows)\nexcept (KeyError, NameError): found = None",
+        "if True:\n    try: rows\n    except NameError: found = None",
+        "def ask():\n    try: return rows\n    except NameError: return None\nfound = ask()",
+        "import contextlib\nfound = None\nwith contextlib.suppress(NameError): found = rows",
+    ]:
+        assert chat(f"found = 0\n{probe}\nfound is None") == "True", probe
+    assert chat.restart()("ask() is None") == "True"
+    assert chat("try: rows\nexcept NameError: found = load()\nfound") == "2"
+    assert chat("try: found = rows()\nexcept Exception: found = None\nfound") == "1"
+
+
+@pytest.mark.parametrize(
+    ("cell", "question", "answer"),
+    [
+        (
+            "plt.plot([1]); pd.set_option('display.precision', 2)",
+            "pd.options.display.precision",
+            "2",
+        ),
+        ("plt.plot([1]); plt.rcParams['font.size'] = 3", "plt.rcParams['font.size']", "3.0"),
+        ("line = plt.plot([1]); plt.setp(line, color='r')", "plt.get_fignums()", "[]"),
+        ("def draw(): plt.rc('font', size=3); plt.plot([1])\ndraw()", "plt.get_fignums()", "[]"),
+        ("old = np.seterr(divide='raise')", "np.geterr()['divide']", "'raise'"),
+        ("old = csv.field_size_limit(9)", "csv.field_size_limit()", "9"),
+    ],
+)
+def test_set_up_is_seen_beside_a_figure_or_in_an_assignment(start, cell, question, answer):
+    imports = "import csv, matplotlib.pyplot as plt, numpy as np, pandas as pd"
+    start()(f"{imports}\ndef ask(): return {question}", cell)
+    result = start().run("ask()")
+    assert (result.value, result.images) == (answer, [])

@@ -20,6 +20,7 @@ from agent_repl.kernel.skills.loader import Loader
 from agent_repl.kernel.skills.mending import Mending
 from agent_repl.kernel.skills.origins import Origin, origin_of
 from agent_repl.kernel.skills.places import Made, Place, Step, Variable
+from agent_repl.kernel.skills.probes import probed_names
 from agent_repl.kernel.skills.saving import Saving
 from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
 from agent_repl.kernel.skills.tracker import Tracker
@@ -96,9 +97,8 @@ class Keeper:
         addresses = [Address.of(scope, name) for name in needed]
         if not is_plain:
             addresses += code_names.optional_names(statement.program, statement.text, scope)
-        # Code that asks whether it has a variable does not mean another conversation's skill.
-        is_probe = isinstance(node, ast.Try) and "NameError" in names.now
-        borrowed = [] if is_probe else [Address.of(scope, name) for name in names.borrowed]
+        probed = probed_names(statement)
+        borrowed = [Address.of(scope, name) for name in names.borrowed if name not in probed]
         anywhere = [it for it in borrowed if it in addresses or it not in ledger.known]
         if is_plain and scope:
             anywhere = [it for it in anywhere if it in addresses or not self.loader.has(it)]
@@ -238,15 +238,17 @@ class Keeper:
         packages = [
             it for part in statement.parts() for it in set_up.library_set_up(part, namespace)
         ]
-        is_quiet = not (watch.effects or tracker.changed or step.large_inputs or _has_figures())
+        has_figures = set_up.has_figures()  # then any call that returns nothing may have drawn
+        is_quiet = not (watch.effects or tracker.changed or step.large_inputs or has_figures)
         if not packages and is_quiet and step.seconds < SLOWEST_SET_UP:
             packages = [
                 *filter(None, [set_up.library_order(statement.node, namespace, step.value)])
             ]
-        if packages and not _has_figures():
+        draws = has_figures and set_up.may_draw(statement, tracker.mentions)
+        if packages := [it for it in packages if not (draws and it in set_up.DRAWERS)]:
             # One that opens a log is replayed too: it is stopped if it would do more than that.
             only_opens = watch.effects <= {"file"} and watch.written <= watch.held
-            can_repeat = only_opens and step.seconds < SLOWEST_SET_UP
+            can_repeat = only_opens and step.seconds < SLOWEST_SET_UP and not draws
             can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
             registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
             crosses = (
@@ -295,9 +297,3 @@ class Keeper:
 
 def _is_code(place: Place) -> bool:
     return isinstance(place, Variable | Made) and kinds.is_code(place.value)
-
-
-def _has_figures() -> bool:
-    """Calls on an open figure draw it, and set nothing up."""
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    return bool(pyplot and hasattr(pyplot, "get_fignums") and pyplot.get_fignums())

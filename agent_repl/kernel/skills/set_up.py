@@ -18,12 +18,18 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from agent_repl.kernel.cells import Statement
+
 SET_UP = "__set_up__"  # the name under which a scope's list of them is recorded
 SETTERS = (
     r"(\w+_)?seed\w*|set(_\w+|[a-zA-Z]*)|tzset|\w*[cC]onfig(ure)?|(register|install|patch)\w*"
     r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"
     r"|listen\w*|create_(function|aggregate|collation)|mount|init\w*"
 )
+# A call whose result is kept is seldom set-up, but these return the old value.
+SWAPPERS = r"set_\w+|set(err\w*|locale|bufsize|default\w+)|field_size_limit|umask"
+DRAWERS = ("matplotlib", "seaborn")
+DRAWING = r"plt|pyplot|sns|seaborn|\w*plot\w*|hist|draw\w*|ax(es)?|fig(ure)?"
 REPLACERS = r"set\w*|\w*[cC]onfig(ure)?|use|rc|update|field_size_limit"  # the last call counts
 QUERIES = ("sql", "execute", "query")
 ALTERS = r"""(?is).*?["';](\s|\\n)*(create|insert|update|delete|drop|alter|set|attach|load)\b.*"""
@@ -35,7 +41,7 @@ DEEPEST = 3
 
 def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
     """The package of each library that it sets up, following calls into the user's functions."""
-    for target, method in _targets(node):
+    for target, method in _targets(node) + _swaps(node):
         value = namespace.get(_root(target))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
@@ -60,7 +66,7 @@ def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Ite
     """A name for each option of a library that it gives a value, whatever the library is called."""
     import re
 
-    for target, method in _targets(node):
+    for target, method in _targets(node) + _swaps(node):
         value = namespace.get(root := _root(target))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
@@ -113,13 +119,26 @@ def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) 
     return False
 
 
+def has_figures() -> bool:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return bool(pyplot and hasattr(pyplot, "get_fignums") and pyplot.get_fignums())
+
+
+def may_draw(statement: Statement, mentions: set[str]) -> bool:
+    """Whether set-up also draws on an open figure. `mentions` are the names in all that it runs."""
+    is_alone = mentions <= statement.names.mentioned and not hasattr(statement.node, "body")
+    return any(_matches("setp|set_cmap" if is_alone else DRAWING, it) for it in mentions)
+
+
 def _body_of(function: Any) -> Iterator[ast.stmt]:
     """Its statements that assign to a part of something, or call something."""
     code, statement = function.__code__, statement_of.get(id(function.__code__))
     for definition in statement.definitions() if statement else ():
         if definition.name == code.co_name:
             parts = (it for line in definition.body for it in ast.walk(line))
-            yield from (it for it in parts if isinstance(it, ast.stmt) and _targets(it))
+            yield from (
+                it for it in parts if isinstance(it, ast.stmt) and _targets(it) + _swaps(it)
+            )
 
 
 def _is_librarys(value: object) -> bool:
@@ -148,6 +167,14 @@ def _targets(node: ast.AST) -> list[tuple[ast.expr, str]]:
             targets = [node.target]
     named = [(it, getattr(it, "attr", None) or getattr(it, "id", "(")) for it in calls]
     return named + [(it, "") for it in targets if isinstance(it, ast.Attribute | ast.Subscript)]
+
+
+def _swaps(node: ast.AST) -> list[tuple[ast.expr, str]]:
+    """The setter in `old = np.seterr(all="raise")`, with its name."""
+    call = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else None
+    if not (isinstance(call, ast.Call) and (call.args or call.keywords)):
+        return []
+    return [it for it in _targets(ast.Expr(call)) if _matches(SWAPPERS, it[1])]
 
 
 def _root(node: ast.expr) -> str:
