@@ -123,6 +123,7 @@ class SkillBook:
         return {
             "known": known,
             "wanted": sorted(self.own.wanted),
+            "files": sorted({it for entry in self.own.latest.values() for it in entry.files}),
             "seen": [it for it in seen if not self.own.defines(Address(it).name)],
         }
 
@@ -164,6 +165,17 @@ class SkillBook:
     def record(self, report: Report) -> tuple[list[Event], list[str]]:
         entries = [checked(entry, self.versions.get(entry.address)) for entry in report.entries]
         events: list[Event] = [*self.own.changes(entries)] if entries else []
+        if report.rewritten:
+            from agent_repl.skills.own_writes import restamped
+            from agent_repl.skills.resolver import Resolver
+
+            reported = {it.address for it in entries}
+            entries += restamped(
+                [it for at, it in self.own.latest.items() if at not in reported],
+                report.rewritten,
+                Resolver(self.index, self.values),
+                self.transcript().header.id,
+            )
         notes = report.notes + self.write(entries)
         calls = [RecordedCall(*call) for call in report.calls]
         for address, outcomes in report.outcomes.items():

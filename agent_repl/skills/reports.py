@@ -34,6 +34,7 @@ class Report(Struct):
     """The kernel's answer to a cell, or to a request about skills."""
 
     entries: list[ReportedEntry] = []
+    rewritten: dict[str, tuple[int, str]] = {}
     used: list[str] = []
     calls: list[tuple[str, str, str]] = []
     notes: list[str] = []

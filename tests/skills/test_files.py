@@ -283,14 +283,6 @@ def test_a_change_that_is_still_in_a_databases_log_is_seen(start, workspace):
     assert "rows was read from a.db, which has changed" in start().notes("count()")
 
 
-def test_appending_to_a_file_does_not_hide_an_earlier_edit(start, sales):
-    chat = start()
-    chat(SALES + TOTAL)
-    sales.write_text("amount\n5\n6\n")
-    chat("with open('sales.csv', 'a') as file: file.write('7\\n')")
-    assert start()("total()") == "18"
-
-
 def test_changes_that_were_saved_are_not_made_to_the_file_again(start, workspace):
     (path := workspace / "a.txt").write_text("")
     (workspace / "paper.py").write_text(
@@ -319,3 +311,22 @@ def test_a_result_that_was_never_shown_is_not_recorded(start, workspace, home):
     (workspace / "notes").write_text("swordfish")
     start()("WORD = open('notes').read()\ndef use(): return WORD", "word = use()")
     assert not [it for it in home.rglob("*.json*") if "swordfish" in it.read_text()]
+
+
+REPLACING = [
+    "open('sales.csv', 'w').write('amount\\n9\\n')",
+    "open('sales.csv', 'a').write('9\\n')",
+    "import os; open('new', 'w').write('amount\\n9\\n'); os.replace('new', 'sales.csv')",
+]
+
+
+@pytest.mark.parametrize("write", REPLACING)
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("edited", [False, True])
+def test_only_someone_elses_write_makes_data_stale(start, sales, write, restarts, edited):
+    chat = start()
+    chat(SALES + TOTAL)
+    if edited:
+        sales.write_text("amount\n0\n0\n")
+    (chat.restart() if restarts else chat)(write)
+    assert chat.restart()("total()") == ("9" if edited else "3")

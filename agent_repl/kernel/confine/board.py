@@ -20,8 +20,9 @@ SIZE = 4 << 20
 OFF, WATCHING, GUARDING = range(3)
 EFFECT_BITS = {"file": 1, "process": 2, "network": 4}
 # After the fields come notes: one of these letters, a path and a zero byte. The path of WRITABLE
-# follows the file's size and time of change as it was opened, each ended by a space.
-READ, LISTED, WRITTEN, WRITABLE, ARGUMENT = "rlwua"
+# follows the file's size and time of change as it was opened, each ended by a space. That of
+# BEFORE follows the time of change that it had before the call, and a space.
+READ, LISTED, WRITTEN, WRITABLE, BEFORE, ARGUMENT = "rlwuba"
 
 
 class Board:

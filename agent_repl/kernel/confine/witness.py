@@ -116,6 +116,8 @@ class Witness:
         if self.is_users(path) or (to and self.is_users(to)):
             mtimes = self._mtimes.get(path, 0), self._mtimes.get(to, 0)
             self._record.add(kind, path, to, self._time, *mtimes, inode)
+        for each, mtime in self._mtimes.items():
+            self.note(board.BEFORE, each, f"{mtime} ")
         self.count(counted)
 
     def count(self, counted: list[str]) -> None:

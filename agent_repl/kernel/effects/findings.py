@@ -21,7 +21,7 @@ class Findings:
     def __init__(self) -> None:
         self.effects: set[str] = set()
         self.written: set[str] = set()
-        self.before: dict[str, paths.Stamp | None] = {}  # of files as they were opened to write
+        self.before: dict[str, int] = {}  # the time of change that a written file had, if known
         self.listed: set[str] = set()
         self.opened: list[tuple[str, set[str | bytes]]] = []  # a folder, and names opened from it
         self.arguments: list[tuple[str, str]] = []  # a folder, and a word of a program run there

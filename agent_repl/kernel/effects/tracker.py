@@ -142,8 +142,8 @@ class Tracker:
             path, before = self.writable.popitem()
             if held.has_changed(path, before, paths.stamp(path)):
                 changed.append(path)
-            if watch:
-                watch.before.setdefault(path, before)
+            if watch and before:
+                watch.before.setdefault(path, before[1])
         if watch and not (guard and self.has_warden):  # or else it was another process's change
             for path in changed:
                 watch.wrote(path)
@@ -184,6 +184,9 @@ class Tracker:
             elif letter == board.WRITABLE:
                 size, time, path = text.split(" ", 2)
                 self.writable.setdefault(path, (int(size), int(time)))
+            elif letter == board.BEFORE:
+                time, path = text.split(" ", 1)
+                watch.before.setdefault(path, int(time))
             elif letter == board.ARGUMENT:
                 folder, _, argument = text.partition("\n")
                 watch.arguments.append((folder, argument))

@@ -29,6 +29,9 @@ class Ledger:
         self.steps: dict[Address, Step] = {}  # those that are kept, until they are recorded
         self.known: set[Address] = set()  # this conversation's globals that have an entry
         self.wanted: set[Address] = set()  # the globals that code reads
+        self.known_files: set[str] = set()  # those that its entries came from
+        # Each of those that this cell wrote: its time of change before, and its stamp afterwards.
+        self.rewritten: dict[str, tuple[int, str]] = {}
         self.submodules: dict[str, dict[str, None]] = {}
         # The places that have no format 2 entry yet, each with the objects that it was read from.
         self.format1: dict[Address, list[Address]] = {}

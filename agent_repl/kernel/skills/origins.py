@@ -60,8 +60,7 @@ class Origin:
         for written in watch.written:
             path, before = _main_file(relative(written)), watch.before.get(written)
             old = files.get(relative(written), MISSING)
-            # A file that was opened to be replaced is empty by then.
-            if not (before and before[0]) or old == MISSING or _was_as_read(written, before, old):
+            if not before or old == MISSING or was_as_read(relative(written), before, old):
                 files |= {it: "" for it in (path, _pattern(path), _listing(path)) if it in files}
         files |= {name: stamp(name) for name, old in files.items() if not old}
         return self if files == self.files else Origin(files, self.private)
@@ -180,15 +179,14 @@ def is_unchanged(name: str, old: str) -> bool:
     return bool(checksum) and now.startswith(f"{size} ") and stamp(name).endswith(f" {checksum}")
 
 
+def was_as_read(name: str, mtime: int, old: str) -> bool:
+    """Whether the file, when this was its time of change, was that of the `old` stamp."""
+    _size, time, checksum = (*old.split(" "), "", "")[:3]
+    last_seen = _checksums.get(os.path.join(workspace, name), "")  # it may have been touched
+    return time == str(mtime) or (bool(checksum) and last_seen.endswith(f" {mtime} {checksum}"))
+
+
 _checksums: dict[str, str] = {}
-
-
-def _was_as_read(path: str, before: tuple[int, int], old: str) -> bool:
-    """Whether a file with that size and time was the one of the `old` stamp, or only touched."""
-    identity, checksum = f"{before[0]} {before[1]} ", old.split(" ")[2]
-    return old.startswith(identity) or (
-        bool(checksum) and _checksums.get(path) == identity + checksum
-    )
 
 
 def _checksum(path: str) -> str:

@@ -15,6 +15,7 @@ from agent_repl.kernel.skills.origins import (
     origin_of,
     relative,
     saved_to,
+    stamp,
 )
 from agent_repl.kernel.skills.places import Made, Place, Variable
 from agent_repl.kernel.skills.writes import writes_of
@@ -125,6 +126,10 @@ class Provenance:
 
     def _note_writing(self, watch: Watch, changed: list[Place], found: list[Made]) -> None:
         written = {relative(it) for it in watch.written}
+        for path, mtime in watch.before.items():
+            if (name := relative(path)) in written and name in self._ledger.known_files:
+                first = self._ledger.rewritten.get(name, (mtime, ""))[0]
+                self._ledger.rewritten[name] = first, stamp(name)
         for place in self._ledger.places.values():
             is_reached = place in self._reached
             if isinstance(place, Made) and place.kind == "library" and not place.is_backed:

@@ -80,7 +80,8 @@ class Service:
         self._undying: list[object] = []
         vars(builtins)["skills"] = Skills(self.keeper)
 
-    def start(self, known: list[str], wanted: list[str], seen: list[str]) -> None:
+    def start(self, known: list[str], wanted: list[str], seen: list[str], files: list[str]) -> None:
+        self._ledger.known_files = set(files)
         self._ledger.known, self._ledger.wanted = (
             set(map(Address, known)),
             set(map(Address, wanted)),
@@ -102,7 +103,9 @@ class Service:
             from agent_repl.kernel.skills.reporting import restored_data
 
             notes["data"], self._ledger.restored_data = restored_data(data), {}
+        rewritten, self._ledger.rewritten = self._ledger.rewritten, {}
         report = {
+            "rewritten": rewritten,
             "entries": [it | {"checksum": checksum(it.get("form"))} for it in entries],
             "used": sorted(cell.used),
             "calls": cell.calls,
