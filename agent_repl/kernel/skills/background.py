@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     Outcome = dict[str, Any]
 
 # These pickle on a pool of native threads, which a forked copy does not have.
-CANNOT_FORK = frozenset(["polars"])
+CANNOT_FORK = frozenset(["polars", "duckdb"])
 STALLED_SECONDS = 60
 OUTCOMES_SIZE = 2**22
 

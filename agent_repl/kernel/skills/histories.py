@@ -6,11 +6,12 @@ import ast
 import io
 from abc import ABCMeta
 
-from agent_repl.kernel.skills import chance, kinds, set_up, state
+from agent_repl.kernel.skills import chance, kinds, orm, set_up, state
 from agent_repl.kernel.skills.discovery import SMALL, is_declaration, look_inside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.effects import Watch
     from agent_repl.kernel.skills.inspection import Contents
     from agent_repl.kernel.skills.ledger import Ledger
@@ -66,6 +67,9 @@ class Histories:
                 # It may look up the names in its annotations once they have been defined.
                 made.may_use |= dict.fromkeys(step.addresses(statement.names.now))
             return None
+        if kinds.package_of(made.value).lstrip("_") == "duckdb":  # a relation hides its connection
+            given = (it for snapshot in step.inputs.values() for it in snapshot.made)
+            made.holds |= {it: None for it in given if state.is_duckdb(it.value)}
         contents = self._look(made)
         made.as_made = public_pickles(made, self._ledger)
         return contents
@@ -82,7 +86,9 @@ class Histories:
         if not (has_changed or (contents.is_opaque and self._step.statement.may_act)):
             return contents
         public = public_pickles(made, self._ledger) if has_changed else made.as_made
-        if self._can_repeat(made):
+        if made.is_backed and kinds.package_of(made.value) == "sqlalchemy" and self._is_orm_data():
+            pass  # it is in the database, or in the session's state
+        elif self._can_repeat(made):
             self._append(made)
         elif not state.is_database(made.value):  # all that matters of one is in its state
             self._skip(made, contents, has_changed)
@@ -104,7 +110,7 @@ class Histories:
             return True
         if self._configures():
             return True
-        if made.is_backed or state.is_database(made.value):
+        if made.is_backed or (state.is_database(made.value) and not state.is_duckdb(made.value)):
             # A write that waits in memory looks harmless. Only a transaction can be taken back.
             return hasattr(type(made.value), "rollback") and not (self._answers or step.raised)
         return not self._answers or step.seconds < SLOWEST_QUESTION
@@ -141,7 +147,9 @@ class Histories:
             self._append(made, subclass.__name__)
             if known := self._ledger.made_by_id.get(id(subclass)):
                 made.holds[known] = None
-        elif any(namespace.get(name) is cls for name in step.statement.names.now):
+        elif any(namespace.get(it) is cls for it in step.statement.names.now):
+            if all(namespace.get(it) is not cls for it in _not_just_called(step.statement)):
+                return
             registers = type(cls) is ABCMeta and "register" in step.statement.names.mentioned
             is_call = isinstance(node, ast.Expr) and "print" not in step.statement.names.now
             is_order = is_call and (step.value is None or step.value is True)
@@ -153,6 +161,16 @@ class Histories:
         if is_declaration(node):
             return bool(getattr(node, "decorator_list", ()))
         return set_up.looks_like_set_up(node, self._ledger.namespace(self._step.scope))
+
+    def _is_orm_data(self) -> bool:
+        """`session.add(row)` and `row.name = ...` look like set-up too, but they are data."""
+        statement, namespace = self._step.statement, self._ledger.namespace(self._step.scope)
+        given = (it for snapshot in self._step.inputs.values() for it in snapshot.made)
+        if not any(it.is_backed and orm.is_session(it.value) for it in given):
+            return False
+        owners = (getattr(it, "value", None) for it in getattr(statement.node, "targets", ()))
+        sets_option = any(orm.is_session(namespace.get(getattr(it, "id", ""))) for it in owners)
+        return not (sets_option or {"listen", "listens_for"} & statement.names.mentioned)
 
     def _append(self, made: Made, defines: str = "") -> None:
         step = self._step
@@ -192,6 +210,14 @@ def public_pickles(made: Made, ledger: Ledger) -> dict[str, bytes]:
 
     taken = ((name, take(it, ledger, SMALL)) for name, it in state.public_data(made.value).items())
     return {name: it.data for name, (it, unknown) in taken if it.data and not unknown}
+
+
+def _not_just_called(statement: Statement) -> set[str]:
+    """The names in a statement, but for those that it only calls, as to make an instance."""
+    nodes = list(ast.walk(statement.node))
+    called = {it.func for it in nodes if isinstance(it, ast.Call)}
+    names = {it.id for it in nodes if isinstance(it, ast.Name) and it not in called}
+    return names.intersection(statement.names.now)
 
 
 def _has_position(value: object) -> bool:

@@ -179,7 +179,7 @@ class Pickler(pickle.Pickler):
         size = 8 * math.prod(shape) if is_known else getattr(value, "nbytes", 0)  # type: ignore[arg-type]
         if type(size) is int and size > self._limit:
             self.snapshot.large = True
-            self.snapshot.packages.add(kinds.package_of(value))
+            self.snapshot.packages.add(vars(type(value)).get("package") or kinds.package_of(value))
             return list, ()
         return None
 

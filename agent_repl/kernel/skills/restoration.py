@@ -283,7 +283,8 @@ class Restoration:
             objects = (it for it in entry.get("needs", ()) if it != form.get("step", {}).get("at"))
             stored_state = self._value(form, made.address, objects)
             with Guard():
-                state.set_state(made, stored_state)
+                if remark := state.set_state(made, stored_state):
+                    self.remarks[made.address] = remark
             made.overlaid = set(stored_state)
         if contents := look_inside(made, self._ledger):
             made.fingerprint = contents.fingerprint

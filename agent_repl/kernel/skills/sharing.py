@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent_repl.kernel.effects import Blocked, Guard
-from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills import kinds, orm
 from agent_repl.kernel.skills.discovery import SMALL, Discovery, content_of
 from agent_repl.kernel.skills.inspection import Contents
 from agent_repl.kernel.skills.places import Place, Variable
@@ -58,6 +58,8 @@ def adopt_held(
     count = len(discovery.found)
     for variable in [it for it in places if inside and isinstance(it, Variable)]:
         value, snapshot = variable.value, variable.snapshot
+        if orm.is_mapped(type(value)):  # its session's state holds it
+            continue
         if id(value) in snapshot.mutable and any(id(value) in ids for ids in inside):
             if kinds.can_refill(value):
                 discovery.adopt([value], "container")

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 
-from agent_repl.kernel.skills import kinds, reducers, taking_apart
+from agent_repl.kernel.skills import kinds, orm, reducers, taking_apart
 from agent_repl.kernel.skills.places import ABSENT
 
 TYPE_CHECKING = False
@@ -52,6 +52,14 @@ def note_as_made(made: Made, *, is_repeatable: bool) -> None:
 
 def stored_state(made: Made) -> dict[str, Any]:
     """What must be set on it after it has been made again."""
+    if is_duckdb(made.value):
+        from agent_repl.kernel.skills.duck import connection_state
+
+        return connection_state(made.value)
+    if orm.is_session(made.value):
+        if made.is_backed and orm.has_flushed(made.value):
+            raise taking_apart.Unstorable("holds a session with changes that are not committed")
+        return orm.session_state(made.value)
     if is_database(made.value):
         from agent_repl.kernel.skills.databases import database_state
 
@@ -70,10 +78,19 @@ def stored_state(made: Made) -> dict[str, Any]:
     return kept
 
 
-def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> None:
-    """With `whole`, the state is from `whole_state`, and what it lacks is removed."""
+def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> str:
+    """With `whole`, the state is from `whole_state`, and what it lacks is removed.
+
+    Return what may still differ about the object, if anything.
+    """
     value = made.value
-    if is_database(value):
+    if is_duckdb(value):
+        from agent_repl.kernel.skills.duck import set_connection_state
+
+        return set_connection_state(value, state)
+    if orm.is_session(value) and "rows" in state:
+        orm.set_session_state(value, state)
+    elif is_database(value):
         from agent_repl.kernel.skills.databases import set_database_state
 
         set_database_state(value, state)
@@ -96,6 +113,7 @@ def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> None
     else:
         for name, item in state.items():
             _set_public(value, name, item)
+    return ""
 
 
 def public_data(value: object) -> dict[str, Any]:
@@ -131,8 +149,13 @@ def is_made_by_library(cls: type) -> bool:
 
 
 def is_database(value: object) -> bool:
+    """Whether it is a connection whose data is in a file or else in its stored state."""
     sqlite = sys.modules.get("sqlite3")
-    return sqlite is not None and isinstance(value, sqlite.Connection)
+    return (sqlite is not None and isinstance(value, sqlite.Connection)) or is_duckdb(value)
+
+
+def is_duckdb(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("duckdb"), "DuckDBPyConnection", ()))
 
 
 def _set_public(value: Any, name: str, item: Any) -> None:

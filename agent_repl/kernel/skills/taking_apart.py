@@ -10,7 +10,7 @@ import sys
 import weakref
 from types import MappingProxyType, MethodType
 
-from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills import kinds, orm
 from agent_repl.kernel.skills.reducers import (
     cached,
     closed_file,
@@ -45,6 +45,13 @@ class Unstorable(Exception):
 
 def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
     """None where the class's own way of pickling is right."""
+    usual = _usual_reducer(kind)
+    if orm.is_mapped(kind):
+        return lambda row: orm.as_reference(row) or (usual(row) if usual else row.__reduce_ex__(5))
+    return usual
+
+
+def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
     if reducer := REDUCERS.get(f"{kind.__module__}.{kind.__qualname__}"):
         return reducer
     if kinds.is_users_class(kind):
@@ -276,5 +283,6 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "sqlite3.Row": lambda it: (database_row, (it.keys(), tuple(it))),
     "polars.lazyframe.frame.LazyFrame": _query_plan,
     "polars.expr.expr.Expr": _query_plan,
+    "sqlalchemy.orm.state.InstanceState": orm.tracker_of_row,
     "numpy.memmap": _mapped_array,
 }
