@@ -51,6 +51,7 @@ class BackgroundSave:
         self._earlier = [(it.pending, it.stored.digest, it.stored_with) for it in places]
         self._may_keep = [_says_the_same(place) for place in places]
         self._is_huge = [place.is_huge for place in places]
+        self._edits = {place: place.edits for place in places}
         self._packages = {it for place in places for it in place.snapshot.packages}
         self._names: list[str] = []
         self._lease: stored.Upload | None = None
@@ -103,6 +104,8 @@ class BackgroundSave:
         """Wait for it, and note what it has found."""
         ledger = self._ledger
         for place, outcome in zip(self._places, self.outcomes(), strict=True):
+            if outcome.get("changes_when_read") is False:
+                place.plain_at = self._edits[place]
             if place.pending is not self:
                 continue
             place.pending, place.stored.digest = None, outcome.get("digest")
@@ -212,7 +215,8 @@ class BackgroundSave:
                     sink.upload.close()
         made = [it.address for it in pickler.snapshot.made]
         mutable = pickler.lasting_ids() if len(self._values) > 1 else set()
-        return {"digest": sink.hasher.hexdigest(), "made": made, "mutable": mutable}
+        outcome = {"digest": sink.hasher.hexdigest(), "made": made, "mutable": mutable}
+        return outcome | {"changes_when_read": pickler.snapshot.changes_when_read}
 
 
 class _Sink:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
+import warnings
 from functools import lru_cache
 from itertools import islice
 
 from agent_repl.kernel.names import Names, nested_code, words_in, words_in_strings
 from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
-from agent_repl.kernel.skills.kinds import attributes, is_users_class
+from agent_repl.kernel.skills.kinds import attributes, is_users_class, is_variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 # Code that uses one of these can reach names that it does not spell out.
 INDIRECT = frozenset(["eval", "exec", "globals"])
+NAMESPACES = frozenset(["globals", "locals", "vars", "dir"])
 LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__", "testmod(")
 # Libraries look the names in a query up among their caller's variables.
 QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
@@ -29,12 +32,36 @@ def optional_names(code: CodeType, source: str, scope: str) -> Iterator[Address]
     """Those that it binds, or may look up by text. It can run without them."""
     names = names_in(code)
     found = [*names.bound_later, *(names.bound if code.co_name != "<module>" else ())]
-    lists_names = any(it in source for it in LISTINGS[3 * (code.co_name != "<module>") :])
-    if lists_names or not INDIRECT.isdisjoint(names.read):
-        found.append(ALL_NAMES)
-    elif not QUERIES.isdisjoint(names.mentioned):
+    listings = LISTINGS[3 * (code.co_name != "<module>") :]
+    if any(it in source for it in listings) or not INDIRECT.isdisjoint(names.read):
+        spelled = _spelled_out(source)
+        found += [ALL_NAMES] if spelled is None else spelled
+    if ALL_NAMES not in found and not QUERIES.isdisjoint(names.mentioned):
         found += [NAMES_IN_TEXT, *list(words_in_strings(code))[:100]]
     return (Address.of(scope, name) for name in found)
+
+
+@lru_cache(1000)
+def _spelled_out(source: str) -> list[str] | None:
+    """The names in `"x" in globals()` and `globals().get("x")`, if it finds names only so."""
+    if not source or any(it in source for it in LISTINGS[3:]):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return None
+    asked: dict[ast.AST, str] = {}
+    for node in nodes:
+        match node:
+            case (
+                ast.Compare(ast.Constant(str(name)), [ast.In() | ast.NotIn()], [ast.Call(func, [])])
+                | ast.Subscript(ast.Call(func, []), ast.Constant(str(name)))
+                | ast.Call(ast.Attribute(ast.Call(func, []), "get"), [ast.Constant(str(name)), *_])
+            ) if getattr(func, "id", "") in NAMESPACES and is_variable(name):
+                asked[func] = name
+    finders = (it for it in nodes if isinstance(it, ast.Name) and it.id in INDIRECT | NAMESPACES)
+    return list(asked.values()) if asked and all(it in asked for it in finders) else None
 
 
 def words_in_value(value: Any) -> dict[str, None]:

@@ -43,6 +43,13 @@ def is_small_and_plain(value: Any) -> bool:
     return room >= 0
 
 
+def is_immutable(value: object) -> bool:
+    """Whether it is an atom or a short tuple of them, so that nothing can be changed through it."""
+    if type(value) is tuple and len(value) < 100:
+        return all(type(it) in ATOMS for it in value)
+    return type(value) in ATOMS
+
+
 def is_variable(name: object) -> bool:
     """Whether a key of a namespace is the user's, not Python's or the kernel's."""
     return isinstance(name, str) and name.isidentifier() and name not in RESERVED

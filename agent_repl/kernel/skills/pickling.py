@@ -114,6 +114,8 @@ class Pickler(pickle.Pickler):
         kind = type(value)
         if kind not in self._reducers:
             self._reducers[kind] = self._reducer_for(kind)
+            if hasattr(kind, "default_factory") or hasattr(kind, "__next__"):
+                self.snapshot.changes_when_read = True
         return self._reducers[kind](value)
 
     def _reducer_for(self, kind: type) -> Callable[[Any], Any]:

@@ -42,6 +42,8 @@ class Place:
         self.stored_with: set[Place] = set()
         self.identity = self.stored_identity = id(ABSENT)  # of its value, now and when stored
         self.is_huge = False  # too large to pickle in this process
+        self.edits = 0  # how many statements may have changed it while it was large
+        self.plain_at = -1  # its `edits`, when a save found nothing in it that changes when read
         self.pending: Any = None  # the background save that will tell its digest and its mates
 
     def links(self) -> Iterator[Place | Address]:

@@ -90,6 +90,7 @@ class Service:
 
     def begin(self, scope: str) -> None:
         self.keeper.cell = Cell(scope)
+        self.keeper.saving.collect()
         self.keeper.loader.forget_failures()
 
     def report(self) -> Reply:

@@ -37,6 +37,7 @@ class Snapshot:
         self.data: bytes | None = None
         self.digest: str | None = None
         self.large = False
+        self.changes_when_read = False  # it holds a defaultdict or an iterator
         self.packages: set[str] = set()  # of the large objects in it
         self.made: dict[Any, None] = {}
         self.mutable: set[int] = set()

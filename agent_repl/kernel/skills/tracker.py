@@ -37,7 +37,12 @@ class Tracker:
         self.code = {code: statement for it in made for code, statement in it.code.items()}
         self.code[step.statement.program] = step.statement
         self.mentions = {it for code in self.code for it in code_names.names_in(code).mentioned}
-        self.written = [it for it in reached if not (it.snapshot.large and self._only_reads(it))]
+        self.written = list(reached)
+        self._only_read: set[Place] = set()
+        self._in_doubt: set[Place] = set()  # reading them may change them
+        self._is_inert = False
+        if any(it.snapshot.large for it in reached):
+            self._pass_over_large()
         self.bound: list[Variable] = []
         self.changed: list[Place] = []
         for place in reached:
@@ -51,6 +56,9 @@ class Tracker:
         self.bound = self._find_bound()
         for variable in self.bound:
             self._note_binding(variable)
+        if self._is_inert and self._binds_only_atoms():
+            self._only_read = {it for it in self._reached if it.snapshot.large}
+            self._leave_out_read()
         held_before = {
             made for place in (*self.bound, *self._reached) for made in place.snapshot.made
         }
@@ -76,6 +84,7 @@ class Tracker:
             ledger.dirty |= dict.fromkeys([place, *place.mates])
         for place in places:
             if place.snapshot.large:
+                place.edits += place not in self._only_read or place in self.bound
                 ledger.dirty |= dict.fromkeys([place, *place.mates])
         if step.address in ledger.steps:
             self._check_large_inputs()
@@ -181,20 +190,26 @@ class Tracker:
             return kinds.is_plain_result(step.value)
         return isinstance(step.statement.node, ast.Assign) and bool(values)
 
-    def _only_reads(self, place: Place) -> bool:
-        """Whether the code's form shows that it leaves a large value alone, and keeps no part."""
-        if not isinstance(place, Variable) or place.mates or code_names.INDIRECT & self.mentions:
-            return False
-        writes, name = self._writes(), place.name
-        if any(name in it.changes or name in it.escapes for it in writes):
-            return False
-        is_passive = not (
-            self._step.statement.names.bound or any(it.stores_inside for it in writes)
-        )
-        if sharing.is_table(place):
-            return is_passive or not any(name in it.returns for it in writes)
-        is_plain = type(place.value) in (list, dict, tuple, set, frozenset, str, bytes)
-        return is_plain and is_passive and not any(name in it.calls_on for it in writes)
+    def _pass_over_large(self) -> None:
+        """Leave out of `written` the large values that the code's form shows to be only read."""
+        from agent_repl.kernel.skills.reading import Reading
+
+        reading = Reading(self._step.statement, self._reached, self.code.values(), self.mentions)
+        large = [it for it in self._reached if it.snapshot.large]
+        self._in_doubt = set(filter(reading.may_change_by_reading, large))
+        self._only_read = set(filter(reading.leaves_alone, large))
+        self._is_inert = len(self._only_read) < len(large) and reading.is_inert
+        self._leave_out_read()
+
+    def _leave_out_read(self) -> None:
+        unchanged = self._only_read - self._in_doubt
+        self.written = [it for it in self.written if it not in unchanged]
+
+    def _binds_only_atoms(self) -> bool:
+        """Going by names too, since a new value can have the id of the one that it replaces."""
+        names = {name for code in self.code for name in code_names.names_in(code).bound}
+        named = (it for it in self._ledger.variables() if it.name in names)
+        return all(kinds.is_immutable(it.value) for it in (*self.bound, *named))
 
     def _changes(self, place: Place) -> bool:
         return isinstance(place, Variable) and any(

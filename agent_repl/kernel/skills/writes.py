@@ -11,10 +11,9 @@ if TYPE_CHECKING:
 
 _MUTATORS = """add append appendleft byteswap clear discard drop_in_place extend fill fit insert
     insert_column isetitem partial_fit partition pop popitem put remove replace_column resize
-    reverse setdefault setfield setflags sort update __setitem__ __delitem__"""
+    reverse scatter setdefault setfield setflags sort update __setitem__ __delitem__"""
 MUTATORS = frozenset(_MUTATORS.split())
 IN_PLACE = ("inplace", "in_place", "out")
-READING_METHODS = ("get", "keys", "values", "items", "index", "count", "find", "startswith")
 CALLS_BACK = ("pipe", "apply")
 READERS = ("print", "len", "type", "repr", "str", "int", "float", "round", "sum", "min", "max")
 HARMLESS = (*READERS, "time", "datetime")
@@ -36,18 +35,13 @@ class Store:
 class Writes:
     """What one statement, with the functions in it, does to the values that it names.
 
-    It `changes` some, hands some or their parts to other code (`escapes`), `returns` some, and
-    `calls_on` some a method that is not known to only read. It `stores_inside` if it changes a
-    part of any object at all.
+    It `changes` some, and hands some or their parts to other code (`escapes`).
     """
 
     def __init__(self, statement: Statement) -> None:
         self.changes: set[str] = set()
         self.escapes: set[str] = set()
-        self.returns: set[str] = set()
-        self.calls_on: set[str] = set()
         self.stores: list[Store] = []
-        self.stores_inside = False
         nodes = list(ast.walk(statement.node))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         for node in nodes:
@@ -66,8 +60,6 @@ class Writes:
                     self._note_store(name, parent, [*parent.args, *parent.keywords])
                 elif method in CALLS_BACK:
                     self.escapes.add(name)
-                elif method not in READING_METHODS:
-                    self.calls_on.add(name)
             node, parent = parent, self._parents[parent]
         while isinstance(parent, ast.Tuple) and isinstance(parent.ctx, ast.Load):
             parent = self._parents[parent]
@@ -82,16 +74,11 @@ class Writes:
                 )
                 self.escapes.add(name)
                 self.changes.update([name] * is_procedure)
-        elif isinstance(parent, ast.Return):
-            self.returns.add(name)
-        elif not isinstance(parent, COMPUTING):
+        elif not isinstance(parent, (ast.Return, *COMPUTING)):
             self.escapes.add(name)
 
     def _note_store(self, name: str, place: ast.AST, given: list[ast.AST]) -> None:
         self.changes.add(name)
-        self.stores_inside |= (
-            not isinstance(place, ast.Name) or type(self._parents[place]) is ast.AugAssign
-        )
         function: ast.AST | None = place
         while function and not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
             function = self._parents.get(function)
