@@ -170,25 +170,34 @@ def link_sharers(places: Iterable[Place], *, exactly: bool = False) -> None:
     A large value's snapshot does not show all that it holds, so it keeps its mates, unless the
     snapshots are `exactly` those that will be stored and the value is not a huge one.
     """
-    shared: dict[Place, set[Any]] = {}
-    for place in (it for start in places for it in (start, *start.mates)):
-        shared.setdefault(place, set(place.snapshot.mutable))
-    for place in shared:
-        if place.is_huge if exactly else place.snapshot.large:
-            for mate in place.mates & shared.keys():
-                shared[mate].add(place)
-    for group in sharing_groups(shared):
+    shared = {it: it.snapshot.mutable for start in places for it in (start, *start.mates)}
+    unseen = (it for it in shared if (it.is_huge if exactly else it.snapshot.large))
+    pairs = [(place, mate) for place in unseen for mate in place.mates & shared.keys()]
+    for group in sharing_groups(shared, pairs):
         for place in group:
             place.mates = set(group) if len(group) > 1 else set()
 
 
-def sharing_groups(shared: dict[T, set[Any]]) -> list[list[T]]:
-    """Part them so that any two with an item in common are together."""
-    groups: list[tuple[list[T], set[Any]]] = []
-    for key, items in shared.items():
-        members, together = [key], set(items)
-        for other in [it for it in groups if not it[1].isdisjoint(items)] if items else ():
-            groups = [it for it in groups if it is not other]
-            members, together = other[0] + members, other[1] | together
-        groups.append((members, together))
-    return [members for members, _items in groups]
+def sharing_groups(shared: dict[T, set[int]], pairs: Iterable[tuple[T, T]] = ()) -> list[list[T]]:
+    """Part them so that any two with an item in common are together, as is each of `pairs`."""
+    leaders = {key: key for key in shared}
+
+    def leader(key: T) -> T:
+        while leaders[key] != key:
+            leaders[key] = leaders[leaders[key]]
+            key = leaders[key]
+        return key
+
+    links = list(pairs)
+    owners: dict[int, T] = {}
+    by_size = sorted(shared, key=lambda it: len(shared[it]))
+    for key in by_size:  # the largest set comes last, and so is never gone through
+        links += [(key, other) for other in {owners[it] for it in owners.keys() & shared[key]}]
+        if key != by_size[-1]:
+            owners |= dict.fromkeys(shared[key], key)
+    for one, other in links:
+        leaders[leader(one)] = leader(other)
+    groups: dict[T, list[T]] = {}
+    for key in shared:
+        groups.setdefault(leader(key), []).append(key)
+    return list(groups.values())
