@@ -117,3 +117,74 @@ def test_set_up_is_seen_beside_a_figure_or_in_an_assignment(start, cell, questio
     start()(f"{imports}\ndef ask(): return {question}", cell)
     result = start().run("ask()")
     assert (result.value, result.images) == (answer, [])
+
+
+DUCK = """import duckdb
+duckdb.sql('create table t(a int)')
+def add(x): return duckdb.execute('insert into t values (?)', [x]).fetchall()
+def rows(): return [a for a, in duckdb.sql('from t').fetchall()]"""
+
+
+def test_the_default_database_keeps_every_row(start):
+    chat = start()
+    chat(DUCK, "add(1)\n" + "duckdb.sql('insert into t values (9)')\n" * 2)
+    chat("query = 'insert into t values (2)'\nduckdb.sql(query)")
+    chat("result = duckdb.execute('insert into t values (3)')")
+    chat("duckdb.sql('select 4').insert_into('t')", "duckdb.sql('set threads = 1')")
+    assert chat.restart()("rows()") == "[1, 9, 9, 2, 3, 4]"
+    assert chat("result\nrows()") == "[1, 9, 9, 2, 3, 4]"
+    assert chat("duckdb.sql(\"select current_setting('threads')\").fetchall()") == "[(1,)]"
+    visitor = start()
+    visitor("add(5)", "import duckdb\nduckdb.sql('create table mine as select 6')")
+    assert start()("rows()") == "[1, 9, 9, 2, 3, 4, 5]"
+    cell = "if True:\n    import duckdb as d\n    found = d.sql('from mine').fetchall()\nfound"
+    assert visitor.restart()(cell) == "[(6,)]"
+
+
+def test_reading_the_default_database_records_no_change(start):
+    start()(DUCK, "add(1)")
+    reader, writer = start(), start()
+    reader("rows()")
+    writer("add(2)")
+    reader("rows()")
+    assert start()("rows()") == "[1, 2]"
+
+
+def test_a_skills_tables_join_this_conversations_or_are_reported(start):
+    start()(DUCK, "add(1)")
+    chat = start()
+    chat("import duckdb\nduckdb.sql('create table mine as select 6')")
+    assert chat("rows(), duckdb.sql('from mine').fetchall()") == "([1], [(6,)])"
+    result = start().run("import duckdb\nduckdb.sql('create table t as select 7')\nrows()")
+    assert (result.value, "were not restored" in result.text()) == ("[7]", True)
+
+
+def test_what_the_default_database_lacks_is_reported(start, workspace, tmp_path):
+    (workspace / "a.csv").write_text("a\n1\n")
+    start()(DUCK, "duckdb.sql(\"insert into t from 'a.csv'\")")
+    start()("rows()")
+    (workspace / "a.csv").write_text("a\n22\n")
+    assert "a.csv, which has changed" in start().notes("rows()")
+    (other := tmp_path / "other").mkdir()
+    result = start(workspace=other).run("rows()")
+    assert (result.value, "in another project" in result.text()) == (None, True)
+    chat = start()
+    chat("import duckdb\nduckdb.sql('create temp table u(a int)')")
+    assert "create temp table" in chat.restart().notes("duckdb.sql('select 1')")
+
+
+def test_undo_takes_rows_of_the_default_database_back(start):
+    maker = start()
+    maker(DUCK, "add(1)")
+    for chat in (maker, start()):
+        chat("add(2)")
+        chat.agent.undo()
+        assert chat("rows()") == "[1]"
+
+
+def test_the_same_statement_with_other_data_is_set_up_too(start):
+    start()(
+        "import csv\ndef ask(): return {'a', 'b'} <= {*csv.list_dialects()}",
+        "name = 'a'\ncsv.register_dialect(name)\nname = 'b'\ncsv.register_dialect(name)",
+    )
+    assert start()("ask()") == "True"

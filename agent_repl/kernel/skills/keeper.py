@@ -14,6 +14,7 @@ from agent_repl.kernel.effects import Watch
 from agent_repl.kernel.names import words_in_strings
 from agent_repl.kernel.skills import code_names, describe, kinds, process, set_up
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.default_database import DefaultDatabase
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.ledger import Ledger
 from agent_repl.kernel.skills.loader import Loader
@@ -64,13 +65,15 @@ class Keeper:
     ) -> None:
         self.ledger = Ledger(main)
         self.saving = Saving(self.ledger)
-        self.set_up = ScopeSetUp(self.ledger)
-        self.loader = Loader(self.ledger, self.saving, self.set_up, on_return)
+        self.database = DefaultDatabase(self.ledger, self.saving)
+        self.set_up = ScopeSetUp(self.ledger, self.database)
+        self.loader = Loader(self.ledger, self.saving, self.set_up, self._returned)
         self.mending = Mending(self.ledger, self.loader)
         self.cell = Cell()
         self.found_by_name: list[Place] = []  # in mid-statement, as for pickle.load
         self.shared_with_threads: dict[Place, None] = {}  # looked at after every cell
         self.running: Step | None = None
+        self._on_return = on_return
         self._shield = shield
         self._calls: dict[int, str] = {}
         self._results: list[tuple[int, str]] = []
@@ -86,6 +89,7 @@ class Keeper:
         """Restore what it names, and return all that it can reach."""
         scope = self.cell.scope if scope is None else scope
         node, names, ledger = statement.node, statement.names, self.ledger
+        self.database.expect(names.mentioned)
         if isinstance(node, ast.Delete):
             self._stand_in_for_deleted(statement, scope)
         is_plain = (
@@ -106,6 +110,10 @@ class Keeper:
         return self.loader.load(
             addresses, anywhere, words, makes_calls=not is_plain and statement.makes_calls
         )
+
+    def _returned(self, restoration: Restoration, named: list[Address]) -> None:
+        self.database.after_replay()
+        self._on_return(restoration, named)
 
     @contextmanager
     def _around(self, statement: Statement) -> Iterator[Run]:
@@ -164,6 +172,7 @@ class Keeper:
         tracker.finish(watch)
         self._note_bound(step, tracker.bound, had_skills, target)
         self._note_settings(settings, step, watch)
+        self.database.note_use(step, tracker, watch)
         hands_over = "thread" in watch.effects or not HANDING_OVER.isdisjoint(tracker.mentions)
         if hands_over and "threading" in sys.modules:
             self.shared_with_threads |= dict.fromkeys(tracker.written)
@@ -250,6 +259,7 @@ class Keeper:
             only_opens = watch.effects <= {"file"} and watch.written <= watch.held
             can_repeat = only_opens and step.seconds < SLOWEST_SET_UP and not draws
             can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
+            can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
             crosses = (
                 registers or isinstance(statement.node, ast.FunctionDef | ast.ClassDef)

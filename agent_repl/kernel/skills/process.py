@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ENVIRONMENT, PATH, DECIMAL = "__os_environ__", "__sys_path__", "__decimal_context__"
 RANDOM, NUMPY_RANDOM, FOLDER = "__random__", "__numpy_random__", "__folder__"
+DUCKDB = "__duckdb__"  # see `default_database`
 # Each with the package that must be in use before it is restored.
 SETTINGS = {
     ENVIRONMENT: "",
@@ -26,6 +27,7 @@ SETTINGS = {
     DECIMAL: "decimal",
     RANDOM: "random",
     NUMPY_RANDOM: "numpy",
+    DUCKDB: "duckdb",
 }
 GENERATORS = {RANDOM: ("random", "getstate"), NUMPY_RANDOM: ("numpy.random", "get_state")}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from agent_repl.kernel.skills import code_names, process
+from agent_repl.kernel.skills import code_names, kinds, process
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import Origin
 from agent_repl.kernel.skills.places import Made, shortened
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
+    from agent_repl.kernel.skills.default_database import DefaultDatabase
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Entry, Place, Step
     from agent_repl.kernel.skills.restoration import Restoration
@@ -39,8 +40,9 @@ class ScopeSetUp:
     There is one process for all scopes, so what this conversation has set itself always stands.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, database: DefaultDatabase) -> None:
         self._ledger = ledger
+        self._database = database
         self.handed: dict[Address, None] = {}
         self._own: list[Item] = []
         self._has_news = False
@@ -64,7 +66,12 @@ class ScopeSetUp:
         parts = step.statement.parts()
         if options := sorted({it for part in parts for it in options_set(part, namespace)}):
             item["options"] = options
-        self._own = [*(it for it in self._own if it["text"] != text), item][-MOST_STATEMENTS:]
+        # With other data, the same text may set something else.
+        if all(kinds.is_code(namespace.get(it, len)) for it in step.statement.names.now):
+            self._own = [it for it in self._own if it["text"] != text]
+        self._own = [*self._own, item][-MOST_STATEMENTS - MOST_LISTED :]
+        for old in self._own[:-MOST_STATEMENTS]:
+            old.pop("at", None)  # it is only told of
         self._has_news = True
 
     def add_source(
@@ -108,6 +115,7 @@ class ScopeSetUp:
             (it["setting"] for it in due if "setting" in it), key=lambda it: not it.is_own
         ):
             self._apply(address, restoration)
+        self._database.before_replay(restoration)
         repeated: list[Item] = []
         left_out: list[Item] = []
         overruled: list[Item] = []
@@ -125,6 +133,8 @@ class ScopeSetUp:
         """After an undo or a redo, which may have changed this conversation's set-up."""
         self._opened.discard("")
         self._own = []
+        if (holder := self._database.take_back()) and not holder.is_own:
+            self._waiting.append({"setting": holder, "package": "duckdb"})
 
     def _keep(self, step: Step) -> Address:
         step.is_set_up, self._ledger.steps[step.address] = True, step
@@ -141,7 +151,9 @@ class ScopeSetUp:
                 self._waiting += [it for it in form["statements"] if "reads" not in it]
                 self._readings[scope] = [it for it in form["statements"] if "reads" in it]
                 self._own = self._own if scope else [*form["statements"], *self._own]
-            elif form:
+            elif form or (
+                address.name == process.DUCKDB and restoration.entries[address].get("problem")
+            ):
                 self._waiting.append(
                     {"setting": address, "package": process.SETTINGS[address.name]}
                 )
@@ -166,6 +178,9 @@ class ScopeSetUp:
         if address in ledger.places or (
             name in process.GENERATORS and process.seeded(ledger, name)
         ):
+            return
+        if name == process.DUCKDB:
+            self._database.restore(address, restoration)
             return
         restoration.restore(address)
         if not (values := ledger.namespace(address.scope).get(name)):

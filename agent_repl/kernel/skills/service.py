@@ -98,6 +98,7 @@ class Service:
         cell = self.keeper.cell
         if self.keeper.shared_with_threads:
             self._look_for_changes_by_threads()
+        self.keeper.database.note_changes()
         entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
         notes, self._ledger.notes = self._ledger.notes, {}
         if data := list(self._ledger.restored_data):

@@ -24,7 +24,7 @@ SET_UP = "__set_up__"  # the name under which a scope's list of them is recorded
 SETTERS = (
     r"(\w+_)?seed\w*|set(_\w+|[a-zA-Z]*)|tzset|\w*[cC]onfig(ure)?|(register|install|patch)\w*"
     r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"
-    r"|listen\w*|create_(function|aggregate|collation)|mount|init\w*"
+    r"|listen\w*|create_(function|aggregate|collation)|mount|load_extension|init\w*"
 )
 # A call whose result is kept is seldom set-up, but these return the old value.
 SWAPPERS = r"set_\w+|set(err\w*|locale|bufsize|default\w+)|field_size_limit|umask"
@@ -32,7 +32,10 @@ DRAWERS = ("matplotlib", "seaborn")
 DRAWING = r"plt|pyplot|sns|seaborn|\w*plot\w*|hist|draw\w*|ax(es)?|fig(ure)?"
 REPLACERS = r"set\w*|\w*[cC]onfig(ure)?|use|rc|update|field_size_limit"  # the last call counts
 QUERIES = ("sql", "execute", "query")
-ALTERS = r"""(?is).*?["';](\s|\\n)*(create|insert|update|delete|drop|alter|set|attach|load)\b.*"""
+# DuckDB's tables are kept as data. Its settings and temporary tables are not among that.
+ALTERS = (
+    r"""(?is).*?\(f?["']+(\s|\\n)*(set|load|pragma|create (or replace )?(temp|secret))\w*\s.*"""
+)
 # These are kept as data, or belong to one kernel alone.
 NOT_SET_UP = ("os.environ", "sys.path.", "random.seed", "np.random.seed", "numpy.random.seed")
 NEVER_REPEATED = ("os", "posix", "signal", "atexit", "faulthandler", "resource")
@@ -55,9 +58,7 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
                 "numpy",
                 "builtins",
             )
-            alters = method in QUERIES and _matches(
-                ALTERS, ast.unparse(node)
-            )  # DuckDB's own database
+            alters = method in QUERIES and _matches(ALTERS, ast.unparse(node))
             if (not method or mutates or alters or _is_setter(method)) and not is_seed:
                 yield _package(value)
 
@@ -102,6 +103,8 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
         return None
     if getattr(node.value.func, "attr", "") == "seed" or _package(root) == "matplotlib":
         return None
+    if _package(root).lstrip("_") == "duckdb":  # its orders change tables
+        return None
     given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
     return _package(root) if value is None or any(map(kinds.is_skill, given)) else None
 
@@ -117,6 +120,11 @@ def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) 
             if body and all(looks_like_set_up(it, function.__globals__, depth + 1) for it in body):
                 return True
     return False
+
+
+def has_temporary_table(source: str) -> bool:
+    """Later changes to one are not followed, so it must not come back as it first was."""
+    return _matches(r"(?is).*\bcreate (or replace )?temp.*", source)
 
 
 def has_figures() -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_repl.kernel.cells import statement_of
-from agent_repl.kernel.skills import kinds, set_up, state
+from agent_repl.kernel.skills import kinds, process, set_up, state
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
 from agent_repl.kernel.skills.discovery import is_declaration
 from agent_repl.kernel.skills.format1 import export as format1
@@ -184,6 +184,8 @@ class Plan:
             self.left_out[f"A change to a {type(made.value).__name__} that {error}"] = None
 
     def _add_set_up(self, scope: str) -> None:
+        if "duckdb" in self.packages and self._loader.has(Address.of(scope, process.DUCKDB)):
+            self.left_out["The tables of DuckDB's default connection"] = None
         self._restoration.fetch([address := Address.of(scope, set_up.SET_UP)])
         for item in self._restoration.entries[address].get("form", {}).get("statements", ()):
             if item["package"] in self.packages:
