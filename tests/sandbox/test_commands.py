@@ -36,12 +36,12 @@ def offered(agent, text, *answers):
     return [question.text for question in user.questions]
 
 
-def test_allowing_a_path_keeps_skills_and_loses_variables(agent, command, outside):
+def test_allowing_a_path_keeps_skills_and_variables(agent, command, outside):
     value(agent, f"x = 1\ndef peek():\n    return open('{outside}/secret.txt').read()")
     assert run(agent, "peek()").status == "error"
     assert "processes have ended, variables stay" in command(outside)
     assert value(agent, "peek()") == "'secret'"
-    assert run(agent, "x").status == "error"
+    assert value(agent, "x") == "1"
     assert run(agent, f"open('{outside}/new', 'w')").status == "error"
     assert "already" in command(outside / "secret.txt")
 
