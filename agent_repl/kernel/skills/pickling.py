@@ -68,12 +68,15 @@ class Pickler(pickle.Pickler):
                 root.values() if type(root) is dict else root if type(root) in (list, tuple) else ()
             )
             self._exposed |= {id(root), *map(id, islice(items, 100))}
-        with warnings.catch_warnings(action="ignore"):
-            self.dump(value)
-            while batch := self._postponed:
-                self._postponed = []
-                self.dump(batch)
-            self.dump(None)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.dump(value)
+                while batch := self._postponed:
+                    self._postponed = []
+                    self.dump(batch)
+                self.dump(None)
+        finally:
+            self._reducers.clear()  # they refer to the pickler, which would keep the value alive
 
     def lasting_ids(self) -> set[int]:
         """Of the mutable objects that it wrote, but for those made only for the pickle."""
