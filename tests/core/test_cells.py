@@ -124,8 +124,8 @@ def test_a_lost_kernel_is_replaced_with_its_skills(agent, code, timeout):
     result = run(agent, code)
     agent.change_settings(timeout=60)
     assert "kernel was lost" in result.error
-    assert "table" in " ".join(result.notes)
-    assert value(agent, "double(21)") == "42"
+    assert "as they were before this cell" in " ".join(result.notes)
+    assert value(agent, "double(21), table") == "(42, [1, 2])"
 
 
 def test_a_huge_power_ends_at_the_limit():
