@@ -5,6 +5,7 @@ import sys
 from textwrap import dedent
 
 import pytest
+from support.web_server import WebServer
 
 ORM = """
         from sqlalchemy import ForeignKey, create_engine, select, text
@@ -119,6 +120,41 @@ CASES = {
         top = con.execute("select max(a) from t").fetchall()
         ---
         print(con.execute("select max(a) from t").fetchall() == top)""",
+    **{
+        f"a document of {size} paragraphs": f"""
+        from bs4 import BeautifulSoup
+        page = "<div><a>1</a><a>2</a><a>3</a><b>4</b></div>" + "<p>{"word " * 40}</p>" * {size}
+        soup = BeautifulSoup(page, "lxml")
+        links = soup.find_all("a")
+        ---
+        links[0].decompose()
+        found = {{"bold": [soup.find("b")]}}
+        ---
+        links[1].string += "x"
+        found["bold"][0].string += "y"
+        print(soup.div)"""
+        for size in (1, 1000)
+    },
+    **{
+        f"a cursor on {place}": f"""
+        import sqlite3
+        con = sqlite3.connect("{place}"); cur = con.cursor()
+        cur.execute("create table t(a)"); cur.execute("insert into t values (1), (2)"); con.commit()
+        ---
+        cur.execute("select * from t")
+        rows = cur.fetchall()
+        ---
+        print(cur.fetchall(), rows, con.execute("select * from t").fetchall())"""
+        for place in ("a.db", ":memory:")
+    },
+    "a subclass of defaultdict": """
+        from collections import defaultdict
+        class Bound(defaultdict):
+            def __init__(self, owner, factory): super().__init__(factory); self.owner = owner
+        sizes = Bound("sheet", list)
+        ---
+        sizes["a"].append(1)
+        print(sizes.owner, dict(sizes))""",
 }
 
 
@@ -150,3 +186,34 @@ def test_what_duckdb_cannot_store_is_told_of(start, sql, remark):
     chat("import duckdb; con = duckdb.connect(); con.execute('create table t(a int)')")
     chat(f"con.execute({sql!r})")
     assert remark in chat.restart().notes("con.execute('from t').fetchall()")
+
+
+def test_a_cursor_gives_no_row_twice_and_tells_of_those_that_it_lost(start):
+    chat = start()
+    chat("import sqlite3; con = sqlite3.connect('a.db'); cur = con.cursor()")
+    chat("cur.execute('select 1 union select 2')", "print(cur.fetchone())")
+    result = chat.restart().run("cur.fetchall()")
+    assert result.value == "[]"
+    assert "rows that it had yet to give are lost" in result.text()
+
+
+@pytest.mark.parametrize(
+    ("making", "use"),
+    [
+        ("httpx.Client()", "it.get(URL).text"),
+        ("urllib3.PoolManager()", "it.request('GET', URL).data"),
+        ("openai.OpenAI(api_key='x', base_url=URL)", "it.models, it.get(URL, cast_to=str)"),
+        ("concurrent.futures.ThreadPoolExecutor(2)", "list(it.map(abs, [-1]))"),
+    ],
+)
+def test_a_client_that_was_only_used_is_not_said_to_lack_anything(start, making, use):
+    with WebServer() as web:
+        web.routes["/me"] = web.routes["/me/"] = b"me"
+        chat = start(allow_host=[web.host])
+        chat(f"import {making.partition('(')[0].rpartition('.')[0]}\nURL = '{web.url}/me'")
+        chat(f"it = {making}\ndef me(): return {use}", "me()")
+        result = chat.restart().run("me()")
+        assert result.status == "ok"
+        assert "may lack" not in result.text()
+        chat("it._token = str(me())")
+        assert "may lack" in chat.restart().run("it").text()

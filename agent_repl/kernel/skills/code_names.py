@@ -36,7 +36,8 @@ def optional_names(code: CodeType, source: str, scope: str) -> Iterator[Address]
     if any(it in source for it in listings) or not INDIRECT.isdisjoint(names.read):
         spelled = _spelled_out(source)
         found += [ALL_NAMES] if spelled is None else spelled
-    if ALL_NAMES not in found and not QUERIES.isdisjoint(names.mentioned):
+    has_query = not QUERIES.isdisjoint(names.mentioned) or any(map(_is_formula, strings_in(code)))
+    if ALL_NAMES not in found and has_query:
         found += [NAMES_IN_TEXT, *list(words_in_strings(code))[:100]]
     return (Address.of(scope, name) for name in found)
 
@@ -62,6 +63,11 @@ def _spelled_out(source: str) -> list[str] | None:
                 asked[func] = name
     finders = (it for it in nodes if isinstance(it, ast.Name) and it.id in INDIRECT | NAMESPACES)
     return list(asked.values()) if asked and all(it in asked for it in finders) else None
+
+
+def _is_formula(text: str) -> bool:
+    """Such as "y ~ np.log(x)", whose names are looked up as a query's are."""
+    return "~" in text[1:] and "~/" not in text and "\n" not in text
 
 
 def words_in_value(value: Any) -> dict[str, None]:

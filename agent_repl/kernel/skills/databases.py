@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sqlite3
 from contextlib import closing, suppress
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # These last as long as the connection, and can be asked for without reading its file.
 PRAGMAS = ("foreign_keys", "recursive_triggers", "busy_timeout", "query_only")
 ATTRIBUTES = ("row_factory", "text_factory")
+CURSOR_ATTRIBUTES = ("row_factory", "arraysize")
 
 
 class Image:
@@ -51,6 +53,26 @@ def database_state(connection: sqlite3.Connection) -> dict[str, Any]:
     return state | {name: getattr(connection, name) for name in ATTRIBUTES}
 
 
+def cursor_state(cursor: sqlite3.Cursor) -> dict[str, Any]:
+    """For one that has been used since it was made. Its rows cannot be seen without taking them."""
+    has_rows = any(type(it).__name__ == "Statement" for it in gc.get_referents(cursor))
+    return {"used": True, "has_rows": has_rows} | {
+        name: getattr(cursor, name) for name in CURSOR_ATTRIBUTES
+    }
+
+
+def set_cursor_state(cursor: sqlite3.Cursor, state: dict[str, Any]) -> str:
+    """A query that was replayed must not give its rows a second time. Return what is lost."""
+    with suppress(sqlite3.ProgrammingError):  # it is closed
+        if cursor_state(cursor)["has_rows"]:
+            cursor.execute("")
+    for name in CURSOR_ATTRIBUTES:
+        setattr(cursor, name, state[name])
+    return "the rows that it had yet to give are lost: run its query again" * bool(
+        state["has_rows"]
+    )
+
+
 def set_database_state(connection: sqlite3.Connection, state: dict[str, Any]) -> None:
     if state.get("closed"):
         connection.close()
@@ -58,6 +80,9 @@ def set_database_state(connection: sqlite3.Connection, state: dict[str, Any]) ->
     with suppress(sqlite3.Error):
         connection.rollback()  # what the replay left pending was committed the first time
     if "image" in state:
+        for cursor in [it for it in gc.get_referrers(connection) if isinstance(it, sqlite3.Cursor)]:
+            with suppress(sqlite3.ProgrammingError):
+                cursor.execute("")  # a query that the replay left unfinished holds the database
         # A deserialised database would leave what is not committed out of its next image.
         with closing(sqlite3.connect(":memory:")) as copy:
             copy.deserialize(state["image"])

@@ -80,7 +80,8 @@ class Discovery:
         made, step = Made(Address.new(), kind, value), self._step
         if step and self.did_work and any(id(value) in it.mutable for it in step.inputs.values()):
             # Work has made it unstorable. It comes back as it was before that.
-            made.skipped, step = [step.summary], step.with_no_statement()
+            made.skipped = [] if self._has_same_data(value, step) else [step.summary]
+            step = step.with_no_statement()
         if path and step:
             made.maker, made.root = step, path[1].partition(".")[0].partition("[")[0]
             step.makes[made.address] = path
@@ -103,6 +104,19 @@ class Discovery:
             made.cells = [self._ledger.made_by_id[id(cell)] for cell in value.__closure__]
         state.note_as_made(made, is_repeatable=not step or step.is_repeatable)
         look_inside(made, self._ledger)
+
+    def _has_same_data(self, value: object, step: Step) -> bool:
+        """Whether it has only gained connections or threads since the step took it as an input."""
+        from agent_repl.kernel.skills.pickling import copy_of
+
+        for place, snapshot in step.inputs.items():
+            is_it = isinstance(place, Variable) and place.value is value
+            if is_it and not hasattr(type(value), "__del__"):
+                old, new = (
+                    Contents(it, self._ledger.made_by_id) for it in (copy_of(snapshot), value)
+                )
+                return old.fingerprint[1] == new.fingerprint[1] and not new.has_opaque_data
+        return False
 
     def _paths(self, values: list[Any]) -> dict[int, tuple[str, str]]:
         """Each as a scope, and an expression among its globals."""

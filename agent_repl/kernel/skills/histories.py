@@ -80,6 +80,8 @@ class Histories:
             self._extend_class(made)
         if made.kind != "library":
             return None
+        if state.is_cursor(made.value):
+            made.overlaid.add("used")
         before = made.fingerprint
         contents = self._look(made)
         has_changed = made.fingerprint != before
@@ -90,7 +92,9 @@ class Histories:
             pass  # it is in the database, or in the session's state
         elif self._can_repeat(made):
             self._append(made)
-        elif not state.is_database(made.value):  # all that matters of one is in its state
+        elif state.is_database(made.value) or state.is_cursor(made.value):
+            pass  # all that matters of one is in its state
+        elif not self._only_connected(made, contents, before):
             self._skip(made, contents, has_changed)
             made.overlaid |= {it for it in public if public[it] != made.as_made.get(it)}
         made.as_made = public
@@ -114,6 +118,12 @@ class Histories:
             # A write that waits in memory looks harmless. Only a transaction can be taken back.
             return hasattr(type(made.value), "rollback") and not (self._answers or step.raised)
         return not self._answers or step.seconds < SLOWEST_QUESTION
+
+    def _only_connected(self, made: Made, contents: Contents, before: tuple[int, int]) -> bool:
+        """Whether all that changed is its connections or threads, which it makes as it needs."""
+        is_request = not self._watch.effects.isdisjoint(["network", "thread"])
+        is_same = made.fingerprint[1] == before[1] and not contents.has_opaque_data
+        return is_request and is_same and not _has_position(made.value)
 
     def _skip(self, made: Made, contents: Contents, has_changed: bool) -> None:
         is_question = self._answers and not self._deed

@@ -24,6 +24,11 @@ NATIVE_TYPE = 1 << 7 | 1 << 8  # the flags of a type that cannot be called, or c
 _TRANSPARENT = """builtins collections functools weakref types typing operator re datetime decimal
     zoneinfo abc contextvars thread ssl socket select json struct queue asyncio pydantic_core"""
 TRANSPARENT = frozenset(_TRANSPARENT.split())
+# Modules whose objects carry requests and jobs. Their owners make them anew as they need them.
+_PLUMBING = """httpcore httpcore2 urllib3.connectionpool urllib3.poolmanager aiohttp.connector anyio
+    asyncio _asyncio threading _thread _queue ssl socket"""
+PLUMBING = tuple(f"{name}." for name in _PLUMBING.split())
+NOTED_ON_FIRST_USE = ("_platform",)  # by the clients of model providers
 SHARED = (ModuleType, CodeType, type)
 
 
@@ -31,6 +36,7 @@ class Contents:
     """What lies inside one object, up to the other `Made` objects that it `holds`.
 
     `is_opaque` if some of its state is in native code, where the `fingerprint` cannot see it.
+    The fingerprint's second number, like `has_opaque_data`, leaves out connections and threads.
     `functions` are the user's functions in it that have no address of their own.
     """
 
@@ -41,24 +47,43 @@ class Contents:
         self.is_opaque = self.has_descriptor = False
         kind: Any = type(root)
         self.is_native = _traits(kind)[0]
-        marks: list[object] = []
+        self._root, self._made_by_id = root, made_by_id
+        self._marks: list[object] = []
+        plumbing: list[object] = []
         pending = [root]
+        if (fields := kinds.attributes(root)) and not kinds.is_code(root):
+            aside = _worked_out(root)
+            self.ids.add(id(fields))
+            plumbing.append(fields)
+            pending.append({name: it for name, it in fields.items() if name not in aside})
+        data = self._walk(pending, plumbing)
+        self.has_opaque_data = self.is_opaque
+        self._walk(plumbing, plumbing)
+        self.fingerprint = hash(tuple(self._marks)), hash(tuple(data))
+
+    def _walk(self, pending: list[Any], plumbing: list[object]) -> list[object]:
+        """Return the plain values and the code that it finds. It puts `plumbing` aside."""
+        data: list[object] = []
         for item in pending:
-            if len(pending) > MOST_OBJECTS:
+            if len(self.ids) > MOST_OBJECTS:
                 self.is_opaque = True
                 break
-            for part in self._parts(item, is_root=item is root):
-                if type(part) in kinds.ATOMS:
-                    marks.append(part if part == part else None)  # a NaN equals nothing
+            for part in self._parts(item, is_root=item is self._root):
+                kind: Any = type(part)
+                if kind in kinds.ATOMS:
+                    self._marks.append(mark := part if part == part else None)  # NaN equals nothing
+                    data.append(mark)
                     continue
-                marks.append(identity := id(part))
+                self._marks.append(identity := id(part))
+                if kind is FunctionType or identity in self._made_by_id:
+                    data.append(identity)
                 if identity not in self.ids:
-                    if made := made_by_id.get(identity):
+                    if made := self._made_by_id.get(identity):
                         self.holds[made] = None
                     else:
                         self.ids.add(identity)
-                        pending.append(part)
-        self.fingerprint = hash(tuple(marks))
+                        (plumbing if _is_plumbing(kind) else pending).append(part)
+        return data
 
     def _parts(self, item: Any, *, is_root: bool) -> Iterable[object]:
         kind: Any = type(item)
@@ -75,9 +100,26 @@ class Contents:
         is_native, has_descriptor, is_shared = _traits(kind)
         if is_shared and not is_root:
             return ()
+        if kind.__module__ == "http.cookiejar":  # a jar and its policy note the time of each use
+            return [it for name, it in kinds.attributes(item).items() if name != "_now"]
+        kinds.attributes(item)  # its attributes show otherwise until their dict is first asked for
         self.is_opaque |= is_native
         self.has_descriptor |= has_descriptor
         return gc.get_referents(item)[:MOST_OBJECTS]
+
+
+def _worked_out(item: object) -> set[str]:
+    """The attributes that it fills in for itself when they are first wanted."""
+    members = (it for base in type(item).__mro__ for it in vars(base).items())
+    cached = (name for name, it in members if type(it).__name__ == "cached_property")
+    return {*cached, *NOTED_ON_FIRST_USE}
+
+
+@cache
+def _is_plumbing(kind: Any) -> bool:
+    is_queue = kind.__name__.endswith("Queue") and kind.__name__ != "SimpleQueue"
+    is_carrier = f"{kind.__module__}.".startswith(PLUMBING) and not is_queue
+    return is_carrier or kind.__name__ == "ClientState"  # whether httpx has sent a request yet
 
 
 def _items(mapping: dict[Any, Any]) -> list[object]:

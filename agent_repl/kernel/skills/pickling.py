@@ -14,6 +14,7 @@ from itertools import islice
 from time import perf_counter
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 
+from agent_repl.kernel.effects import Blocked, Guard
 from agent_repl.kernel.skills import kinds, reducers, taking_apart
 from agent_repl.kernel.skills.imports import imported
 from agent_repl.kernel.skills.snapshot import Snapshot
@@ -253,6 +254,16 @@ def take(
     snapshot.mutable = set() if snapshot.problem else pickler.lasting_ids()
     snapshot.seconds = perf_counter() - began
     return snapshot, list(pickler.unknown.values())
+
+
+def copy_of(snapshot: Snapshot) -> Any:
+    """None if it has no pickle, or that cannot be read."""
+    made = {it.address.name: it.value for it in snapshot.made}
+    try:
+        with Guard():
+            return Unpickler(io.BytesIO(snapshot.data or b""), made.__getitem__).read()
+    except (Exception, Blocked):
+        return None
 
 
 def describe_failure(error: BaseException) -> str:

@@ -102,7 +102,7 @@ class Made(Place):
         self.code: dict[CodeType, Statement | None] = {}  # the user's code in it
         self.as_made: dict[str, Any] = {}  # the part of its state that making it gives
         self.overlaid: set[str] = set()  # the public attributes that skipped steps changed
-        self.fingerprint = 0
+        self.fingerprint = 0, 0
         self.loaded_from: set[str] = set()  # the files that making it reads
         self.has_old_inputs = False  # its steps are given data from files, and do not read them
         self.is_backed = False  # its state is in a file or on a server

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from agent_repl.kernel.effects import Blocked, Guard
+import ast
+from itertools import islice
+
 from agent_repl.kernel.skills import kinds, orm
 from agent_repl.kernel.skills.discovery import SMALL, Discovery, content_of
-from agent_repl.kernel.skills.inspection import Contents
-from agent_repl.kernel.skills.places import Place, Variable
+from agent_repl.kernel.skills.inspection import Contents, parts_of
+from agent_repl.kernel.skills.places import Made, Place, Variable
+from agent_repl.kernel.skills.snapshot import Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +17,10 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.places import Step
 
 TABLES = ("numpy", "pandas", "polars", "pyarrow")
+STATELESS = ("builtins", "abc", "collections", "typing")
+LARGEST_DOCUMENT = 12 * 2**20  # bytes
+MOST_IN_TEXT = 100  # objects in the pickle of a document that is stored as its text
+MOST_LOOKED_AT = 300  # parts of a value, in search of an element of a document
 
 
 def is_table(place: Place) -> bool:
@@ -69,36 +76,83 @@ def adopt_held(
 
 
 def adopt_split(
-    ledger: Ledger, discovery: Discovery, bound: list[Variable], places: list[Place]
+    step: Step, ledger: Ledger, discovery: Discovery, bound: list[Variable], places: list[Place]
 ) -> list[Place]:
     """A document that pickles as its text would come back apart from an element taken from it."""
     count = len(discovery.found)
-    parts = [it for it in bound if it.snapshot.data and id(it.value) in it.snapshot.mutable]
-    for whole in [it for it in places if parts and isinstance(it, Variable) and it not in bound]:
-        is_custom = any("__setstate__" in vars(it) for it in type(whole.value).__mro__)
-        if whole.snapshot.data and is_custom and not is_table(whole):
-            inside = Contents(whole.value, ledger.made_by_id).ids
-            for part in (it.value for it in parts if id(it.value) in inside):
-                if not _stays_inside(part, whole.value, ledger):
-                    discovery.adopt([whole.value, part], "library")
+    parts = [it for it in bound if not (kinds.is_light(it.value) or is_table(it))]
+    for whole in [it for it in places if parts and it not in bound and _may_split(it)]:
+        document = _value_of(whole)
+        inside = Contents(document, ledger.made_by_id).ids if whole.snapshot.data else set()
+        for part in parts:
+            if id(part.value) in inside and isinstance(whole, Variable):
+                is_split = not _stays_inside(part.value, document, ledger)
+            else:
+                is_split = _has_element(part.value, whole, ledger)
+            if is_split and _take_as_input(whole, step, ledger):
+                discovery.adopt([document, part.value], "library")
+            elif is_split:
+                part.snapshot = Snapshot(problem="is a part of a document that is stored as text")
     return _holders(discovery, count, places)
 
 
-def _stays_inside(part: object, whole: object, ledger: Ledger) -> bool:
-    from io import BytesIO
+def _take_as_input(whole: Place, step: Step, ledger: Ledger) -> bool:
+    """A large one is taken only now, and so only after a statement that merely picks from it."""
+    from agent_repl.kernel.skills.pickling import take
 
-    from agent_repl.kernel.skills.pickling import Unpickler, take
-
-    snapshot = take((part, whole), ledger, 2 * SMALL)[0]
-    made = {it.address.name: it.value for it in snapshot.made}
-    try:
-        with Guard():
-            part, whole = Unpickler(BytesIO(snapshot.data or b""), made.__getitem__).read()
-    except (Exception, Blocked):
+    if whole not in step.large_inputs:
         return True
-    return id(part) in Contents(whole, ledger.made_by_id).ids
+    has_code = any(it.kind == "function" for given in step.inputs.values() for it in given.made)
+    if has_code or not isinstance(step.statement.node, ast.Assign):
+        return False
+    if not (snapshot := take(_value_of(whole), ledger, LARGEST_DOCUMENT)[0]).data:
+        return False
+    step.inputs[whole] = snapshot
+    del step.large_inputs[whole]
+    return True
+
+
+def _value_of(place: Place) -> object:
+    assert isinstance(place, Variable | Made)
+    return place.value
+
+
+def _may_split(place: Place) -> bool:
+    """Whether it pickles in a way of its own."""
+    is_custom = any("__setstate__" in vars(it) for it in type(_value_of(place)).__mro__)
+    if isinstance(place, Made):
+        return is_custom and place.kind == "library"
+    return is_custom and bool(place.snapshot.data or place.snapshot.large) and not is_table(place)
+
+
+def _has_element(value: object, whole: Place, ledger: Ledger) -> bool:
+    """Whether it is or holds an element: one that leads to the whole, whose pickle has none."""
+    document, stored = _value_of(whole), whole.snapshot.mutable
+    if whole.snapshot.large and len(stored) > MOST_IN_TEXT:
+        return False  # its pickle is not of a text, and has not been seen to its end
+    family = {it for it in type(document).__mro__ if kinds.package_of(it) not in STATELESS}
+    pending = [value]
+    for item in islice(pending, MOST_LOOKED_AT):
+        if family.isdisjoint(type(item).__mro__):
+            pending += (it for _path, it in parts_of(item))
+        elif item is not document and id(item) not in stored:
+            contents = Contents(item, ledger.made_by_id)
+            return id(document) in contents.ids or whole in contents.holds
+    return False
+
+
+def _stays_inside(part: object, whole: object, ledger: Ledger) -> bool:
+    from agent_repl.kernel.skills.pickling import copy_of, take
+
+    copies = copy_of(take((part, whole), ledger, 2 * SMALL)[0])
+    return not copies or id(copies[0]) in Contents(copies[1], ledger.made_by_id).ids
+
+
+def _may_hold(place: Place, ids: set[int]) -> bool:
+    is_one = isinstance(place, Variable) and id(place.value) in ids
+    return is_one or not place.snapshot.mutable.isdisjoint(ids)
 
 
 def _holders(discovery: Discovery, count: int, places: list[Place]) -> list[Place]:
     adopted = {id(it.value) for it in discovery.found[count:]}
-    return [it for it in places if it.snapshot.mutable & adopted and discovery.refresh(it)]
+    return [it for it in places if _may_hold(it, adopted) and discovery.refresh(it)]

@@ -64,6 +64,10 @@ def stored_state(made: Made) -> dict[str, Any]:
         from agent_repl.kernel.skills.databases import database_state
 
         return database_state(made.value)
+    if is_cursor(made.value) and "used" in made.overlaid:
+        from agent_repl.kernel.skills.databases import cursor_state
+
+        return cursor_state(made.value)
     if made.kind == "library":
         public = public_data(made.value) if made.overlaid else {}
         return {name: public[name] for name in sorted(made.overlaid) if name in public}
@@ -88,6 +92,10 @@ def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> str:
         from agent_repl.kernel.skills.duck import set_connection_state
 
         return set_connection_state(value, state)
+    if is_cursor(value) and "used" in state:
+        from agent_repl.kernel.skills.databases import set_cursor_state
+
+        return set_cursor_state(value, state)
     if orm.is_session(value) and "rows" in state:
         orm.set_session_state(value, state)
     elif is_database(value):
@@ -152,6 +160,10 @@ def is_database(value: object) -> bool:
     """Whether it is a connection whose data is in a file or else in its stored state."""
     sqlite = sys.modules.get("sqlite3")
     return (sqlite is not None and isinstance(value, sqlite.Connection)) or is_duckdb(value)
+
+
+def is_cursor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("sqlite3"), "Cursor", ()))
 
 
 def is_duckdb(value: object) -> bool:

@@ -8,6 +8,7 @@ import gc
 import io
 import sys
 import weakref
+from collections import defaultdict
 from types import MappingProxyType, MethodType
 
 from agent_repl.kernel.skills import kinds, orm
@@ -35,6 +36,8 @@ RECONSTRUCTOR = copyreg._reconstructor  # type: ignore[attr-defined]
 BASES = (list, dict, set, frozenset, tuple, str, bytes, int, float, BaseException, object)
 STATELESS = ("builtins", "abc", "collections.abc", "typing")
 PICKLING = {"__reduce__", "__reduce_ex__", "_member_map_"}  # an enum has its own way too
+FORMULA_WORDS = ("C", "I", "Q", "Treatment", "Sum", "reference", "center", "standardize", "scale")
+QUOTED = r"""'[^']*'|"[^"]*\""""
 SLOT_SIZE = 16  # bytes, in the table of a set
 LARGEST_SHARED_BASE = 100_000  # items of an array that no variable holds, kept for a view's sake
 
@@ -54,6 +57,8 @@ def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
 def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
     if reducer := REDUCERS.get(f"{kind.__module__}.{kind.__qualname__}"):
         return reducer
+    if _inherits_defaultdicts_way(kind):
+        return _default_dict
     if kinds.is_users_class(kind):
         return _instance if is_all_users(kind) else _subclass_instance
     if issubclass(kind, io.IOBase):
@@ -148,6 +153,29 @@ def _instance(value: Any) -> Reduced:
         None,
         set_instance,
     )
+
+
+def _inherits_defaultdicts_way(kind: type) -> bool:
+    own = (it for it in kind.__mro__ if vars(it).keys() & {"__getstate__", *PICKLING})
+    return kind is not defaultdict and next(own) is defaultdict
+
+
+def _default_dict(value: Any) -> Reduced:
+    """Its base would call the subclass with the wrong arguments, and leave out its attributes."""
+    (variables, slots), _contents = instance_state(value)
+    state = (variables, slots | {"default_factory": value.default_factory}), dict(dict.items(value))
+    return RECONSTRUCTOR, (type(value), dict, ()), state, None, None, set_instance
+
+
+def _model_data(data: Any) -> Reduced:
+    """statsmodels runs a model's formula again as it reads it, where no cell's names are seen."""
+    import re
+
+    formula, columns = vars(data).get("formula"), getattr(vars(data).get("frame"), "columns", ())
+    names = re.findall(r"(?<![\w.])[^\W\d]\w*", re.sub(QUOTED, "", str(formula or "")))
+    if set(names) - {*map(str, columns), *FORMULA_WORDS}:
+        raise Unstorable("holds a model whose formula uses a cell's names")
+    return with_extras(data) or tuple(data.__reduce_ex__(5))
 
 
 def _subclass_instance(value: Any) -> Reduced:
@@ -284,5 +312,7 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "polars.lazyframe.frame.LazyFrame": _query_plan,
     "polars.expr.expr.Expr": _query_plan,
     "sqlalchemy.orm.state.InstanceState": orm.tracker_of_row,
+    "statsmodels.base.data.PandasData": _model_data,
+    "statsmodels.base.data.PatsyData": _model_data,
     "numpy.memmap": _mapped_array,
 }

@@ -106,7 +106,9 @@ class Tracker:
         self.changed += [made for made in libraries if discovery.refresh(made)]
         self._ledger.dirty |= dict.fromkeys(libraries)
         if not (watch.effects or self._step.problem or self._step.raised):
-            self.changed += sharing.adopt_split(self._ledger, discovery, self.bound, places)
+            self.changed += sharing.adopt_split(
+                self._step, self._ledger, discovery, self.bound, places
+            )
         done = 0
         while done < len(discovery.found) or looks:
             for made in discovery.found[done:]:
