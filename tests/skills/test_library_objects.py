@@ -179,7 +179,12 @@ def test_a_session_that_has_flushed_and_not_committed_is_reported(start):
 
 @pytest.mark.parametrize(
     ("sql", "remark"),
-    [("create temp table u as select 1", "computed again"), ("begin", "not committed is lost")],
+    [
+        ("create temp table u as select 1", "computed again"),
+        ("begin", "not committed is lost"),
+        ("from range(3)", "yet to give are lost"),
+        ("set enable_external_access = false", "could not be stored"),
+    ],
 )
 def test_what_duckdb_cannot_store_is_told_of(start, sql, remark):
     chat = start()

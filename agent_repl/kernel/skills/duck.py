@@ -75,6 +75,9 @@ def connection_state(connection: Any) -> dict[str, Any]:
                 "SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()"
                 " WHERE tag IN ('IN_MEMORY_TABLE', 'OVERFLOW_STRINGS')"
             ).fetchall()
+            [(may_write,)] = cursor.execute(
+                "SELECT current_setting('enable_external_access')"
+            ).fetchall()
             has_tables = any(cursor.execute(CATALOGUE, [it]).fetchall() for it in in_memory)
     except duckdb.ConnectionException:
         return {"closed": True}
@@ -83,8 +86,8 @@ def connection_state(connection: Any) -> dict[str, Any]:
     state: dict[str, Any] = {}
     if files := [it for it in databases if it[1] and len(databases) > 1 and os.path.isfile(it[1])]:
         state["files"] = files
-    if has_tables and size > LARGEST:
-        state["too_large"] = True
+    if has_tables and (size > LARGEST or not may_write):
+        state["not_stored"] = True
     elif has_tables or _copies.get(connection):
         state["images"] = {it: Image(connection, it, size) for it in in_memory}
     return state
@@ -96,9 +99,9 @@ def set_connection_state(connection: Any, state: dict[str, Any]) -> str:
     if state.get("closed"):
         connection.close()
         return ""
-    remarks = ["its tables were too large to store and were computed again"] * (
-        "too_large" in state
-    )
+    remarks = ["its tables could not be stored and were computed again"] * ("not_stored" in state)
+    if _has_rows(connection):
+        remarks.append("the rows that it had yet to give are lost")
     if "images" in state or "files" in state:
         with suppress(duckdb.Error):
             connection.execute("ROLLBACK")
@@ -115,6 +118,14 @@ def set_connection_state(connection: Any, state: dict[str, Any]) -> str:
     if connection.execute("FROM duckdb_tables() WHERE temporary").fetchall():
         remarks.append("its temporary tables were computed again")
     return " and ".join(remarks)
+
+
+def _has_rows(connection: Any) -> bool:
+    """Whether the replay has left a query's result unread. This takes a row of it."""
+    with suppress(duckdb.Error):
+        columns = [it[0] for it in connection.description or ()]
+        return columns not in ([], ["Count"], ["Success"]) and connection.fetchone() is not None
+    return False
 
 
 def _parent(connection: Any, cursor: Any) -> Any:
