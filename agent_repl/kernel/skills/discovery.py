@@ -29,7 +29,7 @@ HOLDERS = (list, tuple, dict, partial, MethodType, SimpleNamespace)
 
 
 class Discovery:
-    """Serves one statement, or none. `found` are the objects that have got an address.
+    """One search for the objects in some values. `found` are those that have got an address.
 
     `roots` are the variables from which a path may lead to an object that `step` has made.
     """

@@ -32,7 +32,7 @@ DEEDS = {
 
 
 class Histories:
-    """Serves one statement that has just run. It `answers` if it printed or bound plain data."""
+    """What one statement adds to objects' replays. It `answers` if it printed or bound data."""
 
     def __init__(self, ledger: Ledger, step: Step, watch: Watch, *, answers: bool) -> None:
         self._ledger = ledger

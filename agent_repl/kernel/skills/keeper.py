@@ -55,7 +55,10 @@ class Cell:
 
 
 class Keeper:
-    """`on_return` is told of each restoration, and `shield` holds Ctrl-C back while it records."""
+    """The hook round each statement, which owns the kernel's parts for restoring and recording.
+
+    `on_return` is told of each restoration, and `shield` holds Ctrl-C back while it records.
+    """
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ MOST_WORDS = 1000  # of a text, that the host is asked about
 
 
 class Loader:
-    """Restores on first use. `on_return` is told of each restoration that has brought something."""
+    """The restorer of names on their first use. `on_return` is told of each restoration."""
 
     def __init__(
         self,

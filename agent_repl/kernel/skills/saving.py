@@ -22,6 +22,8 @@ MOST_SAVES = 3  # in the background at once
 
 
 class Saving:
+    """The saves of one kernel: it turns changed places into stored values and entries."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._values: list[tuple[str, bytes, str | None]] = []
