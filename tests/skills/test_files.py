@@ -330,3 +330,18 @@ def test_only_someone_elses_write_makes_data_stale(start, sales, write, restarts
         sales.write_text("amount\n0\n0\n")
     (chat.restart() if restarts else chat)(write)
     assert chat.restart()("total()") == ("9" if edited else "3")
+
+
+def test_data_that_is_restored_after_a_write_in_the_same_cell_is_as_it_was(start, sales):
+    chat = start()
+    chat(SALES + TOTAL)
+    assert chat.restart()(REPLACING[0] + "\ntotal()") == chat.restart()("total()") == "3"
+
+
+def test_a_shelf_goes_on_from_what_it_saved(start):
+    chat = start()
+    chat(
+        "import dbm.dumb, shelve\nshelf = shelve.Shelf(dbm.dumb.open('s'))\n"
+        "def bump(): shelf['n'] = shelf.get('n', 0) + 1; shelf.sync(); return shelf['n']\nbump()"
+    )
+    assert chat.restart()("bump()") == "2"

@@ -186,6 +186,17 @@ def was_as_read(name: str, mtime: int, old: str) -> bool:
     return time == str(mtime) or (bool(checksum) and last_seen.endswith(f" {mtime} {checksum}"))
 
 
+def after_own_writes(
+    files: dict[str, str], rewritten: dict[str, tuple[int, str]]
+) -> dict[str, str]:
+    """`rewritten` has each file's time of change before those writes, and its stamp afterwards."""
+    return files | {
+        name: stamp
+        for name, (mtime, stamp) in rewritten.items()
+        if was_as_read(name, mtime, files.get(name, ""))
+    }
+
+
 _checksums: dict[str, str] = {}
 
 

@@ -137,7 +137,8 @@ class Provenance:
                 if is_reached and place.history and (paths := place.loaded_from & written):
                     place.problem = f"was loaded from {min(paths)}, changed, and saved over it"
                     self._ledger.dirty[place] = None
-                if place.loaded_from & written and place not in found:
+                keeps_its_state_there = place in found or (is_reached and place.skipped)
+                if place.loaded_from & written and not keeps_its_state_there:
                     continue
             is_ours = place.address.scope == self._step.scope or is_reached or place in found
             if is_ours and (origin := place.origin.restamped(watch)) is not place.origin:

@@ -12,7 +12,7 @@ from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import look_inside
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.histories import public_pickles
-from agent_repl.kernel.skills.origins import NAMES, READ, Origin, origin_of, stamp
+from agent_repl.kernel.skills.origins import NAMES, READ, Origin, after_own_writes, origin_of, stamp
 from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.remaking import Remaker
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, reason_for
@@ -136,7 +136,8 @@ class Restoration:
         form, link = entry.get("form", {}), entry.get("link")
         if "format1" in form:
             entry["files"] = self.format1.origin_files(entry)
-        origin, is_reread = Origin(entry.get("files"), entry.get("private", "")), False
+        files = after_own_writes(entry.get("files", {}), ledger.rewritten if address.is_own else {})
+        origin, is_reread = Origin(files, entry.get("private", "")), False
         if link:
             value = self._linked(Address(link))
         elif (
