@@ -27,11 +27,9 @@ def is_mapped(kind: type) -> bool:
 
 def as_reference(row: Any) -> tuple[Any, ...] | None:
     """A row of a session is kept as its key. Its columns are in the database."""
-    from sqlalchemy import inspect
-
     from agent_repl.kernel.skills.reducers import set_instance
 
-    if not (state := inspect(row)).persistent:
+    if not (state := _library().inspect(row)).persistent:
         return None
     names = {*state.mapper.attrs.keys(), "_sa_instance_state"}
     own = {name: it for name, it in kinds.attributes(row).items() if name not in names}
@@ -41,26 +39,23 @@ def as_reference(row: Any) -> tuple[Any, ...] | None:
 
 def tracker_of_row(state: Any) -> tuple[Any, ...]:
     """A new row refers to its parent's. A copy of that would take the parent out of its session."""
-    from sqlalchemy import inspect
-
     is_referred_to = state.persistent and state.object is not None
+    inspect = _library().inspect
     return (inspect, (state.object,)) if is_referred_to else tuple(state.__reduce_ex__(5))
 
 
 def session_row(session: Any, kind: Any, identity: tuple[Any, ...]) -> Any:
     """The session's one object for that key. Nothing is asked of the database until it is used."""
-    from sqlalchemy import inspect, orm
-
-    mapper = inspect(kind)
+    mapper = _library().inspect(kind)
     mapper.registry.configure()
     row = session.identity_map.get(mapper.identity_key_from_primary_key(identity))
     if row is None:
         row = mapper.class_manager.new_instance()
         for column, value in zip(mapper.primary_key, identity, strict=True):
-            orm.attributes.set_committed_value(
+            _library().orm.attributes.set_committed_value(
                 row, mapper.get_property_by_column(column).key, value
             )
-        orm.make_transient_to_detached(row)
+        _library().orm.make_transient_to_detached(row)
         session.add(row)
     return row
 
@@ -101,10 +96,13 @@ def set_session_state(session: Any, state: dict[str, Any]) -> None:
 
 
 def _changes(row: Any) -> dict[str, Any]:
-    from sqlalchemy import inspect
-
-    changes = {it.key: it.value for it in inspect(row).attrs if it.history.has_changes()}
+    changes = {it.key: it.value for it in _library().inspect(row).attrs if it.history.has_changes()}
     for name, value in changes.items():
         for base in (list, set, dict):  # a relationship's own collection is tied to its row
             changes[name] = base(value) if isinstance(value, base) else changes[name]
     return changes
+
+
+def _library() -> Any:
+    """The cell's own copy, which it has imported by the time that any of its objects exists."""
+    return sys.modules["sqlalchemy"]
