@@ -118,8 +118,11 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board
 
         control.sendall(json.dumps(try_escapes(plan)).encode())
     else:
-        serve(control, switchboard)
+        skills = serve(control, switchboard)
+        # The warden now interrupts again and again, which would fail a finaliser's file calls.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         os.write(messages, FAREWELL.ljust(8))
+        skills.close()
         _save_open_files()
 
 

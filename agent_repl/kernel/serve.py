@@ -104,8 +104,11 @@ class Kernel:
             raise KeyboardInterrupt
 
 
-def serve(control: socket.socket, switchboard: socket.socket) -> None:
-    """Answer requests until the host hangs up. The process is already confined."""
+def serve(control: socket.socket, switchboard: socket.socket) -> Service:
+    """Answer requests until the host hangs up, and return what is then to be closed.
+
+    The process is already confined.
+    """
     channel.connect(switchboard)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
@@ -118,4 +121,4 @@ def serve(control: socket.socket, switchboard: socket.socket) -> None:
         effects.flush_output()
         control.sendall(channel.encode(reply))
         kernel.skills_service.keeper.saving.start_background()
-    kernel.skills_service.close()
+    return kernel.skills_service

@@ -345,3 +345,35 @@ def test_a_shelf_goes_on_from_what_it_saved(start):
         "def bump(): shelf['n'] = shelf.get('n', 0) + 1; shelf.sync(); return shelf['n']\nbump()"
     )
     assert chat.restart()("bump()") == "2"
+
+
+@pytest.mark.parametrize(
+    ("library", "inserts"), [("sqlite3", False), ("sqlite3", True), ("duckdb", True)]
+)
+def test_a_database_in_memory_comes_from_what_went_into_it(start, sales, library, inserts):
+    start()(
+        f"import {library}\ncon = {library}.connect(':memory:')\n"
+        "con.execute('create table t(x text)')\ntext = open('sales.csv').read()\n"
+        "def count(): return con.execute('select count(*) from t').fetchall()[0][0]",
+        "print(con.execute('insert into t values (?)', [text]).fetchall())"
+        if inserts
+        else "print(count(), text)",
+    )
+    sales.write_text("new")
+    later = start()
+    assert ('skills.keep_stale("con")' in later.notes("count()")) == inserts
+    assert later("skills.keep_stale('con')\ncount()") == str(int(inserts))
+
+
+def test_a_library_has_time_to_complete_its_file_when_the_kernel_ends(start, workspace):
+    (workspace / "slow.py").write_text(
+        "import os, threading, time\nclass Store:\n"
+        "    def __init__(self): self.lock = threading.Lock()\n"
+        "    def __del__(self):\n        time.sleep(0.4)\n"
+        "        for _ in range(300): os.mkdir('part'); os.rmdir('part')\n"
+        "        os.mkdir('complete')"
+    )
+    chat = start()
+    chat("import slow\nstore = slow.Store()")
+    chat.agent.close()
+    assert (workspace / "complete").exists()

@@ -98,7 +98,8 @@ class Histories:
             self._skip(made, contents, has_changed)
             made.overlaid |= {it for it in public if public[it] != made.as_made.get(it)}
         made.as_made = public
-        made.origin |= self._step.origin
+        if made.is_backed or not state.is_sqlite(made.value):  # or its state shows what went in
+            made.origin |= self._step.origin
         return contents
 
     def _can_repeat(self, made: Made) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 
-from agent_repl.kernel.skills import code_names, imports, process
+from agent_repl.kernel.skills import code_names, imports, process, state
 from agent_repl.kernel.skills.discovery import is_declaration
 from agent_repl.kernel.skills.origins import (
     ANY,
@@ -103,7 +103,9 @@ class Provenance:
                 place.origin = imports.origin_of_module(form)
             elif place in self._reached and self._only_counts(place):
                 place.origin |= self._given()
-            elif not (isinstance(place, Made) and place.kind == "library"):
+            elif isinstance(place, Made) and place.kind == "library":
+                place.origin |= step.origin if state.is_sqlite(place.value) else NOWHERE
+            else:
                 place.origin = step.origin if place in bound else place.origin | step.origin
             if isinstance(place, Variable):
                 place.reread = None

@@ -68,7 +68,7 @@ def _failure(address: Address, restoration: Restoration) -> str:
             note += f" {culprit.name} was made by `{source}`."
         if not is_itself or source:
             note += f" Bind {culprit.name} again to mend that"
-            if entries.get(culprit, {}).get("files") and str(failure).startswith((READ, SAVED)):
+            if str(failure).startswith((READ, SAVED)) and "another project" not in str(failure):
                 note += f', or take its old value with skills.keep_stale("{culprit.name}")'
             note += "."
     if source := entry.get("skill", {}).get("source"):

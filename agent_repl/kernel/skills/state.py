@@ -158,8 +158,11 @@ def is_made_by_library(cls: type) -> bool:
 
 def is_database(value: object) -> bool:
     """Whether it is a connection whose data is in a file or else in its stored state."""
-    sqlite = sys.modules.get("sqlite3")
-    return (sqlite is not None and isinstance(value, sqlite.Connection)) or is_duckdb(value)
+    return is_sqlite(value) or is_duckdb(value)
+
+
+def is_sqlite(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("sqlite3"), "Connection", ()))
 
 
 def is_cursor(value: object) -> bool:
