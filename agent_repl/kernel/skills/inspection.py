@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+import sys
 from functools import cache, partial
 from itertools import islice
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -51,9 +52,11 @@ class Contents:
         self._marks: list[object] = []
         plumbing: list[object] = []
         pending = [root]
+        self._in_fields: set[int] = set()
         if (fields := kinds.attributes(root)) and not kinds.is_code(root):
             aside = _worked_out(root)
             self.ids.add(id(fields))
+            self._in_fields = set(map(id, fields.values()))
             plumbing.append(fields)
             pending.append({name: it for name, it in fields.items() if name not in aside})
         data = self._walk(pending, plumbing)
@@ -105,7 +108,10 @@ class Contents:
         kinds.attributes(item)  # its attributes show otherwise until their dict is first asked for
         self.is_opaque |= is_native
         self.has_descriptor |= has_descriptor
-        return gc.get_referents(item)[:MOST_OBJECTS]
+        parts = gc.get_referents(item)[:MOST_OBJECTS]
+        # From Python 3.13 on, these include the attributes, which are walked by name.
+        is_inline = is_root and sys.version_info >= (3, 13)
+        return [it for it in parts if id(it) not in self._in_fields] if is_inline else parts
 
 
 def _worked_out(item: object) -> set[str]:
