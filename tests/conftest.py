@@ -20,6 +20,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 OUTSIDE_SETTINGS = re.compile(r"(?i)AGENT_REPL_(?!TEST_)|OPENAI_|XDG_|.*(_API_KEY|_PROXY)$")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("programs") and not os.environ.get("AGENT_REPL_TEST_PROGRAMS"):
+        pytest.skip("AGENT_REPL_TEST_PROGRAMS is not set")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Every test gets its own user, home and workspace, and can find no real provider."""
