@@ -34,12 +34,21 @@ class Write(msgspec.Struct, frozen=True):
     inode: int = 0
 
 
+def _file_in_memory() -> int:
+    if sys.platform != "linux":
+        return os.open(os.devnull, os.O_RDONLY)
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("writes")
+    from agent_repl.kernel.confine.linux import call  # conda's Python is built without it
+
+    return call("memfd_create", b"writes", 1)  # MFD_CLOEXEC
+
+
 class WriteRecord:
     """The reading end of one warden's record. It stays readable after the warden has ended."""
 
     def __init__(self) -> None:
-        linux = sys.platform == "linux"
-        self.file = os.memfd_create("writes") if linux else os.open(os.devnull, os.O_RDONLY)
+        self.file = _file_in_memory()
         self._lock = threading.Lock()
         self._position = 0
         self._closed = False
