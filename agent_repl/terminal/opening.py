@@ -17,7 +17,10 @@ from agent_repl.terminal.screen import Screen
 if TYPE_CHECKING:
     from agent_repl.agent import Agent
     from agent_repl.agent.session import Session
+    from agent_repl.mailbox import Mailbox
+    from agent_repl.memory.transcript import Transcript
     from agent_repl.settings import Settings
+    from agent_repl.skills.book import SkillBook
 
 FOR_THE_FIRST_TURN = (
     "agent_repl.terminal.drawing.turn_view",
@@ -129,7 +132,7 @@ class Opening:
         self._open_transcript(agent)
         session = agent.session
         if self._screen.interactive:
-            self._tell(wrapped(_summary(session), "dim"))
+            self._tell(wrapped(_summary(session.transcript, session.skills), "dim"))
         if self._screen.interactive and session.transcript.live:
             from agent_repl.terminal.drawing.tail import tail_lines
 
@@ -141,7 +144,7 @@ class Opening:
             self.sandbox = session.kernel.ready().kind
         except Failure as error:
             self.sandbox = "code cannot run"
-            _warn(session, error)
+            _warn(session.mailbox, error)
 
     def _tell(self, lines: list[str]) -> None:
         if lines:
@@ -156,25 +159,24 @@ class Opening:
                 raise
             # One transcript that cannot be opened must not lock the user out of this folder.
             agent.start_conversation()
-            _warn(agent.session, error)
+            _warn(agent.session.mailbox, error)
 
 
-def _warn(session: "Session", error: Failure) -> None:
+def _warn(mailbox: "Mailbox", error: Failure) -> None:
     from agent_repl.events import Notice
 
-    session.mailbox.post(Notice(text=str(error), level="warning"))
+    mailbox.post(Notice(text=str(error), level="warning"))
 
 
-def _summary(session: "Session") -> str:
+def _summary(transcript: "Transcript", book: "SkillBook") -> str:
     from agent_repl.events import UserMessage
 
-    transcript = session.transcript
     parts = [f"Continuing {transcript.header.id}" if transcript.live else "New conversation"]
     if messages := sum(isinstance(record, UserMessage) for record in transcript.live):
         parts.append(counted(messages, "message"))
     with suppress(Failure):  # the first cell meets it again, and reports it
-        if skills := session.skills.catalogue.count():
+        if skills := book.catalogue.count():
             parts.append(counted(skills, "skill"))
-        if waiting := session.skills.folders.untrusted():
+        if waiting := book.folders.untrusted():
             parts.append(f"{counted(len(waiting), 'skill folder')} awaiting /skills trust")
     return " · ".join([*parts, "/help for commands"])

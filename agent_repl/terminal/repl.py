@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from agent_repl.terminal.opening import Opening
 from agent_repl.terminal.screen import Leaving, Screen
 
 if TYPE_CHECKING:
+    from agent_repl.terminal.reading.completion import NameKind
     from agent_repl.terminal.reading.line_editor import LineEditor
 
 
@@ -160,15 +162,34 @@ class Repl:
         from agent_repl.terminal.reading.line_editor import LineEditor
 
         settings = self._opening.settings
-        completer = Completions(settings, self._opening.session)
+        completer = Completions(settings, self._names)
         return LineEditor(self._screen.keyboard, settings, completer, self._status)
+
+    def _names(self, kind: "NameKind", prefix: str) -> Iterable[str]:
+        """What the completer can offer. There is nothing while the conversation is loading."""
+        if not (session := self._opening.session()):
+            return ()
+        match kind:
+            case "model":
+                return session.model.known_models()
+            case "conversation":
+                from agent_repl.agent.conversations.listing import id_of, newest_first
+
+                return map(id_of, newest_first(session.store))
+            case "key":
+                return (key.name for key in session.keys.all())
+            case "skill":
+                return session.skills.catalogue.names(prefix)
+            case "variable":
+                return (name for name, _, _ in session.skills.variables())
 
     def _status(self) -> str:
         if not (session := self._opening.session()):
             return "…"
         from agent_repl.terminal.reading.status import status_line
 
-        return status_line(session, self._opening.sandbox)
+        status = session.model.status(session.transcript)
+        return status_line(status, self._opening.sandbox, approve=session.settings.approve)
 
     def _suspend(self, number: int, _frame: object) -> None:
         with self._screen.handed_over():

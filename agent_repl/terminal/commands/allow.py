@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from agent_repl.agent import Agent
 from agent_repl.agent.allowed_paths import real
-from agent_repl.agent.session import Session
 from agent_repl.errors import UsageError
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.screen import Screen
@@ -35,15 +34,16 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     add("--remove", action="store_true", help="take it back")
     arguments, session = parser.parse_args(words), agent.session
     target = " ".join(arguments.target)  # a path's spaces need no quotes
+    folder = agent.settings.workspace
     if not target:
         if words:
             parser.error("Name a path or a host.")
-        screen.table(["Code may", "What", "Why"], list(_listing(session)))
-    elif arguments.write or _means_path(session, target):
+        screen.table(["Code may", "What", "Why"], list(_listing(agent)))
+    elif arguments.write or _means_path(target, folder, session.workspace):
         if arguments.always:
             config = session.settings.home / "config.toml"
             raise UsageError(f"To allow a path for good, list it under allow_read in {config}.")
-        path, paths = _absolute(session, target), session.allowed_paths
+        path, paths = _absolute(folder, target), session.allowed_paths
         change = (
             paths.revoke(path) if arguments.remove else paths.allow(path, write=arguments.write)
         )
@@ -59,7 +59,7 @@ def offer_paths(agent: Agent, screen: Screen, text: str) -> None:
     session = agent.session
     declined = _declined.setdefault(agent, set())
     offers = 0
-    for named in _named_paths(session, text):
+    for named in _named_paths(agent.settings.workspace, text):
         path = real(named)
         is_settled = path in declined or path.is_relative_to(session.workspace)
         if is_settled or not session.allowed_paths.is_worth_offering(path):
@@ -74,32 +74,33 @@ def offer_paths(agent: Agent, screen: Screen, text: str) -> None:
             return
 
 
-def _listing(session: Session) -> Iterator[tuple[str, str, str]]:
+def _listing(agent: Agent) -> Iterator[tuple[str, str, str]]:
+    session = agent.session
     yield "write" if session.workspace_writable else "read", str(session.workspace), "the workspace"
     yield from (("write", str(path), "allowed") for path in session.settings.allow_write)
     yield from (("read", str(path), "allowed") for path in session.settings.allow_read)
     yield from (("reach", host, source) for host, source in session.gate.allowed.listing())
 
 
-def _means_path(session: Session, target: str) -> bool:
+def _means_path(target: str, folder: Path, workspace: Path) -> bool:
     if "://" in target:
         return target.startswith("file://")
     first, slash, _rest = target.partition("/")
     if target.startswith(("~", ".")) or (slash and not {".", ":"} & set(first)):
         return True
     # A folder called example.com in the workspace is no reason to think that: code has it already.
-    path = _absolute(session, target)
-    is_out_of_reach = os.path.exists(path) and not path.is_relative_to(session.workspace)
+    path = _absolute(folder, target)
+    is_out_of_reach = os.path.exists(path) and not path.is_relative_to(workspace)
     return is_out_of_reach or first.lower().endswith(FILE_ENDINGS)
 
 
-def _absolute(session: Session, text: str) -> Path:
+def _absolute(folder: Path, text: str) -> Path:
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
-    return Path(os.path.abspath(session.settings.workspace / os.path.expanduser(text)))
+    return Path(os.path.abspath(folder / os.path.expanduser(text)))
 
 
-def _named_paths(session: Session, text: str) -> Iterator[Path]:
+def _named_paths(folder: Path, text: str) -> Iterator[Path]:
     """Paths as people type, paste or drag them in, with any spaces, quotes and full stop."""
     text = text[:SEARCHED_CHARACTERS].replace("\0", " ")
     for start in re.finditer(PATH_START, text):
@@ -107,6 +108,6 @@ def _named_paths(session: Session, text: str) -> Iterator[Path]:
         words = re.sub(r"\\(\W)", r"\1", line).split(" ")[:MOST_WORDS_IN_A_PATH]
         for count in range(len(words), 0, -1):
             name = " ".join(words[:count]).rstrip(PUNCTUATION)
-            if name.strip("./") and os.path.exists(path := _absolute(session, name)):
+            if name.strip("./") and os.path.exists(path := _absolute(folder, name)):
                 yield path
                 break

@@ -4,14 +4,16 @@ import platform
 import shutil
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 from agent_repl import __version__
 from agent_repl.agent import Agent
-from agent_repl.agent.session import Session
 from agent_repl.errors import Failure
 from agent_repl.model.choice import HOW_TO_CONNECT
+from agent_repl.model.model import Model
 from agent_repl.sandbox.backends import NOTES
 from agent_repl.sandbox.trial import try_sandbox
+from agent_repl.settings import Settings
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.screen import Screen
 
@@ -20,21 +22,21 @@ LOW_DISK_MB = 100
 
 def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     CommandParser(prog="doctor", description="Check the sandbox and the set-up.").parse_args(words)
-    session = agent.session
+    session, settings = agent.session, agent.settings
     python = f"Python {platform.python_version()}"
     screen.say(f"agent-repl {__version__}, {python}, {platform.system()} {platform.release()}")
-    checks: dict[str, Callable[[Session], str]] = {
-        "Home": _home,
-        "Workspace": _workspace,
-        "Model": _model,
-        "Keys": lambda _: ", ".join(key.name for key in session.keys.all()) or "none",
-        "Hosts": lambda _: ", ".join(dict(session.gate.allowed.listing())) or "none",
-        "Sandbox": _sandbox,
+    checks: dict[str, Callable[[], str]] = {
+        "Home": lambda: _home(settings.home),
+        "Workspace": lambda: _workspace(settings.workspace.resolve(), session.workspace),
+        "Model": lambda: _model(session.model),
+        "Keys": lambda: ", ".join(key.name for key in session.keys.all()) or "none",
+        "Hosts": lambda: ", ".join(dict(session.gate.allowed.listing())) or "none",
+        "Sandbox": lambda: _sandbox(settings, session.workspace),
     }
     failed = []
     for name, check in checks.items():
         try:
-            screen.say(f"{name}: {check(session)}")
+            screen.say(f"{name}: {check()}")
         except Failure as error:
             screen.warn(f"{name}: {session.keys.mask(str(error))}")
             failed.append(name.lower())
@@ -42,8 +44,7 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
         raise Failure(f"Needs attention: {', '.join(failed)}.")
 
 
-def _home(session: Session) -> str:
-    home = session.settings.home
+def _home(home: Path) -> str:
     try:
         tempfile.TemporaryFile(dir=home).close()
     except OSError as error:
@@ -55,22 +56,21 @@ def _home(session: Session) -> str:
     return str(home)
 
 
-def _workspace(session: Session) -> str:
-    wanted = session.settings.workspace.resolve()
-    if session.workspace == wanted:
+def _workspace(wanted: Path, used: Path) -> str:
+    if used == wanted:
         return str(wanted)
-    return f"{session.workspace} (a private one, since code may not be given {wanted})"
+    return f"{used} (a private one, since code may not be given {wanted})"
 
 
-def _model(session: Session) -> str:
+def _model(model: Model) -> str:
     """Having none is no fault: `eval` and the skills work without."""
-    if session.model.advice() == HOW_TO_CONNECT:
+    if model.advice() == HOW_TO_CONNECT:
         return HOW_TO_CONNECT
-    return session.model.describe()
+    return model.describe()
 
 
-def _sandbox(session: Session) -> str:
-    process, stopped = try_sandbox(session.settings, session.workspace)
+def _sandbox(settings: Settings, workspace: Path) -> str:
+    process, stopped = try_sandbox(settings, workspace)
     if process.kind == "restricted":  # its policy judges cells, and the trial is not one
         stopped = {}
     verdicts = (f"{name}: {'stopped' if held else 'NOT STOPPED'}" for name, held in stopped.items())

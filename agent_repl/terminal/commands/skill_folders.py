@@ -3,28 +3,30 @@
 from argparse import Namespace
 from pathlib import Path
 
-from agent_repl.agent.session import Session
 from agent_repl.errors import Failure, UsageError
 from agent_repl.sandbox.skill_roots import AGENTS_SKILLS
+from agent_repl.skills.book import SkillBook
 from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder, actions, describe, folder_name
 from agent_repl.skills.folders.files import Snapshot
 from agent_repl.terminal.screen import Screen
-from agent_repl.user import confirm
+from agent_repl.user import User, confirm
 
 MOST_DATA_SHOWN = 20
 DATA_WIDTH = 100
 
 
-def export(session: Session, screen: Screen, arguments: Namespace) -> None:
+def export(
+    writable: list[Path], user: User, book: SkillBook, screen: Screen, arguments: Namespace
+) -> None:
     from agent_repl.skills.folders.exporting import data_in
 
     bundle, real = actions.export_skill(
-        session.skills,
+        book,
         arguments.name,
         Path(arguments.folder),
-        session.writable_folders,
-        session.mailbox,
+        writable,
+        user,
         force=arguments.force,
     )
     screen.say(f"Exported {bundle.skill.name} to {real}")
@@ -41,31 +43,36 @@ def export(session: Session, screen: Screen, arguments: Namespace) -> None:
             screen.say(f"  and {rest_count:,} shorter statement(s)")
 
 
-def import_(session: Session, screen: Screen, arguments: Namespace) -> None:
-    problems, home, writable = [], session.settings.home, session.writable_folders
+def import_(
+    home: Path,
+    writable: list[Path],
+    user: User,
+    book: SkillBook,
+    screen: Screen,
+    arguments: Namespace,
+) -> None:
+    problems = []
     named = map(Path, arguments.paths)
     for path in [it for given in named for it in actions.skill_folders_at(given, writable)]:
         try:
-            folder = actions.import_folder(
-                path, home, writable, session.mailbox, force=arguments.force
-            )
+            folder = actions.import_folder(path, home, writable, user, force=arguments.force)
         except Failure as error:
             problems.append(str(error))
             continue
-        _announce(session, screen, "Imported", folder)
+        _announce(book, screen, "Imported", folder)
     if problems:
         raise Failure("\n".join(problems))
 
 
-def trust(session: Session, screen: Screen, arguments: Namespace) -> None:
-    present = {path.name: path for path in session.skills.folders.in_workspace()}
+def trust(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    present = {path.name: path for path in book.folders.in_workspace()}
     wanted = [name if name in present else folder_name(name) for name in arguments.names]
     if not present or set(wanted) - set(present):
         missing = ", ".join(sorted(set(wanted) - set(present))) or "skill"
-        raise Failure(f"There is no {missing} in {session.workspace / AGENTS_SKILLS}.")
+        raise Failure(f"There is no {missing} in the workspace's {AGENTS_SKILLS}.")
     if not (arguments.yes or screen.interactive):
         raise UsageError(f"Read {', '.join(wanted or present)} first, then add --yes.")
-    trusted = session.skills.folders.trust
+    trusted = book.folders.trust
     problems = []
     for name in wanted or present:
         try:
@@ -76,22 +83,22 @@ def trust(session: Session, screen: Screen, arguments: Namespace) -> None:
             continue
         if trusted.holds(present[name], files):
             screen.note(f"{name} is trusted already.")
-        elif arguments.yes or _user_trusts(session, screen, folder, files):
+        elif arguments.yes or _user_trusts(book, screen, folder, files):
             trusted.grant(present[name], files)
-            _announce(session, screen, "Trusted", folder)
+            _announce(book, screen, "Trusted", folder)
     if problems:
         raise Failure("\n".join(problems))
 
 
-def _user_trusts(session: Session, screen: Screen, folder: Folder, files: Snapshot) -> bool:
+def _user_trusts(book: SkillBook, screen: Screen, folder: Folder, files: Snapshot) -> bool:
     screen.note(f"{folder.path} holds: {', '.join(files.contents)}")
-    screen.code(session.keys.mask(files.manifest()), "markdown")
+    screen.code(book.keys.mask(files.manifest()), "markdown")
     if folder.script:
-        screen.code(session.keys.mask(folder.script.source))
+        screen.code(book.keys.mask(folder.script.source))
     return confirm(screen, f"Trust {folder.name} as it is now?")
 
 
-def _announce(session: Session, screen: Screen, verb: str, folder: Folder) -> None:
+def _announce(book: SkillBook, screen: Screen, verb: str, folder: Folder) -> None:
     if not folder.script:
         screen.say(f"{verb} {folder.name}, as instructions.")
         return
@@ -99,5 +106,5 @@ def _announce(session: Session, screen: Screen, verb: str, folder: Folder) -> No
     screen.say(f"{verb} {name}{folder.script.signature}")
     if packages := folder.script.packages:
         screen.note(f"It needs: {', '.join(packages)}.")
-    if isinstance(actions.look_up(session.skills, name), Skill):
+    if isinstance(actions.look_up(book, name), Skill):
         screen.warn(f"A cell made its own {name}, which wins until `skills forget {name}`.")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from agent_repl.agent import Agent
-from agent_repl.agent.session import Session
 from agent_repl.errors import Failure
 from agent_repl.memory.recall import local_time
 from agent_repl.skills import actions as skill_actions
+from agent_repl.skills.book import SkillBook
 from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder
 from agent_repl.skills.folders.actions import forget_folder, look_up, made_by_cell
@@ -27,6 +27,9 @@ COLUMNS = ["skill", "uses", "from", "does"]
 
 
 def run(agent: Agent, screen: Screen, words: list[str]) -> None:
+    writable, mailbox = agent.session.writable_folders, agent.session.mailbox
+    export = partial(skill_folders.export, writable, mailbox)
+    import_ = partial(skill_folders.import_, agent.settings.home, writable, mailbox)
     actions = Actions("skills", "List, test, edit and share skills.")
     named = partial(actions.add, named=True)
     add = actions.add("list", _list, "the most used first (the default)")
@@ -42,24 +45,24 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     add = named("forget", _forget, "take a skill out of every conversation")
     add("--yes", action="store_true", help="do not ask before deleting an imported folder")
     named("edit", _edit, "change a skill in $EDITOR")
-    add = named("export", skill_folders.export, "save a skill as an Agent Skills folder")
+    add = named("export", export, "save a skill as an Agent Skills folder")
     add("folder", nargs="?", default=".", metavar="DIR", help="where to put it (default: here)")
     add("--force", action="store_true", help="replace an earlier export without asking")
-    add = actions.add("import", skill_folders.import_, "copy in Agent Skills folders")
+    add = actions.add("import", import_, "copy in Agent Skills folders")
     add("paths", nargs="+", metavar="PATH", help="a skill's folder, or a folder of them")
     add("--force", action="store_true", help="replace an earlier import without asking")
     add = actions.add("trust", skill_folders.trust, "load the workspace's .agents/skills")
     add("names", nargs="*", metavar="NAME", help="default: each one")
     add("--yes", action="store_true", help="do not show them and ask")
     arguments = actions.parse(words)
-    arguments.handler(agent.session, screen, arguments)
+    arguments.handler(agent.session.skills, screen, arguments)
 
 
-def _list(session: Session, screen: Screen, arguments: Namespace) -> None:
-    skills = sorted(session.skills.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
-    folders = list(session.skills.folders.all())
+def _list(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    skills = sorted(book.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
+    folders = list(book.folders.all())
     shown = len(skills) if arguments.all else LISTED
-    rows = _rows(skills, folders, session.skills.outlook.remarks(skills[:shown]))
+    rows = _rows(skills, folders, book.outlook.remarks(skills[:shown]))
     screen.table(COLUMNS, rows if arguments.all else rows[:LISTED])
     if not arguments.all and len(rows) > LISTED:
         screen.note(f"{len(rows) - LISTED:,} more: --all lists them, and `search` finds them.")
@@ -68,11 +71,11 @@ def _list(session: Session, screen: Screen, arguments: Namespace) -> None:
             screen.warn(folder.problem)
 
 
-def _search(session: Session, screen: Screen, arguments: Namespace) -> None:
+def _search(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     query = " ".join(arguments.words)
-    skills = session.skills.catalogue.search(query, FOUND)
-    folders = session.skills.folders.search(query, FOUND)
-    if rows := _rows(skills, folders, session.skills.outlook.remarks(skills)):
+    skills = book.catalogue.search(query, FOUND)
+    folders = book.folders.search(query, FOUND)
+    if rows := _rows(skills, folders, book.outlook.remarks(skills)):
         screen.table(COLUMNS, rows)
     else:
         screen.note("No skill matches.")
@@ -112,22 +115,22 @@ def _call(name: str, signature: str) -> str:
     return f"{name}({', '.join(node.arg for node in parameters)})"
 
 
-def _show(session: Session, screen: Screen, arguments: Namespace) -> None:
-    found = look_up(session.skills, arguments.name)
+def _show(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    found = look_up(book, arguments.name)
     if isinstance(found, Skill):
         screen.code(found.source)
         return
     script = found.script if found.script and found.script.name == arguments.name else None
     if not script or found.name == arguments.name:
-        screen.code(session.keys.mask(session.skills.folders.instructions(found)), "markdown")
+        screen.code(book.keys.mask(book.folders.instructions(found)), "markdown")
     if script:
-        screen.code(session.keys.mask(script.source))
+        screen.code(book.keys.mask(script.source))
 
 
-def _history(session: Session, screen: Screen, arguments: Namespace) -> None:
-    versions = session.skills.catalogue.history(arguments.name)
+def _history(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    versions = book.catalogue.history(arguments.name)
     if not versions:
-        made_by_cell(session.skills, arguments.name)
+        made_by_cell(book, arguments.name)
     before = ""
     for number, version in enumerate(versions, start=1):
         screen.note(f"Version {number}, {local_time(version.time)}, conversation {version.scope}")
@@ -145,14 +148,14 @@ def _difference(before: str, after: str) -> str:
     return "\n".join(hunks)
 
 
-def _test(session: Session, screen: Screen, arguments: Namespace) -> None:
+def _test(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     names = arguments.names or [
-        skill.name for skill in session.skills.catalogue.all() if not skill.address.is_from_folder
+        skill.name for skill in book.catalogue.all() if not skill.address.is_from_folder
     ]
     failing = []
     for name in names:
         try:
-            outcomes = skill_actions.run_tests(session.skills, name)
+            outcomes = skill_actions.run_tests(book, name)
         except Failure as error:
             if len(names) == 1:
                 raise
@@ -174,31 +177,31 @@ def _test(session: Session, screen: Screen, arguments: Namespace) -> None:
         screen.note("No cell has made a skill yet.")
 
 
-def _roll_back(session: Session, screen: Screen, arguments: Namespace) -> None:
-    skill = skill_actions.roll_back(session.skills, arguments.name, arguments.version)
+def _roll_back(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    skill = skill_actions.roll_back(book, arguments.name, arguments.version)
     screen.say(f"{skill.name} is now:")
     screen.code(skill.source)
 
 
-def _forget(session: Session, screen: Screen, arguments: Namespace) -> None:
-    found = look_up(session.skills, arguments.name)
+def _forget(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    found = look_up(book, arguments.name)
     if isinstance(found, Skill):
-        skill_actions.forget(session.skills, found.name)
+        skill_actions.forget(book, found.name)
         screen.say(f"Forgot {found.name}. `skills rollback {found.name}` brings it back.")
     else:
-        screen.say(forget_folder(session.skills.folders, found, screen, ask=not arguments.yes))
+        screen.say(forget_folder(book.folders, found, screen, ask=not arguments.yes))
 
 
-def _edit(session: Session, screen: Screen, arguments: Namespace) -> None:
-    skill = made_by_cell(session.skills, arguments.name)
+def _edit(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    skill = made_by_cell(book, arguments.name)
     source = skill.source + "\n"
     while True:
-        source = session.keys.admit(screen.edit(source), is_code=True).code
+        source = book.keys.admit(screen.edit(source), is_code=True).code
         if source.strip() in ("", skill.source.strip()):
             screen.note(f"{skill.name} is unchanged.")
             return
         try:
-            notes = skill_actions.redefine(session.skills, skill.name, source)
+            notes = skill_actions.redefine(book, skill.name, source)
             break
         except Failure as error:
             if not confirm(screen, "Edit it again?", str(error)):

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
@@ -14,7 +14,6 @@ from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.text import printable
 
 if TYPE_CHECKING:
-    from agent_repl.agent.session import Session
     from agent_repl.settings import Settings
 
 LAST_WORD = re.compile(r"(?:\\ |\S)*\Z")
@@ -22,19 +21,20 @@ LAST_NAME = re.compile(r"\w*\Z")
 MOST_COMPLETIONS = 200
 ACTIONS = {"approve": ("on", "off")}
 TAKE_PATHS = ("allow", "export")
+NameKind = Literal["model", "conversation", "key", "skill", "variable"]
 
 
 class Completions(Completer):
     """The prompt's completer. Commands and `@` complete as they are typed, the rest on Tab.
 
-    `session` gives None while the conversation is still loading.
+    `names` is given a kind and what has been typed, and may return names that do not match.
     """
 
     def __init__(
-        self, settings: Callable[[], "Settings"], session: Callable[[], "Session | None"]
+        self, settings: Callable[[], "Settings"], names: Callable[[NameKind, str], Iterable[str]]
     ) -> None:
         self._settings = settings
-        self._session = session
+        self._names = names
 
     def get_completions(
         self, document: Document, complete_event: CompleteEvent
@@ -54,26 +54,23 @@ class Completions(Completer):
     def _on_request(self, text: str, word: str) -> Iterable[Completion]:
         name, *before = text[: len(text) - len(word)].split(maxsplit=2) or [""]
         command = name[1:] if name.startswith("/") else None
-        session = self._session()
         if command in ACTIONS and not before:
             return _matching(word, ACTIONS[command])
         if command == "model":
-            models = session.model.known_models() if session else []
+            models = list(self._names("model", word))
             return _matching(word, models) or _matching(word, models, anywhere=True)
-        if command == "resume" and session:
-            from agent_repl.agent.conversations.listing import id_of, newest_first
-
-            return _matching(word, map(id_of, newest_first(session.store)))
-        if command == "keys" and session:
-            return _matching(word, (key.name for key in session.keys.all()))
+        if command in ("resume", "keys"):
+            return _matching(
+                word, self._names("key" if command == "keys" else "conversation", word)
+            )
         if command in TAKE_PATHS or (command != "py" and "/" in word):
             return self._paths(word)
         prefix = _last(LAST_NAME, word)
-        if not (session and (prefix or command == "skills")):
+        if not (prefix or command == "skills"):
             return ()
-        names = session.skills.catalogue.names(prefix)
+        names = self._names("skill", prefix)
         if command == "py":
-            names = sorted({*names, *(name for name, _, _ in session.skills.variables())})
+            names = sorted({*names, *self._names("variable", prefix)})
         return _matching(prefix, names)
 
     def _paths(self, word: str) -> Iterator[Completion]:

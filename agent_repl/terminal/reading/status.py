@@ -2,16 +2,15 @@
 
 from prompt_toolkit.utils import get_cwidth
 
-from agent_repl.agent.session import Session
+from agent_repl.model.model import Status
 from agent_repl.model.spending import money
 from agent_repl.terminal.drawing.canvas import terminal_size
 from agent_repl.terminal.drawing.style import INDENT
 from agent_repl.terminal.text import printable
 
 
-def status_line(session: Session, sandbox: str) -> str:
-    status = session.model.status(session.transcript)
-    parts = [sandbox, "approval on" if session.settings.approve else ""]
+def status_line(status: Status, sandbox: str, *, approve: bool) -> str:
+    parts = [sandbox, "approval on" if approve else ""]
     if status.window_share is not None:
         parts.append(f"{status.window_share:.0%} of context")
     elif status.tokens:
