@@ -14,7 +14,7 @@ Count = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
 ENVIRONMENT_PREFIX = "AGENT_REPL_"
-LISTS = ("allow_read", "allow_write", "allow_host", "tool_files")
+LISTS = ("allow_read", "allow_write", "allow_host", "env", "tool_files")
 
 
 def _current_folder() -> Path:
@@ -55,6 +55,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_read: tuple[Path, ...] = ()
     allow_write: tuple[Path, ...] = ()
     allow_host: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
     allow_install: bool = False
     approve: bool = False
     checkpoints: bool = True
@@ -90,6 +91,14 @@ def load_settings(**given: Any) -> Settings:
             name, checked = _check(key, value, base, place(key))
             values[name] = values.get(name, ()) + checked if name in LISTS else checked
     return Settings(**values)
+
+
+def check_variable(entry: str) -> str:
+    """An entry of `env`. No message quotes it, since it may hold a credential."""
+    name = entry.partition("=")[0]
+    if not (name.isascii() and name.isidentifier()) or "\0" in entry:
+        raise UsageError("Give NAME or NAME=VALUE, where NAME has letters, digits and _.")
+    return entry
 
 
 def _names_provider(model: object) -> bool:
@@ -162,6 +171,8 @@ def _check(key: str, value: Any, base: Path, place: str) -> tuple[str, Any]:
             from agent_repl.hosts import parse_host
 
             checked = tuple(str(parse_host(text, wildcards=True)) for text in checked)
+        elif name == "env":
+            checked = tuple(map(check_variable, checked))
         elif name in ("allow_read", "allow_write"):  # code uses a link's name, not its target's
             typed = (Path(os.path.abspath(base / Path(text).expanduser())) for text in value)
             checked = tuple(dict.fromkeys([*checked, *typed]))

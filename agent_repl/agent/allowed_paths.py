@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Note
 from agent_repl.memory.transcript import Transcript
+from agent_repl.remembered import Remembered
 from agent_repl.sandbox.grants import Grants, check_grant
 from agent_repl.settings import Settings
 
@@ -24,24 +25,35 @@ class AllowedPaths(Struct, kw_only=True):
     settings: Callable[[], Settings]
     grants: Callable[[], Grants]
     restart_with: Callable[[Settings], bool]
+    remembered: Remembered
     transcript: Transcript
 
-    def allow(self, named: Path, *, write: bool) -> str:
-        settings, path = self.settings(), real(named)
-        check_grant(path, settings, write=write)
-        if not os.path.exists(path):
-            raise UsageError(f"{path} does not exist.")
-        verb, grants = "read and change" if write else "read", self.grants()
-        if grants.can_write(path) if write else grants.can_read(path):
-            return f"Code may already {verb} {path}."
+    def allow(self, *named: Path, write: bool, always: bool = False) -> str:
+        """With `always`, it holds whenever the agent works in this project."""
+        settings, grants, paths = self.settings(), self.grants(), [real(path) for path in named]
+        for path in paths:
+            check_grant(path, settings, write=write)
+            if not os.path.exists(path):
+                raise UsageError(f"{path} does not exist.")
+        spellings = list(dict.fromkeys([*paths, *named]))
+        for path in spellings if always else []:
+            self.remembered.add("write" if write else "read", str(path))
+        what = f"{'read and change' if write else 'read'} {', '.join(map(str, paths))}"
+        how_long = "in this project" if always else "until you leave"
+        if all(map(grants.can_write if write else grants.can_read, paths)):
+            return f"Code may {what} {how_long}." if always else f"Code may already {what}."
         name = "allow_write" if write else "allow_read"
-        paths = (*getattr(settings, name), *dict.fromkeys([path, named]))
-        self.transcript.append(Note(text=f"The user has let code {verb} {path}."))
-        return f"Code may {verb} {path} until you leave.{self._change(**{name: paths})}"
+        self.transcript.append(Note(text=f"The user has let code {what}."))
+        restarted = self._change(**{name: (*getattr(settings, name), *spellings)})
+        return f"Code may {what} {how_long}.{restarted}"
 
     def revoke(self, named: Path) -> str:
         settings, path = self.settings(), real(named)
-        if path not in (*settings.allow_read, *settings.allow_write):
+        was_remembered = False
+        for topic, value, _always in self.remembered.listing():
+            if topic in ("read", "write") and real(Path(value)) == path:
+                was_remembered = self.remembered.remove(topic, value)
+        if not was_remembered and path not in (*settings.allow_read, *settings.allow_write):
             raise Failure(f"{path} is not among the allowed paths. /allow lists them.")
         restarted = self._change(
             allow_read=tuple(other for other in settings.allow_read if real(other) != path),

@@ -19,6 +19,7 @@ from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
 from agent_repl.model.trace import Trace, trace_path
+from agent_repl.remembered import Remembered
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.helpers import Helper, answer_call, describe_helpers
 from agent_repl.sandbox.import_guard import guard_imports
@@ -26,7 +27,7 @@ from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.output import LongOutputs
 from agent_repl.sandbox.switchboard import HostCall, Switchboard
-from agent_repl.sandbox.workspace import choose_workspace, folder_identity
+from agent_repl.sandbox.workspace import choose_workspace, folder_identity, with_remembered
 from agent_repl.settings import TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
@@ -73,12 +74,13 @@ class Session:
         opener: Opener,
         cancellation: Cancellation,
     ) -> None:
-        self.settings = settings
+        self.settings = with_remembered(settings)
         self.cancellation = cancellation
         self.building = threading.RLock()
         self.folder = folder_identity(settings)
         self.workspace, why_private = choose_workspace(settings)
         self.workspace_writable = True
+        self.remembered = Remembered(settings.home, self.folder)
         self.store = Store(settings.home)
         self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
         self.keys = Keys(settings.home, self.mailbox, notify=self._notify)
@@ -237,6 +239,7 @@ class Session:
             settings=lambda: self.settings,
             grants=lambda: Grants(self.settings, self.workspace, writable=self.workspace_writable),
             restart_with=restart_with,
+            remembered=self.remembered,
             transcript=self.transcript,
         )
 

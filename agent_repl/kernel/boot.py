@@ -13,6 +13,7 @@ import site
 import socket
 import sys
 
+from agent_repl.kernel import own_home
 from agent_repl.kernel.confine import FAREWELL, GATE_ADDRESS, READY, Plan, Unconfined, steps, within
 from agent_repl.kernel.confine.board import Board
 
@@ -39,10 +40,10 @@ def main() -> None:
 
 def _start(plan: Plan) -> None:
     plan.scratch += "/agent-repl-" + os.urandom(6).hex()
-    plan.writable.append(plan.temporary)
+    plan.writable += filter(None, [plan.temporary, plan.own_home])
     os.mkdir(plan.scratch, 0o700)
     try:
-        os.mkdir(plan.temporary)
+        os.mkdir(plan.temporary, 0o700)
         os.makedirs(plan.shared_memory, exist_ok=True)
         steps.before_fork(plan)
         board = Board() if plan.kind in steps.BROKERED else None
@@ -135,14 +136,14 @@ def _drop(line: socket.socket) -> None:
 def _settle_in(plan: Plan) -> None:
     os.chdir(plan.workspace)
     sys.dont_write_bytecode = True
-    os.environ.pop("PYTHONHASHSEED", None)  # it is for the kernel, not for what code starts
+    for name in ("PYTHONHASHSEED", "PYTHONNOUSERSITE"):  # for the kernel, not for what code starts
+        os.environ.pop(name, None)
+    own_home.move_in(plan)
     os.environ.update(
         PYTHONPATH=os.path.dirname(__file__) + "/child_python",
-        PYTHONDONTWRITEBYTECODE="1",
+        PWD=plan.workspace,
         TMPDIR=plan.temporary,
-        XDG_CACHE_HOME=plan.temporary + "/.cache",
-        XDG_CONFIG_HOME=plan.temporary + "/.config",
-        MPLCONFIGDIR=plan.temporary + "/.matplotlib",
+        XDG_RUNTIME_DIR=plan.temporary,
         GIT_CONFIG_GLOBAL=plan.temporary + "/.gitconfig",
     )
     if plan.git_config:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from glob import escape, glob
 
 from agent_repl.errors import Failure
 from agent_repl.kernel.confine import within
+from agent_repl.remembered import PROJECTS
 from agent_repl.sandbox.grants import Grants
 
 # Not PATH, which may lead into a folder that code can write in.
@@ -31,7 +33,8 @@ def command(grants: Grants, pinned: list[int]) -> list[str]:
     if within(grants.home, *shown):
         mounts[grants.home] = ("--tmpfs",)
         sealed.append(grants.home)
-    mounts |= {path: ("--bind-fd", _pin(path, pinned)) for path in grants.writable}
+    writable = [*grants.writable, *filter(None, [grants.own_home])]
+    mounts |= {path: ("--bind-fd", _pin(path, pinned)) for path in writable}
     for path in grants.protected:
         mounts[path] = ("--ro-bind-fd", _pin(path, pinned))
         # A mount point cannot be renamed away.
@@ -42,6 +45,15 @@ def command(grants: Grants, pinned: list[int]) -> list[str]:
         for link, target in _links_on_the_way(spelling):
             if not within(link, *mounted):
                 mounts[link] = ("--symlink", target)
+    # A skill from another project may have stored the path of an allowed ~/file.
+    for home in glob(f"{escape(grants.home)}/{PROJECTS}/*/home") if grants.allowed_in_home else []:
+        mounts.setdefault(home, ("--symlink", grants.users_home))
+    if (in_tmp := mounted_in_tmp(grants)) is not None:
+        mounts["/tmp"] = ("--tmpfs",)
+        # Or a file that is saved beside the workspace would seem to be saved, and then vanish.
+        on_the_way = [path for path in in_tmp if path not in mounts]
+        mounts |= dict.fromkeys(on_the_way, ("--tmpfs",))
+        sealed += on_the_way
     return [
         program,
         *ISOLATION,
@@ -49,6 +61,15 @@ def command(grants: Grants, pinned: list[int]) -> list[str]:
         *(word for path in sealed for word in ("--remount-ro", path)),
         "--",
     ]
+
+
+def mounted_in_tmp(grants: Grants) -> list[str] | None:
+    """The entries of code's own /tmp that lead to real files. None: it was given the real /tmp."""
+    paths = [*map(grants.resolved, grants.readable), *grants.writable]
+    if within("/tmp", *paths) or os.path.islink("/tmp") or grants.home == "/tmp":
+        return None
+    inside = (path for path in paths if within(path, "/tmp"))
+    return list({"/".join(path.split("/")[:3]) for path in inside})
 
 
 def _pin(path: str, pinned: list[int]) -> str:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
+from agent_repl.remembered import Remembered, project_folder
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.protected_paths import PROTECTED, VENV
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
-from agent_repl.sandbox.workspace import PACKAGE, handed_over, in_image, libraries
+from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
 from agent_repl.settings import Settings
 
 PROGRAMS = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
@@ -51,13 +52,20 @@ class Grants:
         with suppress(OSError):  # it must exist to be shared, and the home may be read-only
             os.makedirs(self.packages, exist_ok=True)
         self._missing: list[Path] = []
-        reads = self._chosen(settings.allow_read, settings, write=False)
-        writes = self._chosen(settings.allow_write, settings, write=True)
+        project = folder_identity(settings)
+        self.remembered = Remembered(settings.home, project)
+        self.own_home = _own_home(settings, project)
+        self.users_home = os.path.expanduser("~")
+        to_read, to_write = settings.allow_read, settings.allow_write
+        reads = self._chosen(to_read, settings, write=False)
+        writes = self._chosen(to_write, settings, write=True)
         skill_folders = _skill_folders(settings.home)
         skills = [os.path.realpath(folder) for folder in skill_folders]
         python, way_to_python = _project_python(self.workspace, settings)
-        named = [*settings.allow_read, *settings.allow_write, *skill_folders, *way_to_python]
-        self.spellings = [*map(str, named), os.path.expanduser("~"), os.environ.get("PWD", "/")]
+        named = [*to_read, *to_write, *skill_folders, *way_to_python]
+        self.spellings = [*map(str, named), self.users_home, os.environ.get("PWD", "/")]
+        self.allowed_in_home = self._in_users_home([*to_read, *to_write])
+        self.home_links = self._in_users_home([workspace, *to_read, *to_write, *skill_folders])
         self.system = _system()
         self.writable = _outermost([self.workspace] * writable + writes)
         self.granted = [self.workspace, *reads, *skills, *python]
@@ -102,6 +110,17 @@ class Grants:
             found.append(f"Code cannot write in {self.workspace}, which is another user's.{advice}")
         return found
 
+    def _in_users_home(self, paths: list[Path]) -> list[str]:
+        """How each of these is reached from `~`. A folder that holds all of it is "."."""
+        names = []
+        for home in {self.users_home, os.path.realpath(self.users_home)}:
+            for path in filter(os.path.exists, map(str, paths)):
+                if within(home, path):
+                    names.append(".")
+                elif within(path, home) and not within(path, self.home):
+                    names.append(os.path.relpath(path, home))
+        return _outermost(names)
+
     def _protected(self) -> list[str]:
         """The protected paths to mount read-only.
 
@@ -144,6 +163,17 @@ def check_grant(path: Path, settings: Settings, *, write: bool) -> None:
         raise UsageError(f"Code cannot be allowed to write in {path}: that hands over {risk}.")
     if settings.sandbox == "restricted" and settings.home.is_relative_to(path):
         raise UsageError(f"--sandbox restricted cannot hide the agent's keys within {path}.")
+
+
+def _own_home(settings: Settings, project: str) -> str:
+    """The folder that is HOME to this project's code. Empty if it cannot be made."""
+    folder = project_folder(settings.home, project) / "home"
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o700 != 0o700:  # code has locked itself out
+            folder.chmod(0o700)
+        return os.path.realpath(folder)
+    return ""
 
 
 def _skill_folders(home: Path) -> list[Path]:

@@ -17,7 +17,8 @@ from agent_repl.kernel.confine import END, INTERRUPT, READY, SOME_SPARED, within
 from agent_repl.kernel.confine.family import Family
 from agent_repl.sandbox import backends, bubblewrap, preparation
 from agent_repl.sandbox.grants import Grants
-from agent_repl.sandbox.workspace import choose_workspace
+from agent_repl.sandbox.variables import environment
+from agent_repl.sandbox.workspace import choose_workspace, with_remembered
 from agent_repl.sandbox.writes import Write, WriteRecord, open_for_writing
 from agent_repl.settings import Settings, load_settings
 
@@ -31,7 +32,7 @@ CHECK_INTERVAL = 0.05
 def launch_early(**options: object) -> "KernelProcess | None":
     """Have a kernel start while the rest of the agent is imported. `Kernel.adopt` takes it over."""
     with suppress(Failure):  # the agent meets the same fault, and reports it
-        settings = load_settings(**options)
+        settings = with_remembered(load_settings(**options))
         return launch(settings, choose_workspace(settings)[0])
     return None
 
@@ -163,7 +164,7 @@ class KernelProcess:
 
     def _start(self, pinned: list[int]) -> None:
         wrapper = bubblewrap.command(self.grants, pinned) if self.kind == "bubblewrap" else []
-        variables = preparation.environment(self.settings, self.grants)
+        variables = environment(self.settings, self.grants)
         preparation.compile_kernel(variables)
         plan = preparation.plan(self.kind, self.settings, self.grants) | {"trial": self._trial}
         pairs = {name: socket.socketpair() for name in ("control", "switchboard", "lifeline")}

@@ -1,4 +1,4 @@
-"""What the host gets ready for a kernel: its environment, its plan and its bytecode."""
+"""What the host gets ready for a kernel: its plan and its bytecode."""
 
 import json
 import os
@@ -11,16 +11,16 @@ from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.kernel.confine import within
+from agent_repl.sandbox import bubblewrap
 from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.variables import kept
 from agent_repl.sandbox.workspace import PACKAGE, libraries
 from agent_repl.settings import Settings
 
-KEPT_VARIABLES = ("HOME", "USER", "LOGNAME", "TZ", "LANG", "LC_ALL", "LC_CTYPE")
 GIT_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 GIT_SECONDS = 5
 # Libraries look here for the machine's limits. Some can do without it, but not with a refusal.
 CONTROL_GROUPS = "/sys/fs/cgroup"
-MB_FOR_A_BLAS_THREAD = 512  # it reserves a large buffer, which counts against the memory limit
 LONGEST_TEMPORARY_PATH = 40
 FIND_KERNEL = """\
 import sys; sys.path.insert(0, {!a}); from agent_repl import kernel; del sys.path[0]
@@ -32,28 +32,8 @@ import agent_repl.kernel.boot, agent_repl.kernel.serve, agent_repl.kernel.confin
 
 
 def python_command(code: str) -> list[str]:
-    """For use with `environment`. Not -I, which multiprocessing's helpers would inherit."""
+    """It needs `variables.environment`. Not -I, which multiprocessing's helpers would inherit."""
     return [sys.executable, "-Pc", FIND_KERNEL.format(str(PACKAGE.parent), libraries()) + code]
-
-
-def environment(settings: Settings, grants: Grants) -> dict[str, str]:
-    threads = min(os.cpu_count() or 1, settings.memory_mb // MB_FOR_A_BLAS_THREAD or 1)
-    programs = [os.path.dirname(sys.executable), *_kept("PATH", grants.readable + grants.writable)]
-    found = {
-        "LANG": "C.UTF-8",
-        **{name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ},
-        "PATH": os.pathsep.join([*programs, f"{grants.packages}/bin", "/usr/bin", "/bin"]),
-        # Only the system's, since the kernel loads libraries before it is confined.
-        "LD_LIBRARY_PATH": os.pathsep.join(_kept("LD_LIBRARY_PATH", grants.system)),
-        "AGENT_REPL_PYTHON": f"{sys.prefix}{sys.hexversion}",
-        "AGENT_REPL_PYTHON_PATH": os.pathsep.join([grants.packages, *libraries()]),
-        "PYTHONNOUSERSITE": "1",
-        "PYTHONHASHSEED": "1",  # stored data may depend on hash(), as a Bloom filter does
-        "MPLBACKEND": "Agg",
-        "OPENBLAS_NUM_THREADS": str(threads),
-        "GIT_CONFIG_NOSYSTEM": "1",
-    }
-    return {name: value for name, value in found.items() if value}
 
 
 def plan(kind: str, settings: Settings, grants: Grants) -> dict[str, object]:
@@ -66,6 +46,10 @@ def plan(kind: str, settings: Settings, grants: Grants) -> dict[str, object]:
         "protected": list(grants.protected),
         "granted": grants.granted,
         "home": grants.home,
+        "own_home": grants.own_home,
+        "users_home": grants.users_home,
+        "home_links": grants.home_links,
+        "in_tmp": bubblewrap.mounted_in_tmp(grants) if kind == "bubblewrap" else None,
         "packages": grants.packages,
         "canary": str(_canary(settings.home)),
         "memory_mb": settings.memory_mb,
@@ -82,17 +66,12 @@ def compile_kernel(variables: dict[str, str]) -> None:
         subprocess.run(python_command(COMPILE), stdin=quiet, stderr=quiet, cwd="/", env=variables)
 
 
-def _kept(variable: str, roots: list[str]) -> list[str]:
-    folders = os.environ.get(variable, "").split(os.pathsep)
-    return [path for path in folders if within(path, *roots)]
-
-
 def _git_identity(grants: Grants) -> str:
     """Code's commits need the user's name. The rest of their git settings may hold secrets."""
     if not os.path.exists(f"{grants.workspace}/.git"):
         return ""
     variables = {name: os.environ[name] for name in GIT_VARIABLES if name in os.environ}
-    variables["PATH"] = os.pathsep.join([*_kept("PATH", grants.system), "/usr/bin"])
+    variables["PATH"] = os.pathsep.join([*kept("PATH", grants.system), "/usr/bin"])
     try:
         listing = subprocess.run(
             ["git", "config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$"],

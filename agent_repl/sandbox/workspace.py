@@ -5,12 +5,16 @@ import re
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agent_repl.errors import Failure, UsageError
+from agent_repl.remembered import Remembered
 from agent_repl.settings import Settings
 
 PACKAGE = Path(__file__).resolve().parent.parent
 IMAGE_VARIABLE = "AGENT_REPL_IMAGE"
 SIGNS_OF_A_HOME = (".ssh", ".bash_history", ".zsh_history")
+SETTING_FOR_TOPIC = {"read": "allow_read", "write": "allow_write", "get": "env"}
 UNNAMED_VOLUME = r"/[0-9a-f]{64}/_data(/|$)"
 
 
@@ -61,6 +65,19 @@ def folder_identity(settings: Settings) -> str:
     folder = settings.workspace.resolve()
     name = settings.project or (in_image() and _mounted_from(folder)) or str(folder)
     return name.encode(errors="backslashreplace").decode()  # a path need not be UTF-8
+
+
+def with_remembered(settings: Settings) -> Settings:
+    """The settings, with the paths and variables that the user has allowed this project."""
+    remembered = Remembered(settings.home, folder_identity(settings))
+    lists: dict[str, tuple[object, ...]] = {}
+    for topic, value, _always in remembered.listing():
+        name = SETTING_FOR_TOPIC.get(topic)
+        if name == "env":  # the later of two entries wins
+            lists[name] = (value, *lists.get(name, settings.env))
+        elif name and os.path.exists(value):
+            lists[name] = (*lists.get(name, getattr(settings, name)), Path(value))
+    return replace(settings, **{name: tuple(dict.fromkeys(it)) for name, it in lists.items()})
 
 
 def _overlap(one: Path, other: Path) -> bool:

@@ -8,6 +8,7 @@ import site
 import sys
 
 if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
+    sys.dont_write_bytecode = True
     folders = os.environ["AGENT_REPL_PYTHON_PATH"].split(os.pathsep)
     sys.path.insert(0, folders[0])
     site.addsitedir(folders[0])

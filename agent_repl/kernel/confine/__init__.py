@@ -21,6 +21,7 @@ FAREWELL, SPARE = b"f", b"s"
 ALL_ENDED, SOME_SPARED = b"0", b"1"
 # Flags that do nothing for reading. With both, the kernel says that it has noted an open itself.
 QUIET_OPEN = os.O_NOCTTY | os.O_DSYNC
+CACHES = (".cache", ".npm")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 # Not all of /proc, which shows the command line of every process.
 PROC_FILES = ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version", "filesystems")
@@ -30,6 +31,8 @@ class Plan:
     """What the host asks for. Paths are absolute, and go through no symlink.
 
     `readable` is all that code may read, and `granted` the part of it that is not the system's.
+    `home` is the agent's, and `own_home` is code's. `home_links` are the granted paths within
+    `users_home`, relative to it. If code has a /tmp of its own, `in_tmp` lists what in it is not.
     """
 
     kind: str
@@ -39,6 +42,10 @@ class Plan:
     protected: list[str]
     granted: list[str]
     home: str
+    own_home: str
+    users_home: str
+    home_links: list[str]
+    in_tmp: list[str] | None
     canary: str
     packages: str
     memory_mb: int
@@ -57,6 +64,14 @@ class Plan:
     @property
     def shared_memory(self) -> str:
         return "/dev/shm" if self.kind == "bubblewrap" else self.scratch + "/shm"
+
+    @property
+    def caches(self) -> list[str]:
+        """Filling these is no effect, and what is read from them is not the user's data."""
+        return [f"{self.own_home}/{name}" for name in CACHES if self.own_home]
+
+    def is_in_own_tmp(self, path: str) -> bool:
+        return self.in_tmp is not None and within(path, "/tmp") and not within(path, *self.in_tmp)
 
 
 class Unconfined(Exception):

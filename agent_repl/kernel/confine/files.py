@@ -300,7 +300,8 @@ class Files:
     def _may_change(self, real: str) -> bool:
         if self._is_own_terminal(real):
             return os.geteuid() != 0  # root changes no device
-        return within(real, *self._plan.writable, self._plan.shared_memory)
+        plan = self._plan
+        return within(real, *plan.writable, plan.shared_memory) or plan.is_in_own_tmp(real)
 
     def _is_own_terminal(self, real: str) -> bool:
         return self._plan.kind == "bubblewrap" and real.startswith("/dev/pts/")

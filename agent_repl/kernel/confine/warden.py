@@ -188,8 +188,8 @@ class Warden:
         """Under bubblewrap, temporary files are in memory."""
         if self._plan.kind != "bubblewrap":
             return 0
-        disk = os.statvfs("/dev/shm")
-        return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        disks = map(os.statvfs, ["/dev/shm", *["/tmp"] * (self._plan.in_tmp is not None)])
+        return sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
 
 
 def _describe(status: int) -> str:

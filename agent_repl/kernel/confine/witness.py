@@ -26,6 +26,8 @@ class Witness:
         self._board = kernels_board
         self._record = record
         self._users = [path for path in plan.writable if path != plan.temporary]
+        self._caches = plan.caches
+        self._recorded = [path for path in self._users if path != plan.own_home]
         self._writes_by_file = plan.kind == "container"
         self._noted: set[str] = set()
         self._noted_in = 0
@@ -113,7 +115,7 @@ class Witness:
     def changed(
         self, counted: list[str], kind: str, path: str, to: str = "", *, inode: int = 0
     ) -> None:
-        if self.is_users(path) or (to and self.is_users(to)):
+        if any(self.is_users(it) and within(it, *self._recorded) for it in (path, to) if it):
             mtimes = self._mtimes.get(path, 0), self._mtimes.get(to, 0)
             self._record.add(kind, path, to, self._time, *mtimes, inode)
         for each, mtime in self._mtimes.items():
@@ -161,7 +163,7 @@ class Witness:
 
     def is_users(self, path: str) -> bool:
         has_no_name = path.endswith(" (deleted)") and not os.path.lexists(path)
-        return within(path, *self._users) and not has_no_name
+        return within(path, *self._users) and not (has_no_name or within(path, *self._caches))
 
     def _write(self, address: int, data: bytes) -> None:
         self._call.write(address, data, by_file=self._writes_by_file)

@@ -23,7 +23,7 @@ def learn(plan: Plan) -> None:
     """Call before any cell has added a folder of the user's to `sys.path`."""
     global _users, _temporary, _libraries
     _users = _prefixes(*plan.granted, *(it for it in plan.writable if it != plan.temporary))
-    _temporary = _prefixes(plan.scratch, "/dev/shm")
+    _temporary = _prefixes(plan.scratch, "/dev/shm", *plan.caches)
     apart = [
         it for it in sys.path if not (within(plan.workspace, it) or within(it, plan.workspace))
     ]
