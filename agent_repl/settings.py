@@ -14,7 +14,7 @@ Count = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
 ENVIRONMENT_PREFIX = "AGENT_REPL_"
-LISTS = ("allow_read", "allow_write", "allow_host", "env", "tool_files")
+LISTS = ("allow_read", "allow_write", "allow_host", "allow_key", "env", "tool_files")
 
 
 def _current_folder() -> Path:
@@ -56,6 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_write: tuple[Path, ...] = ()
     allow_host: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    allow_key: tuple[str, ...] = ()
     allow_install: bool = False
     approve: bool = False
     checkpoints: bool = True

@@ -139,7 +139,7 @@ class Cells(Struct, kw_only=True):
         return None
 
     def _prepare(self, call: Call) -> Generator[Event, None, None]:
-        self.keys.note_public(call.code)
+        self.keys.begin_cell(call.code)
         if path := self.kernel.start().grants.replaced():
             self.kernel.stop()
             self.skills.kernel_replaced()

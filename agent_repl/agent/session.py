@@ -83,7 +83,13 @@ class Session:
         self.remembered = Remembered(settings.home, self.folder)
         self.store = Store(settings.home)
         self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
-        self.keys = Keys(settings.home, self.mailbox, notify=self._notify)
+        self.keys = Keys(
+            settings.home,
+            self.mailbox,
+            self._notify,
+            project=self.folder,
+            allowed=settings.allow_key,
+        )
         self.long_outputs = LongOutputs()
         self.exhibits = Exhibits(lambda: self.pictures)
         self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet

@@ -12,6 +12,7 @@ from agent_repl.gate.reports import Refusal
 from agent_repl.hosts import EVERY_PUBLIC_SITE, Host, parse_host
 from agent_repl.json_file import JsonFile
 from agent_repl.keys import Keys
+from agent_repl.keys.consent import how_to_allow
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.transcript import Transcript
 from agent_repl.settings import Settings
@@ -80,13 +81,20 @@ class AllowedHosts:
             return False
         wanted = rule_for(destination)
         with self.asking:  # many connections to a new host make one question
-            answer = "yes" if self.covers(destination) else self._offer(wanted)
+            answer = "yes" if self.covers(destination) else self._offer(wanted, destination)
         if answer == "no":
             raise Refusal(
                 f"The user declined to let code reach {wanted}. Do not try another way there. "
                 f"They can change their mind with /allow {wanted}"
             )
         if answer is None:
+            expected = self._keys.consent.expected_at(destination)
+            if others := [key for key in expected if key.is_for(destination)]:
+                raise Refusal(
+                    f"Code may not reach {wanted}: its key belongs to another project. "
+                    + how_to_allow(others)
+                    + f". For the host alone, they can give --allow-host {wanted}"
+                )
             raise Refusal(
                 f"Code may not reach {wanted}. The user can allow it with --allow-host {wanted} "
                 f"or, in the REPL, /allow {wanted}"
@@ -137,15 +145,21 @@ class AllowedHosts:
             if str(host) not in saved.hosts:
                 saved.hosts.append(str(host))
 
-    def _offer(self, wanted: Host) -> str | None:
+    def _offer(self, wanted: Host, destination: Host) -> str | None:
         choices = {"yes": "yes, in this conversation", "always": "always", "no": "no"}
         if wanted.is_public():
             choices["every"] = "every public site, in this conversation"
         place = "" if wanted.is_public() else ", on this machine or its network"
+        consent = self._keys.consent
+        if expected := consent.expected_at(destination):
+            place += f", and send it {consent.describe(expected)}"
+            choices["connect"] = "connect, but send no key"
         answer = self.ask(Question(f"Let code connect to {wanted}{place}?", choices))
+        if answer in ("yes", "always", "connect"):
+            consent.answered(expected, destination, agreed=answer != "connect")
         if answer == "always":
             self._remember(wanted)
-        elif answer in ("yes", "every"):
+        elif answer in ("yes", "every", "connect"):
             text = EVERY_PUBLIC_SITE if answer == "every" else str(wanted)
             with self._lock:
                 self._conversation[text] = None

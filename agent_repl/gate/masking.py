@@ -25,7 +25,7 @@ def knows_a_key(keys: Keys, destination: Host) -> bool:
 
 def guarded_hosts(keys: Keys) -> Iterator[Host]:
     """The hosts of the keys that code may use, but not see."""
-    guarded = (key for key in keys.all() if not (key.provider or key.in_code))
+    guarded = (key for key in keys.everywhere() if not (key.provider or key.in_code))
     return (rule(text) for key in guarded for text in key.hosts)
 
 

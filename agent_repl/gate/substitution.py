@@ -9,18 +9,17 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from agent_repl.gate.allowed import AllowedHosts, rule, rule_for
+from agent_repl.gate.allowed import AllowedHosts
 from agent_repl.gate.http_peer import Headers
 from agent_repl.gate.reports import Reports
 from agent_repl.hosts import Host
 from agent_repl.keys import Key, Keys
-from agent_repl.user import YES_OR_NO, Question
 
 PLAIN_IN_A_PATH = "/:@!$&'()*+,;="
 
 
 def is_for(key: Key, destination: Host) -> bool:
-    return any(rule(text).covers(destination) for text in key.hosts)
+    return key.is_for(destination)
 
 
 def is_safe_route(destination: Host, *, secure: bool) -> bool:
@@ -46,7 +45,7 @@ class Substitution(Struct):
     def reads_body(self) -> bool:
         """Whether there is a key that might go in the body."""
         return any(
-            not key.hosts or is_for(key, self.destination)
+            key.is_open or is_for(key, self.destination)
             for key in self.keys.all()
             if not key.provider
         )
@@ -79,8 +78,8 @@ class Substitution(Struct):
         return self._swap(value, str)
 
     def _swap(self, data: bytes, written: Callable[[str], str], *, in_body: bool = False) -> bytes:
-        for key in self.keys.keys_in(data):
-            if obstacle := self._obstacle(key, in_body=in_body):
+        for key, obstacle in self._settled(self.keys.keys_in(data), in_body=in_body):
+            if obstacle:
                 self.reports.note(
                     f"{self.destination} got the stand-in of {key.name}, not the key: {obstacle}"
                 )
@@ -89,40 +88,16 @@ class Substitution(Struct):
                 self.swapped = True
         return data
 
-    def _obstacle(self, key: Key, *, in_body: bool) -> str | None:
-        destination, wanted = self.destination, rule_for(self.destination)
+    def _settled(self, found: list[Key], *, in_body: bool) -> list[tuple[Key, str | None]]:
+        consent, destination = self.keys.consent, self.destination
         if not is_safe_route(destination, secure=self.secure):
-            return "a key is never sent over plain HTTP. Use https."
-        if not key.hosts or (in_body and not key.in_body):
-            key = self._consult(key, wanted, in_body=in_body)
-        if not key.hosts:
-            return (
-                "the user has not said which host it is for. "
-                f"They can, with /keys bind {key.name} {wanted}"
-            )
-        if not is_for(key, destination):
-            return f"it is only for {', '.join(key.hosts)}."
-        if in_body and not key.in_body:
-            return (
-                "the user has not agreed to its going in a request's body. Put it in a header, "
-                f"or they can agree with /keys body {key.name}"
-            )
-        return None
-
-    def _consult(self, key: Key, wanted: Host, *, in_body: bool) -> Key:
-        keys, self.asked = self.keys, True
+            return [(key, "a key is never sent over plain HTTP. Use https.") for key in found]
+        if all(consent.is_settled(key, destination, in_body) for key in found):
+            return [(key, None) for key in found]
+        self.asked = True
         with self.waiting(), self.allowed.asking:
-            key = keys.get(key.name) or key  # another request may have asked meanwhile
-            if not key.hosts and self._agrees(f"Is the key {key.name} for {wanted}?"):
-                key = keys.bind(key.name, str(wanted))
-            if in_body and not key.in_body and is_for(key, self.destination):
-                question = f"Let {key.name} go in the body of requests to {wanted}?"
-                if self._agrees(question, "A service may store or publish what a body holds."):
-                    key = keys.update(key.name, in_body=True)
-        return key
-
-    def _agrees(self, question: str, detail: str = "") -> bool:
-        return self.allowed.ask(Question(question, YES_OR_NO, detail=detail)) == "yes"
+            names = [key.name for key in found if in_body]
+            return consent.settle(found, destination, self.allowed.ask, names)
 
 
 # Masking must know every form that is written here, because a server may echo it.

@@ -1,23 +1,31 @@
 """Takes the keys out of what the user typed, and stores them."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
+from agent_repl.keys.consent import Consent
 from agent_repl.keys.keyring import Keyring
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.masking import replaced
 from agent_repl.keys.sentences import find_called_keys
-from agent_repl.keys.services import BY_NAME, Service
+from agent_repl.keys.services import BY_NAME, PROVIDER_VARIABLES, Service
 from agent_repl.keys.store import Key
-from agent_repl.keys.tokens import Found, is_wordy, looks_random, pattern
+from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_hash, is_wordy, looks_random, pattern
 from agent_repl.keys.validation import is_name
 from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
+
+if TYPE_CHECKING:
+    from agent_repl.keys.places import Place
 
 MESSAGE_LIMIT = 20_000_000
 MOST_STORED = 50
 MOST_QUESTIONS = 5
 _GENERIC = r"(?:API_?|ACCESS_|AUTH_|SECRET_|X_|URL_|PRIVATE_|BEARER_)*(?:KEY|TOKEN|SECRET|PASSWORD)"
+_PASSWORD = r"PASS|PWD?(?![A-Z])"
 # Code computes with values of these names, so a stand-in would silently change its results.
 _COMPUTED_WITH = r"(?:(?:SECRET|ENCRYPTION|SIGNING|CIPHER|AES|HMAC)_)?KEY|SECRET|PASSWORD"
 _CODE_COMMAND = r"\s*/py\s"
@@ -35,6 +43,32 @@ class Admitted(NamedTuple):
 
 class Keys(Keyring):
     """The keyring as the rest of the agent sees it: it also takes in what the user types."""
+
+    @cached_property
+    def consent(self) -> Consent:
+        return Consent(self)
+
+    def begin_cell(self, code: str) -> None:
+        self.note_public(code)
+        self.consent.begin_cell(code)
+
+    def admit_variable(self, name: str, value: str) -> str:
+        """A variable's value for code, with stand-ins for its keys. They last for this run."""
+        text = f"{name.upper()}={value}"
+        start = len(text) - len(value)
+        found = [key for key in self.masker().find(text) if key.start >= start]
+        marked = []
+        for number, key in enumerate(found):
+            place = _place(text, key, found)
+            service = BY_NAME.get(name) or (key.services[0] if len(key.services) == 1 else None)
+            own = name if key.end - key.start == len(value) else f"{name}_SECRET{number or ''}"
+            known = self.get(own)
+            hosts = known.hosts if known and known.secret == key.secret else ()
+            hosts = place.hosts or hosts or (service.hosts if service else ())
+            given = place.given_to(Key(own, key.secret, hosts))
+            self.give(_spelled(given, text, key))
+            marked.append(key._replace(mark=given.stand_in))
+        return replaced(text, marked, start, len(text))
 
     def admit(self, text: str, *, reply: str = "", is_code: bool = False) -> Admitted:
         """The user's own words, with each key stored and replaced by its mark.
@@ -58,6 +92,7 @@ class _Admission:
         self._text = text
         self._is_code = is_code
         self._questions = 0
+        self._found: list[Found] = []
 
     def run(self, reply: str) -> Admitted:
         keys = self._keys
@@ -67,9 +102,10 @@ class _Admission:
             found = [key for key in map(_as_in_code, found) if key]
         if not found:
             return Admitted(text, text)
+        self._found = found
         new: dict[str, Found] = {}
         for key in sorted(found, key=lambda key: key.doubtful):
-            if not key.mark:
+            if not key.mark or self._is_pasted_again(key):
                 new.setdefault(key.secret, key)
         marks = {secret: self._admit(key) for secret, key in list(new.items())[:MOST_STORED]}
         if len(new) > MOST_STORED:
@@ -77,7 +113,12 @@ class _Admission:
         self._note_providers({key.secret for key in found})
         if new:  # search again: a key that is now stored may also occur with no label near it
             rest = [key._replace(mark=marks.get(key.secret) or key.mark) for key in found]
+            spans = {key.start: key for key in rest if marks.get(key.secret)}
             found = keys.masker(by_shape=False).find(text, rest)
+            # A key that is escaped in a URL gets its stand-in, where its encodings get only a mask.
+            found = [
+                it if (it := spans.get(key.start, key)).end == key.end else key for key in found
+            ]
         safe = replaced(text, found, 0, len(text))
         if not keys.run_as_typed:
             return Admitted(safe, safe)
@@ -96,8 +137,37 @@ class _Admission:
                 text = text[:start] + key + text[end:]
         return text
 
+    def _is_pasted_again(self, found: Found) -> bool:
+        """Whether a known key stands here as a key does, and not in base64 or the like."""
+        from urllib.parse import unquote
+
+        typed = self._text[found.start : found.end]
+        known = [key for key in self._keys.everywhere() if key.secret == found.secret]
+        if not known or any(key.provider for key in known):
+            return False
+        return typed in (found.secret, known[0].as_typed) or unquote(typed) == found.secret
+
+    def _admit_again(self, found: Found) -> str:
+        """Pasting a known key gives it to this project, and to the host that it comes with."""
+        keys, place = self._keys, _place(self._text, found, self._found)
+        known = (key for key in keys.everywhere() if key.secret == found.secret)
+        old = max(known, key=lambda key: (key.serves(keys.project), key.project == keys.project))
+        hosts = () if place.is_guess and old.hosts else place.hosts
+        if (
+            keys.may_use(old)
+            and set(hosts) <= set(old.hosts)
+            and place.user in ("", old.user or place.user)
+        ):
+            return old.mark
+        new = changed(old, project=keys.project, shared_with=(), handed_to=(), in_code=False)
+        return self._store(place.given_to(changed(new, hosts=(), in_clear=False)) if hosts else new)
+
     def _admit(self, found: Found) -> str:
-        answer = self._ask(_is_it_a_key(found.secret)) if found.doubtful else "yes"
+        if found.mark:
+            return self._admit_again(found)
+        place = _place(self._text, found, self._found)
+        is_doubtful = found.doubtful and (self._is_code or not place.hosts or is_hash(found.secret))
+        answer = self._ask(_is_it_a_key(found.secret)) if is_doubtful else "yes"
         if answer == "no":
             self._keys.not_keys.add(found.secret)
             return ""
@@ -105,24 +175,34 @@ class _Admission:
             self._keys.hide(Key("key", found.secret))
             self._keys.run_as_typed.add(found.secret)
             return one_way_mask("key")
-        if found.secret.isalpha() and is_wordy(found.secret):
-            # Once stored, this word would be replaced in every page and every output.
+        if _is_common(found.secret) and not place.hosts:
             self._keys.notify(f"{found.name} is masked, and not stored. `keys add` can store it.")
             return one_way_mask("key")
-        service = self._service(found)
-        name = _name(found, service)
+        service = self._service(found, place)
+        name = _name(found, service, place)
         if not is_name(name):
             return one_way_mask("key")
-        hosts, provider = (service.hosts, service.provider) if service else ((), None)
-        may_replace = not pattern(_GENERIC).fullmatch(name) and self._may_ask(self._keys.get(name))
-        key = self._keys.store(Key(name, found.secret, hosts, provider), ask=may_replace)
+        if service and service.provider:
+            return self._store(Key(name, found.secret, service.hosts, service.provider))
+        key = Key(name, found.secret, service.hosts if service else (), project=self._keys.project)
+        if not (key.hosts and place.is_guess):
+            key = place.given_to(key)
+        return self._store(_spelled(key, self._text, found))
+
+    def _store(self, key: Key) -> str:
+        old = self._keys.replaceable(key.name)
+        is_elsewhere = old and old.hosts and key.hosts and set(old.hosts).isdisjoint(key.hosts)
+        is_rival = old and not (is_elsewhere or pattern(_GENERIC).fullmatch(key.name))
+        key = self._keys.store(key, ask=bool(is_rival) and self._may_ask(old))
         self._keys.notify(f"Stored {key.name} {key.purpose}.")
         return key.mark
 
-    def _service(self, found: Found) -> Service | None:
+    def _service(self, found: Found, place: "Place") -> Service | None:
         if len(found.services) == 1 and found.services[0].hosts:
             return found.services[0]
         named = (found.is_variable and BY_NAME.get(found.name)) or self._service_in_words(found)
+        if len(found.services) > 1 and place.hosts and not place.is_guess:
+            return next((it for it in found.services if place.hosts[0] in it.hosts), None)
         if named or len(found.services) < 2:
             return named or next(iter(found.services), None)
         by_title = {service.title.lower(): service for service in found.services}
@@ -181,7 +261,30 @@ def _is_it_a_key(token: str) -> Question:
     )
 
 
-def _name(found: Found, service: Service | None) -> str:
+def _place(text: str, key: Found, found: list[Found]) -> "Place":
+    from agent_repl.keys.places import place_of
+
+    return place_of(text, key, found, is_password=bool(pattern(_PASSWORD).search(key.name)))
+
+
+def _is_common(secret: str) -> bool:
+    """Whether other text is likely to hold it by chance, and would be spoilt by its masking."""
+    if len(secret) < SHORTEST_KEY:
+        return secret.isalnum() or len(secret) < 4
+    return (
+        secret.isalpha()
+        and is_wordy(secret)
+        and (secret.islower() or secret.istitle() or secret.isupper())
+    )
+
+
+def _spelled(key: Key, text: str, found: Found) -> Key:
+    typed = text[found.start : found.end]
+    is_escaped = typed != key.secret and typed not in key.secret
+    return changed(key, as_typed=typed if is_escaped else "", is_common=_is_common(key.secret))
+
+
+def _name(found: Found, service: Service | None, place: "Place") -> str:
     """The name to store a key under.
 
     That of its variable is kept, unless it is generic, such as API_KEY, or another service's.
@@ -189,4 +292,12 @@ def _name(found: Found, service: Service | None) -> str:
     is_own = found.is_variable and BY_NAME.get(found.name, service) is service
     if service and (service.provider or not is_own or pattern(_GENERIC).fullmatch(found.name)):
         return service.name
-    return found.name if is_name(found.name) else "API_KEY"
+    name = found.name if is_name(found.name) else "API_KEY"
+    is_password = bool(pattern(_PASSWORD).search(name))
+    if place.kind and (
+        pattern(_GENERIC).fullmatch(name) or (is_password and not found.is_variable)
+    ):
+        told = f"{place.kind}_{'PASSWORD' if is_password else name}"
+        if is_name(told) and told not in PROVIDER_VARIABLES:
+            return told
+    return name

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
-from agent_repl.keys.known_values import KnownValues
-from agent_repl.keys.marks import LONGEST_NAME, STAND_IN_PREFIX, one_way_mask
+from agent_repl.keys.marks import STAND_IN_PREFIX
 from agent_repl.keys.masking import ByteStream, Masker, TextStream
 from agent_repl.keys.services import BY_NAME, OFFERED_VARIABLES, PROVIDER_VARIABLES
-from agent_repl.keys.store import Key, KeyStore
+from agent_repl.keys.store import Key, KeyStore, Stored
 from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_placeholder, pattern
 from agent_repl.keys.validation import check_hosts, check_name, clean_secret
+from agent_repl.keys.view import View
 from agent_repl.user import User, confirm
 
 T = TypeVar("T")
@@ -23,25 +23,10 @@ SHORTEST_IN_ENVIRONMENT = 8  # local servers are given keys such as "x" and "non
 _LITERAL_WITH_A_DIGIT = r"""["']((?=[^\s"']{0,99}\d)[^\s"']{6,200}+)(?=["'])"""
 
 
-class _View:
-    """The keys and their search tables, for one version of the store. Threads can share it."""
-
-    def __init__(self, stored: dict[str, Key], offered: dict[str, Key], masked: list[Key]) -> None:
-        self.stored = stored
-        self.keys = offered | stored
-        self.for_code = [key for key in self.keys.values() if not key.provider]
-        self.environment = {
-            key.name: key.secret if key.in_code else key.stand_in for key in self.for_code
-        }
-        # Of two keys with one value, the one that code can use comes last, and so gives the mark.
-        marks = [(key, one_way_mask(key.name)) for key in masked]
-        marks += ((key, key.mark) for key in (*self.keys.values(), *self.for_code))
-        self.values = KnownValues(marks)
-
-
 class Keyring:
     """The keys that are stored or in the environment. Any thread may call any method.
 
+    `project` is where they are used, and `allowed` names other projects' keys that it may use.
     `notify` tells the user of a key that was stored. `not_keys` are tokens that look like keys but
     are known not to be, and `pasted_providers` the providers whose keys the user has just pasted.
     """
@@ -51,7 +36,11 @@ class Keyring:
         home: Path,
         user: User,
         notify: Callable[[str], object] = lambda _text: None,
+        *,
+        project: str = "",
+        allowed: Iterable[str] = (),
     ) -> None:
+        self.project = project
         self.user = user
         self.notify = notify
         self.pasted_providers: list[str] = []
@@ -60,19 +49,34 @@ class Keyring:
         self.run_as_typed: set[str] = set()
         self._store = KeyStore(home)
         self._offered = {key.name: key for key in _in_environment(OFFERED_VARIABLES)}
+        self._given: dict[str, Key] = {}
+        self._allowed = frozenset(allowed)
         # Every key seen so far stays masked: one that is replaced or removed may still work.
         self._masked: dict[str, Key] = {}
         self._hide([*self._offered.values(), *_in_environment(PROVIDER_VARIABLES)])
-        self._last: _View | None = None
+        self._last: View | None = None
 
     def all(self) -> list[Key]:
-        return list(self._view().keys.values())
+        """The key that each name means here. Some may be other projects': see `may_use`."""
+        return list(self._view().keys)
+
+    def everywhere(self) -> list[Key]:
+        """As `all`, and with other projects' keys whose names mean another key here."""
+        view = self._view()
+        return list(({**view.stored} | {key.slot: key for key in view.keys}).values())
 
     def get(self, name: str) -> Key | None:
-        return self._view().keys.get(name)
+        return self._view().named.get(name)
+
+    def may_use(self, key: Key) -> bool:
+        return self._view().may_use(key)
+
+    def namesakes(self, key: Key) -> list[Key]:
+        """If its name means another project's key here, every project's key of that name."""
+        return [other for other in self._view().others if other.name == key.name]
 
     def secret_for(self, host: str) -> str | None:
-        keys = sorted(self.all(), key=lambda key: not key.provider)
+        keys = sorted(filter(self.may_use, self.all()), key=lambda key: not key.provider)
         return next((key.secret for key in keys if host in key.hosts), None)
 
     def environment(self) -> dict[str, str]:
@@ -87,20 +91,25 @@ class Keyring:
         return [key for key in self._view().for_code if key.stand_in in text]
 
     def allowed_hosts(self) -> list[str]:
-        return [host for key in self._view().for_code for host in key.hosts]
+        view = self._view()
+        usable = filter(view.may_use, (*view.for_code, *view.others))
+        return list(dict.fromkeys(host for key in usable for host in key.hosts + key.token_hosts))
 
     def listing(self) -> str:
         """The keys' names, stand-ins and hosts, as the model is told of them."""
+        keys = [key for key in self.all() if not key.provider]
         lines = [
             f"- {key.name} = {'the real key' if key.in_code else key.stand_in}"
             + (f", for {', '.join(key.hosts)}" if key.hosts else "")
-            for key in self._view().for_code
+            for key in filter(self.may_use, keys)
         ]
+        if others := ", ".join(key.name for key in keys if not self.may_use(key)):
+            lines.append(f"- Other projects' keys, whose first use asks the user: {others}")
         return "\n".join(["The user's keys, in os.environ:", *lines]) if lines else ""
 
     def is_stored(self, key: Key) -> bool:
         """Whether the key is in `keys.json`. If not, it comes from the environment."""
-        return key.name in self._view().stored
+        return key.slot in self._view().stored and key not in self._given.values()
 
     def note_public(self, code: str) -> None:
         """Stop masking the key-like literals in a cell's code, such as a sample password.
@@ -165,44 +174,119 @@ class Keyring:
         provider: str | None = None,
         *,
         replace: bool = False,
+        project: str | None = None,
     ) -> Key:
         """Check and store a key. If it may not replace another, it gets a name of its own."""
         key = Key(check_name(name), clean_secret(secret, name), check_hosts(hosts), provider)
-        return self.store(key, replace=replace)
+        return self.store(changed(key, project=project), replace=replace)
 
     def store(self, key: Key, *, ask: bool = True, replace: bool = False) -> Key:
-        old = self.get(key.name)
+        old = self.replaceable(key.name)
         if old and old.secret != key.secret and ask and not replace:
             question = (
                 f"There is already a key called {key.name}. Replace it? If not, both are kept."
             )
             replace = confirm(self.user, question)
         with self._store.edit() as stored:
-            key = _with_free_name(key, self._offered | stored, old if replace else None)
-            stored[key.name] = key
+            key, old = self._view_of(stored).with_free_name(key, old if replace else None)
+            if old and old.slot != key.slot:
+                if (other := stored.get(key.slot)) and other.secret != key.secret:
+                    key = changed(key, project=old.project)  # that key must not be lost
+                else:
+                    stored.pop(old.slot, None)
+            stored[key.slot] = changed(key, in_code=key.in_code and not key.handed_to)
         return key
 
+    def give(self, key: Key) -> None:
+        """Offer a key to code for this run, and do not store it."""
+        self._given[key.name] = key
+        self.hide(key)
+
+    def replaceable(self, name: str) -> Key | None:
+        """The key that a new one of this name could replace: never another project's."""
+        key = self._view().own.get(name)
+        return key if key and key.name == name and key.project in (None, self.project) else None
+
+    def rotate(self, name: str, secret: str) -> Key:
+        key, secret = self.named(name), clean_secret(secret, name)
+        if not self.is_stored(key):
+            return self.store(changed(key, secret=secret), replace=True)
+        return self._change(
+            key, lambda it: changed(it, secret=secret, **Key(name, secret).spelling)
+        )
+
+    def rename(self, name: str, new: str) -> Key:
+        key, new = self._for_code(name), check_name(new)
+        if not self.is_stored(key):
+            raise Failure(f"{name} comes from the environment, so it cannot be renamed.")
+        with self._store.edit() as stored:
+            users = {self.project, *key.shared_with, key.project or self.project}
+            taken = [it for it in stored.values() if new in (it.name, *it.former_names)]
+            if new in self._offered or any(
+                it.slot != key.slot and (key.project is None or any(map(it.serves, users)))
+                for it in taken
+            ):
+                raise Failure(f"Another key is or was called {new}. Choose another name.")
+            if old := stored.pop(key.slot, None):
+                former = tuple(it for it in (*old.former_names, old.name) if it != new)
+                stored[key.project, new] = changed(old, name=new, former_names=former)
+        return self.named(new)
+
+    def share(self, key: Key) -> Key:
+        """Let this project use another's key from now on."""
+        if key.serves(self.project):
+            return key
+        return self._change(
+            key, lambda it: changed(it, shared_with=(*it.shared_with, self.project))
+        )
+
+    def allow(self, name: str, *, remove: bool = False) -> str:
+        """Share a key that the user named, or stop sharing it. Return what to tell them."""
+        key = self._for_code(name)
+        if not remove:
+            return f"This project may use {key.name} {self.share(key).purpose}."
+        if self.project not in key.shared_with:
+            raise Failure(f"{key.name} is not another project's key that was shared with this one.")
+        rest = tuple(project for project in key.shared_with if project != self.project)
+        self.update(key.name, in_code=False, shared_with=rest)
+        return f"This project may no longer use {key.name}."
+
     def update(self, name: str, **changes: Any) -> Key:
-        """Change some fields of a key that code may use."""
-        return self._change(name, lambda key: changed(key, **changes))
+        """Change some fields of a key that code may use. `in_code` holds for this project alone."""
+        key = self._for_code(name)
+        if "in_code" in changes and self.is_stored(key):
+            handed = [project for project in key.handed_to if project != self.project]
+            if changes["in_code"]:
+                key = self.share(key)
+                handed.append(self.project)
+            changes |= {"in_code": False, "handed_to": tuple(handed)}
+        return self._change(key, lambda it: changed(it, **changes))
 
     def bind(self, name: str, host: str) -> Key:
-        return self._change(name, lambda key: changed(key, hosts=check_hosts([*key.hosts, host])))
+        return self._change(
+            self._for_code(name),
+            lambda it: changed(it, hosts=check_hosts([*it.hosts, host]), is_guess=False),
+        )
 
     def unbind(self, name: str, host: str) -> Key:
         key, (host,) = self._for_code(name), check_hosts([host])
-        if host not in key.hosts:
+        if host not in key.hosts + key.token_hosts:
             raise Failure(f"{key.name} is not for {host}. It is {key.purpose}.")
-        return self.update(name, hosts=tuple(other for other in key.hosts if other != host))
+        hosts = tuple(other for other in key.hosts if other != host)
+        token_hosts = tuple(other for other in key.token_hosts if other != host)
+        return self.update(name, hosts=hosts, token_hosts=token_hosts)
 
     def remove(self, name: str) -> None:
-        if not self.is_stored(self.named(name)):
+        if not self.is_stored(key := self.named(name)):
             raise Failure(f"{name} comes from the environment. Unset it there.")
         with self._store.edit() as stored:
-            stored.pop(name, None)
+            stored.pop(key.slot, None)
 
     def named(self, name: str) -> Key:
         if key := self.get(check_name(name)):
+            if len(namesakes := self.namesakes(key)) > 1:
+                projects = " and ".join(str(it.project) for it in namesakes)
+                raise Failure(f"{projects} each have a key called {name}. Rename one there first.")
             return key
         raise Failure(f"There is no key called {name}. `keys list` shows them.")
 
@@ -215,29 +299,37 @@ class Keyring:
             )
         return key
 
-    def _change(self, name: str, change: Callable[[Key], Key]) -> Key:
-        key = self._for_code(name)
+    def _change(self, key: Key, change: Callable[[Key], Key]) -> Key:
         if not self.is_stored(key):  # a saved copy would override the variable's later values
-            self._offered[name] = key = change(key)
+            (self._given if key.name in self._given else self._offered)[key.name] = key = change(
+                key
+            )
             self._last = None
             return key
         with self._store.edit() as stored:
-            if name in stored:
-                stored[name] = change(stored[name])
-        return self.named(name)
+            if key.slot in stored:
+                stored[key.slot] = change(stored[key.slot])
+        return self.get(key.name) or key
 
     def _count_as_not_keys(self, found: Iterable[Found]) -> None:
         self.not_keys.update(key.secret for key in found if not (key.mark or key.services))
 
-    def _view(self) -> _View:
+    def _view(self) -> View:
         stored, view = self._store.read(), self._last
         if view is None or view.stored is not stored:
             self._last = view = self._view_of(stored)
         return view
 
-    def _view_of(self, stored: dict[str, Key]) -> _View:
+    def _view_of(self, stored: Stored) -> View:
         self._hide(stored.values())
-        return _View(stored, self._offered, list(self._masked.values()))
+        return View(
+            stored,
+            self.project,
+            offered=list(self._offered.values()),
+            given=list(self._given.values()),
+            allowed=self._allowed,
+            masked=list(self._masked.values()),
+        )
 
     def _hide(self, keys: Iterable[Key]) -> None:
         self._masked |= {key.secret: key for key in keys}
@@ -252,21 +344,3 @@ def _in_environment(names: Iterable[str]) -> list[Key]:
                 hosts = BY_NAME[name].hosts if name in BY_NAME else ()
                 keys.append(Key(name, clean_secret(value, name), hosts))
     return keys
-
-
-def _with_free_name(key: Key, keys: dict[str, Key], replaceable: Key | None) -> Key:
-    """The key as it is to be stored: merged with the one of its name, or under a new name.
-
-    `replaceable` is the key that the user agreed to replace. Another agent may have stored a
-    different one under that name since the question.
-    """
-    base, number = key.name[: LONGEST_NAME - 4], 1
-    while (old := keys.get(key.name)) and old.secret != key.secret and old != replaceable:
-        number += 1
-        key = changed(key, name=f"{base}_{number}")
-    if old is None:
-        return key
-    if old.secret == key.secret:
-        hosts = tuple(dict.fromkeys(old.hosts + key.hosts))
-        return changed(old, hosts=hosts, provider=key.provider)
-    return changed(old, secret=key.secret) if key.hosts in ((), old.hosts) else key

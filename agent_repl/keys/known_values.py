@@ -34,7 +34,15 @@ class KnownValues:
         for key, mark in marks:
             masked = (key.secret, one_way_mask(key.name))
             self._forms |= dict.fromkeys(_encodings(key.secret), masked)
+            self._forms[key.as_typed or key.secret] = masked
             self._forms[key.secret] = (key.secret, mark)
+            if key.is_common:
+                for word in (
+                    key.secret,
+                    key.secret.encode().hex(),
+                    key.secret.encode().hex().upper(),
+                ):
+                    self._forms.pop(word, None)
         self._shortest = min(map(len, self._forms), default=sys.maxsize)
         self._longest = max(map(len, self._forms), default=1)
         self._heads = [(form[:_HEAD], form) for form in self._forms]

@@ -51,7 +51,7 @@ _FRAMES = (
         r"""[A-Za-z0-9+/=\s\\'",]*+-{0,5}E?N?""",
     ),
     _Frame(
-        "URL_PASSWORD",
+        "PASSWORD",
         "://",
         r"""://[^\s/:@"']{0,99}+:""",
         r"""[^\s/@"']{6,256}+(?=@)""",
@@ -201,4 +201,12 @@ def _framed_keys(text: str, frame: _Frame) -> Iterator[Found]:
                 secret = (match[0] + closing[0]).replace("\\n", "\n")
         elif _is_sample_password(secret) or (frame.must_look_random and not looks_random(secret)):
             continue
+        elif frame.cue == "://" and "%" in secret:
+            from urllib.parse import unquote
+
+            secret = (
+                plain
+                if (plain := unquote(secret)).isprintable() and "\ufffd" not in plain
+                else secret
+            )
         yield Found(*match.span(1), secret, frame.name, services)

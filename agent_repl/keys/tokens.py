@@ -8,6 +8,7 @@ from agent_repl.keys.marks import MASK_PREFIX, STAND_IN_PREFIX
 from agent_repl.keys.services import Service
 
 SHORTEST_KEY = 6
+SHORTEST_PASSWORD = 3  # where a pasted URL or command leaves no doubt that it is one
 SHORTEST_RANDOM = 16
 LONGEST_KEY = 8192
 

@@ -159,6 +159,7 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
     add("--allow-write", metavar="PATH", action="append", help="let code change this, with no undo")
     add("--allow-host", metavar="HOST[:PORT]", action="append", help="let code reach this host")
     add("--env", metavar="NAME[=VALUE]", action="append", help="give code this variable")
+    add("--allow-key", metavar="NAME", action="append", help="let code use another project's key")
     add("--allow-install", **switch, help="let code install packages without asking")
     add(
         "--sandbox",

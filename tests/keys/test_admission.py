@@ -51,7 +51,7 @@ def test_a_key_as_people_paste_it_is_the_clean_key(keys, frame):
         ("{} is my acme token", "ACME_TOKEN"),
         ("Here is the key:\n\n{}\nThanks", "API_KEY"),
         ("I have a key. Here it is: {}", "API_KEY"),
-        ("curl -H 'Authorization: Bearer {}' example.com", "API_TOKEN"),
+        ("curl -H 'Authorization: Bearer {}' $URL", "API_TOKEN"),
     ],
 )
 @pytest.mark.parametrize("secret", [PLAIN, token(32, HEX)], ids=["base62", "hex"])

@@ -39,6 +39,8 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
         if words:
             parser.error("Name a path or a host.")
         screen.table(["Code may", "What", "Why"], list(_listing(agent)))
+    elif not arguments.write and target.isidentifier() and session.keys.get(target):
+        screen.say(session.keys.allow(target, remove=arguments.remove))
     elif arguments.write or _means_path(target, folder, session.workspace):
         if arguments.always:
             config = session.settings.home / "config.toml"

@@ -38,6 +38,10 @@ def _actions() -> Actions:
     add = action("add", _add, "store a key, read from stdin or a hidden prompt, and allow its host")
     add("--host", metavar="HOST[:PORT]", action="append", default=[], help="where the key may go")
     action("rotate", _rotate, "give a key a new value; skills that use it keep working")
+    add = action(
+        "rename", _rename, "give a key a new name; skills that use the old one keep working"
+    )
+    add("new", metavar="NEW")
     action("remove", _remove, "delete a key")
     add = action("bind", _bind, "let a key go to one more host")
     add("host", metavar="HOST[:PORT]")
@@ -45,7 +49,9 @@ def _actions() -> Actions:
     add("host", metavar="HOST[:PORT]")
     add = action("body", _body, "let the gate put a key in a request's body")
     add("switch", nargs="?", choices=SWITCH, default="on")
-    add = action("hand", _hand, "hand code the real key, as signing needs")
+    add = action("plain", _plain, "let a password cross a network without verified TLS")
+    add("switch", nargs="?", choices=SWITCH, default="on")
+    add = action("hand", _hand, "hand this project's code the real key, as signing needs")
     add("switch", nargs="?", choices=SWITCH, default="on")
     return actions
 
@@ -54,23 +60,31 @@ def _list(keys: Keys, screen: Screen, _arguments: Namespace) -> None:
     rows = [
         (
             key.name,
-            ", ".join(key.hosts) or "asks at first use",
+            ", ".join([*key.hosts, *(f"{it} (its tokens)" for it in key.token_hosts)])
+            or "asks at first use",
             _use(key),
+            _owner(keys, key),
             "keys.json" if keys.is_stored(key) else "environment",
         )
-        for key in keys.all()
+        for key in keys.everywhere()
     ]
     if rows:
-        screen.table(["Name", "Hosts", "Use", "Kept in"], rows)
+        screen.table(["Name", "Hosts", "Use", "Project", "Kept in"], rows)
     else:
         screen.say("No keys. Paste one in a message, or use: keys add NAME --host HOST")
+
+
+def _owner(keys: Keys, key: Key) -> str:
+    if key.project in (None, keys.project):
+        return "every" if key.project is None else "this"
+    return f"{key.project}, and this" if keys.may_use(key) else str(key.project)
 
 
 def _use(key: Key) -> str:
     if key.provider:
         return "model provider"
     if key.in_code:
-        return "handed to code"
+        return "handed to code" if key.handed_to else "handed to code in every project"
     return "headers, URLs, bodies" if key.in_body else "headers, URLs"
 
 
@@ -81,7 +95,7 @@ def _add(keys: Keys, screen: Screen, arguments: Namespace) -> None:
     if service and hosts in ((), service.hosts):
         hosts, provider = service.hosts, service.provider
     secret = _read_secret(screen, name)
-    if not screen.interactive and (old := keys.get(name)) and old.secret != secret:
+    if not screen.interactive and (old := keys.replaceable(name)) and old.secret != secret:
         raise Failure(f"There is already a key called {name}. `keys rotate {name}` replaces it.")
     key = keys.add(name, secret, hosts, provider)
     screen.say(f"Stored {key.name} {key.purpose}.")
@@ -89,8 +103,13 @@ def _add(keys: Keys, screen: Screen, arguments: Namespace) -> None:
 
 def _rotate(keys: Keys, screen: Screen, arguments: Namespace) -> None:
     old = keys.named(arguments.name)
-    key = keys.add(old.name, _read_secret(screen, old.name), old.hosts, old.provider, replace=True)
+    key = keys.rotate(old.name, _read_secret(screen, old.name))
     screen.say(f"Replaced {key.name} {key.purpose}.")
+
+
+def _rename(keys: Keys, screen: Screen, arguments: Namespace) -> None:
+    key = keys.rename(arguments.name, arguments.new)
+    screen.say(f"{arguments.name} is now {key.name}. Code that uses the old name keeps working.")
 
 
 def _remove(keys: Keys, screen: Screen, arguments: Namespace) -> None:
@@ -113,12 +132,18 @@ def _body(keys: Keys, screen: Screen, arguments: Namespace) -> None:
     screen.say(f"{key.name} {'may' if key.in_body else 'may not'} go in the body of a request.")
 
 
+def _plain(keys: Keys, screen: Screen, arguments: Namespace) -> None:
+    key = keys.update(arguments.name, in_clear=SWITCH[arguments.switch])
+    may = "may" if key.in_clear else "may not"
+    screen.say(f"{key.name} {may} cross a network without verified TLS.")
+
+
 def _hand(keys: Keys, screen: Screen, arguments: Namespace) -> None:
     key = keys.update(arguments.name, in_code=SWITCH[arguments.switch])
     if key.in_code:
         screen.say(
-            f"Code now gets the real {key.name}, and can send it to any host that is allowed. "
-            "It is still masked in output."
+            f"Code now gets the real {key.name} in this project, and can send it to any host that "
+            "is allowed. It is still masked in output."
         )
     else:
         screen.say(
