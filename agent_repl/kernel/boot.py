@@ -88,7 +88,8 @@ def _be_warden(
 def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board | None) -> None:
     os.setsid()
     os.close(plan.lifeline)
-    os.close(plan.record)
+    for wardens in (plan.record, *plan.sightings):
+        os.close(wardens)
     control, switchboard = (socket.socket(fileno=end) for end in (plan.control, plan.switchboard))
     control.set_inheritable(False)
     switchboard.set_inheritable(False)

@@ -103,6 +103,14 @@ class KernelProcess:
             return [] if self.kind in backends.WITH_RECORD else None
         return self._record.take()
 
+    def take_sightings(self) -> list[tuple[str, str]]:
+        """What the warden's lookout has seen since the last call: each kind, with its text."""
+        try:
+            data = os.read(self._sightings, 2**16) if self._warden else b""
+        except BlockingIOError:
+            return []
+        return [entry.partition(" ")[::2] for entry in os.fsdecode(data).split("\0")[:-1]]
+
     def open_for_writing(self) -> set[str] | None:
         """The files that code can write through what it holds now. None: that cannot be told."""
         if self.kind not in backends.WITH_RECORD:
@@ -142,6 +150,7 @@ class KernelProcess:
                 _end(warden, self._lifeline, 0)
             self._record.close(complete=bool(report))
             os.close(self.output)
+            os.close(self._sightings)
         return report[1:].decode(errors="replace") or "its sandbox was ended from outside"
 
     def _pass_over(self) -> None:
@@ -172,6 +181,9 @@ class KernelProcess:
         self._record = WriteRecord()
         theirs["record"] = self._record.file
         self.output, writer = os.pipe()
+        self._sightings, far_end = plan["sightings"] = os.pipe()
+        os.set_blocking(self._sightings, False)
+        pinned.append(far_end)
         try:
             self._warden = subprocess.Popen(
                 [*wrapper, *preparation.python_command(BOOT), json.dumps(plan | theirs)],
@@ -180,11 +192,12 @@ class KernelProcess:
                 stderr=writer,
                 cwd="/",
                 env=variables,
-                pass_fds=(*theirs.values(), *pinned),
+                pass_fds=(*theirs.values(), *pinned, self._sightings),
                 start_new_session=True,
             )
         except OSError:
             os.close(self.output)
+            os.close(self._sightings)
             self._record.close(complete=True)
             raise
         finally:

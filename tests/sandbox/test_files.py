@@ -168,3 +168,9 @@ def test_no_module_or_package_runs_before_confinement(agent, workspace, outside,
         (workspace / f"{name}.py").write_text(f"open('{outside}/ran', 'w')")
     assert run(agent, "1").status == "ok"
     assert not (outside / "ran").exists()
+
+
+def test_a_named_pipe_in_a_readable_folder_cannot_be_written(start, outside, succeeding):
+    os.mkfifo(pipe := outside / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        assert succeeding(start(allow_read=[outside]), "open(pipe, 'w')", pipe=pipe) == []

@@ -199,3 +199,49 @@ for _ in range(3):
         time.sleep(100)
 time.sleep(100)"""
     assert "it used over 300 MB" in run(agent, many).error
+
+
+def test_a_program_can_measure_itself_and_its_family(agent, bystander):
+    script = f"""
+import os
+def name(pid):
+    try:
+        with open(f"/proc/{{pid}}/comm") as file:
+            return file.read()
+    except OSError:
+        return None
+child = os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "60")
+while name(child) != "sleep\\n":
+    pass
+print(open("/proc/self/stat").read().split()[0] == str(os.getpid()), name({bystander.pid}))
+print("1" in os.listdir("/proc/self/fd"), str(child) in os.listdir("/proc"))
+os.kill(child, 9)"""
+    code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {script!r}], timeout=30)"
+    assert run(agent, code).output.split() == ["True", "None", "True", "True"]
+
+
+def test_code_can_drive_a_program_on_a_terminal_of_its_own(agent):
+    code = """
+import os, pty
+child, master = pty.fork()
+if not child:
+    os.execlp("sh", "sh", "-c", "read word < /dev/tty; test -t 1 && echo got $word > /dev/tty")
+os.write(master, b"it\\n")
+shown = b""
+while b"got it" not in shown:
+    shown += os.read(master, 100)
+os.waitpid(child, 0)[1]"""
+    assert value(agent, code) == "0"
+
+
+def test_a_terminal_that_took_over_the_number_of_codes_own_is_closed_to_it(agent, succeeding):
+    code = (
+        "import os; ends = os.openpty(); name = os.ttyname(ends[1]); [*map(os.close, ends)]; name"
+    )
+    path, ends = eval(value(agent, code)), pty.openpty()
+    try:
+        attempts = "os.open(path, os.O_RDWR)\nos.open(path, os.O_RDONLY)"
+        assert succeeding(agent, attempts, path=path) == []
+    finally:
+        for end in ends:
+            os.close(end)

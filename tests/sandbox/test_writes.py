@@ -82,9 +82,14 @@ def test_a_change_that_the_warden_cannot_see_is_refused_or_owned_up_to(agent, re
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "landlock"], indirect=True)
-def test_a_named_pipe_still_waits_for_its_reader(agent):
+def test_a_named_pipe_still_waits_for_its_reader(agent, record):
     script = "mkfifo p; (sleep 0.2; cat p > copy) & echo hi > p; wait; cat copy"
     assert value(agent, f"import subprocess; subprocess.getoutput({script!r})") == "'hi'"
+    assert record() == [("open", "p"), ("open", "copy")]
+    agent.change_settings(timeout=0.3)
+    assert run(agent, "kept = object(); open('p', 'w')").error.endswith("Timed out after 0.3 s.")
+    agent.change_settings(timeout=60)
+    assert value(agent, "type(kept)") == "<class 'object'>"
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "landlock"], indirect=True)

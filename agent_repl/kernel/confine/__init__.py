@@ -42,7 +42,7 @@ class Plan:
     protected: list[str]
     granted: list[str]
     home: str
-    own_home: str
+    own_home: str = ""
     users_home: str
     home_links: list[str]
     in_tmp: list[str] | None
@@ -54,6 +54,7 @@ class Plan:
     switchboard: int
     lifeline: int
     record: int
+    sightings: list[int]
     scratch: str
     trial: dict[str, Any]
 
@@ -79,7 +80,12 @@ class Unconfined(Exception):
 
 
 def within(path: str, *folders: str) -> bool:
-    return (path + "/").startswith(tuple([folder.rstrip("/") + "/" for folder in folders]))
+    for folder in folders:
+        if path.startswith(folder) and (
+            path == folder or folder[-1:] == "/" or path[len(folder)] == "/"
+        ):
+            return True
+    return False
 
 
 def is_marked(flags: int) -> bool:

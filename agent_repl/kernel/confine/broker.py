@@ -11,6 +11,8 @@ from agent_repl.kernel.confine import Plan, observed
 from agent_repl.kernel.confine.calls import Call, as_int, failure
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
+from agent_repl.kernel.confine.lookout import Lookout
+from agent_repl.kernel.confine.own_files import OwnFiles
 from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, WRITING
 from agent_repl.kernel.confine.sockets import Sockets
 from agent_repl.kernel.confine.witness import Witness
@@ -40,6 +42,8 @@ class Broker:
         self._listener = listener
         self._sockets = Sockets(plan, witness, to_gate)
         self._witness = witness
+        self._own_files = OwnFiles(plan, family)
+        self._lookout = Lookout(plan)
         try:  # noqa: SIM105  (contextlib is slow to import)
             fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)
         except OSError:
@@ -54,6 +58,7 @@ class Broker:
             except Exception as error:  # the arguments can be anything, and the warden must live
                 result, code = 0, getattr(error, "errno", None) or errno.EINVAL
             self._witness.end()
+            self._lookout.see(call, code, by_kernel=self._witness.watching)
             call.answer(result, code)
         except OSError:
             pass  # the caller was interrupted or killed meanwhile
@@ -61,6 +66,11 @@ class Broker:
     def _decide(self, call: Call) -> int | None:
         if self._family.status is not None and not self._may_outlive_kernel(call):
             raise failure(errno.EPERM)
+        if call.is_opening:
+            if (opened := self._own_files.open(call)) is not None:
+                return opened
+            if call.is_reading and self._plan.kind != "container" and not self._witness.watching:
+                return None
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
         if call.name in ("connect", "bind"):

@@ -12,6 +12,7 @@ import stat
 from agent_repl.kernel.confine import DEVICES, PROC_FILES, Plan, may_read, within
 from agent_repl.kernel.confine.calls import Call, OutOfReach, as_int, failure
 from agent_repl.kernel.confine.observed import see_reading
+from agent_repl.kernel.confine.own_files import holds_open
 from agent_repl.kernel.confine.rules import AT_FDCWD, WRITING
 from agent_repl.kernel.confine.syscalls import syscall
 from agent_repl.kernel.confine.witness import Witness
@@ -37,38 +38,40 @@ OWN = {
 }
 
 
-def most_general(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[str, list[int]]:
-    """Each call as one of a few methods of `Files`. A path of 0 means the descriptor itself."""
-    here = AT_FDCWD
-    return {
-        "open": ("open", [here, a, b, c]),
-        "creat": ("open", [here, a, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, b]),
-        "openat": ("open", [a, b, c, d]),
-        "mkdir": ("mkdir", [here, a, b]),
-        "mkdirat": ("mkdir", [a, b, c]),
-        "mknod": ("mknod", [here, a, b]),
-        "mknodat": ("mknod", [a, b, c]),
-        "rmdir": ("unlink", [here, a, AT_REMOVEDIR]),
-        "unlink": ("unlink", [here, a, 0]),
-        "unlinkat": ("unlink", [a, b, c]),
-        "link": ("link", [here, a, here, b, 0]),
-        "linkat": ("link", [a, b, c, d, e]),
-        "symlink": ("symlink", [a, here, b]),
-        "symlinkat": ("symlink", [a, b, c]),
-        "rename": ("rename", [here, a, here, b, 0]),
-        "renameat": ("rename", [a, b, c, d, 0]),
-        "renameat2": ("rename", [a, b, c, d, e]),
-        "chmod": ("chmod", [here, a, b, 0]),
-        "fchmod": ("chmod", [a, 0, b, AT_EMPTY_PATH]),
-        "fchmodat": ("chmod", [a, b, c, 0]),
-        "fchmodat2": ("chmod", [a, b, c, d]),
-        "chown": ("chown", [here, a, b, c, 0]),
-        "lchown": ("chown", [here, a, b, c, AT_SYMLINK_NOFOLLOW]),
-        "fchown": ("chown", [a, 0, b, c, AT_EMPTY_PATH]),
-        "fchownat": ("chown", [a, b, c, d, e]),
-        "utimensat": ("touch", [a, b, c, d if b else AT_EMPTY_PATH]),
-        "truncate": ("truncate", [here, a, b]),
-    }[name]
+A, B, C, D, E, HERE, ZERO, CREATING, A_FOLDER, NO_FOLLOW, ITSELF = range(11)
+CREAT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+CONSTANTS = [AT_FDCWD, 0, CREAT, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]
+# Each call as a method of `Files`, and where that finds its arguments: among the call's first
+# five, or among the constants. A path of 0 means the descriptor itself.
+MOST_GENERAL: dict[str, tuple[str, *tuple[int, ...]]] = {
+    "open": ("open", HERE, A, B, C),
+    "creat": ("open", HERE, A, CREATING, B),
+    "openat": ("open", A, B, C, D),
+    "mkdir": ("mkdir", HERE, A, B),
+    "mkdirat": ("mkdir", A, B, C),
+    "mknod": ("mknod", HERE, A, B),
+    "mknodat": ("mknod", A, B, C),
+    "rmdir": ("unlink", HERE, A, A_FOLDER),
+    "unlink": ("unlink", HERE, A, ZERO),
+    "unlinkat": ("unlink", A, B, C),
+    "link": ("link", HERE, A, HERE, B, ZERO),
+    "linkat": ("link", A, B, C, D, E),
+    "symlink": ("symlink", A, HERE, B),
+    "symlinkat": ("symlink", A, B, C),
+    "rename": ("rename", HERE, A, HERE, B, ZERO),
+    "renameat": ("rename", A, B, C, D, ZERO),
+    "renameat2": ("rename", A, B, C, D, E),
+    "chmod": ("chmod", HERE, A, B, ZERO),
+    "fchmod": ("chmod", A, ZERO, B, ITSELF),
+    "fchmodat": ("chmod", A, B, C, ZERO),
+    "fchmodat2": ("chmod", A, B, C, D),
+    "chown": ("chown", HERE, A, B, C, ZERO),
+    "lchown": ("chown", HERE, A, B, C, NO_FOLLOW),
+    "fchown": ("chown", A, ZERO, B, C, ITSELF),
+    "fchownat": ("chown", A, B, C, D, E),
+    "utimensat": ("touch", A, B, C, D),
+    "truncate": ("truncate", HERE, A, B),
+}
 
 
 class Files:
@@ -84,7 +87,9 @@ class Files:
         self._real: dict[str, str] = {}  # where each pinned path leads
 
     def serve(self) -> int | None:
-        method, arguments = most_general(self._call.name, *self._call.arguments[:5])
+        method, *places = MOST_GENERAL[self._call.name]
+        values = self._call.arguments[:5] + CONSTANTS
+        arguments = [values[place] for place in places]
         is_confined = self._plan.kind != "container" and method in CONFINED
         if method == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
             if not arguments[2] & (os.O_TRUNC | os.O_EXCL):
@@ -94,7 +99,7 @@ class Files:
         try:
             return getattr(self, method)(*arguments) or 0
         except OutOfReach:
-            if not is_confined:
+            if not is_confined or Call.has_read_memory:
                 raise
         if self._witness.guarding:
             self._witness.effect("file")
@@ -129,12 +134,12 @@ class Files:
             opened = self._call.hold(os.open(target, own_flags, mode & 0o7777))
         except OSError as error:
             if error.errno == errno.ENXIO and not flags & os.O_NONBLOCK and _is_pipe(target):
-                raise OutOfReach(*error.args) from None  # the caller would wait for a reader
+                return self._call.return_descriptor(target, flags)
             raise
         if is_change:
             self._witness.changed(counted, "open", real, inode=os.fstat(opened).st_ino)
             self._witness.opened_writable(real, opened)
-        return self._call.give(opened, flags)
+        return self._call.return_descriptor(opened, flags)
 
     def mkdir(self, folder: int, address: int, mode: int) -> None:
         target = self._new(folder, address)
@@ -184,7 +189,7 @@ class Files:
 
     def touch(self, folder: int, address: int, times: int, flags: int) -> None:
         given = self._call.read(times, 32).ljust(32) if times else None
-        target = self._target(folder, address, flags)
+        target = self._target(folder, address, flags if address else AT_EMPTY_PATH)
         self._change("attributes", [target], syscall, "utimensat", AT_FDCWD, target, given, 0)
 
     def truncate(self, folder: int, address: int, length: int) -> None:
@@ -193,13 +198,18 @@ class Files:
 
     def locate(self, path: str, folder: int = AT_FDCWD) -> str:
         """The path by which the warden reaches what the caller calls `path`."""
-        for prefix, meaning in OWN.items():
+        located = self._locate(path, folder)
+        self._call.paths.append(located)
+        return located
+
+    def _locate(self, path: str, folder: int) -> str:
+        for prefix, meaning in OWN.items() if path.startswith(("/proc/", "/dev/")) else ():
             if path.startswith(prefix):
                 return self._call.proc + meaning + path.removeprefix(prefix)
         if path.startswith(SHARED_MEMORY):
             return f"{self._plan.shared_memory}/{path.removeprefix(SHARED_MEMORY)}"
         start = self._call.proc + ("/cwd" if folder == AT_FDCWD else f"/fd/{folder}")
-        return os.path.join(start, path) if path else start
+        return path if path.startswith("/") else f"{start}/{path}" if path else start
 
     def place(self, path: str) -> str:
         """The same name, in a pinned folder that the kernel may write in."""
@@ -244,12 +254,7 @@ class Files:
     def _to_open(self, path: str, flags: int) -> str:
         target = self._pin(path, follow=not flags & os.O_NOFOLLOW)
         real = self._real[target]
-        if real == "/dev/tty" and self._plan.kind == "bubblewrap":  # each process has its own
-            has_one = int(self._call.table("stat").rpartition(b")")[2].split()[4])
-            raise (OutOfReach if has_one else OSError)(errno.ENXIO, os.strerror(errno.ENXIO))
-        if not (self._may_open(path, real, flags) or self._may_change(real)):
-            if not real.startswith("/") or real.startswith("/memfd:") or _is_pipe(target):
-                raise OutOfReach(errno.EACCES, os.strerror(errno.EACCES))
+        if not (self._may_change(real) or self._may_open(path, target, flags)):
             raise self._refusal(real)
         return target
 
@@ -261,7 +266,7 @@ class Files:
 
     def _target(self, folder: int, address: int, flags: int) -> str:
         path = self._path(folder, address, flags)
-        is_descriptor = path == self.locate("", as_int(folder))
+        is_descriptor = path == self._locate("", as_int(folder))
         return self._existing(path, follow=is_descriptor or not flags & AT_SYMLINK_NOFOLLOW)
 
     def _existing(self, path: str, *, follow: object) -> str:
@@ -277,25 +282,18 @@ class Files:
         self._real[pinned] = os.readlink(pinned)
         return pinned
 
-    def _may_open(self, path: str, real: str, flags: int) -> bool:
+    def _may_open(self, path: str, pinned: str, flags: int) -> bool:
         """Whether this may be opened so, though it is not where the kernel may write."""
-        if real in DEVICES or self._is_own_terminal(real) or self._is_callers_pipe(path, real):
+        real = self._real[pinned]
+        if real in DEVICES or self._is_own_terminal(real):
             return True
+        if real.startswith(("pipe:", "/memfd:")):
+            return holds_open(path, pinned, sees_others=self._plan.kind == "container")
         if flags & (os.O_ACCMODE | os.O_TRUNC) or self._plan.kind != "container":
             return False
         if within(real, self._call.proc) or real.removeprefix("/proc/") in PROC_FILES:
             return True
         return may_read(real, self._plan.readable, self._plan.home)
-
-    def _is_callers_pipe(self, path: str, real: str) -> bool:
-        """An O_PATH descriptor proves nothing: /proc gives one to any process's pipe."""
-        number = path.removeprefix(self._call.proc + "/fd/")
-        if not (number.isdigit() and real.startswith("pipe:")):
-            return False
-        words = self._call.table(f"fdinfo/{number}").split()  # one look: it may be swapped
-        held = dict(zip(words[::2], words[1::2], strict=False))
-        is_same = real == f"pipe:[{int(held.get(b'ino:', 0))}]"
-        return is_same and not int(held[b"flags:"], 8) & os.O_PATH
 
     def _may_change(self, real: str) -> bool:
         if self._is_own_terminal(real):

@@ -21,7 +21,7 @@ GET_VERSION = PATH_BENEATH = 1
 def confine_warden(plan: Plan) -> None:
     """The warden changes files for the kernel, and so may change no more than the kernel may."""
     rules = [(path, ALL) for path in (*plan.writable, plan.scratch)]
-    rules += [(path, WRITE_FILE | TRUNCATE) for path in DEVICES]
+    rules += [(path, WRITE_FILE | TRUNCATE) for path in (*DEVICES, "/dev/ptmx", "/dev/pts")]
     rules += [(os.path.dirname(plan.scratch), REMOVE_DIR)]
     _restrict(ALL & ~READ, rules)
 

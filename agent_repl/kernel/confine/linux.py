@@ -14,6 +14,11 @@ PR_SET_NO_NEW_PRIVS = 38
 CAPABILITY_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_buffer = ctypes.create_string_buffer(4096)
+_memory = memoryview(_buffer)
+_vectors = (ctypes.c_long * 4)(ctypes.addressof(_buffer))  # two of struct iovec: ours and theirs
+_theirs = ctypes.byref(_vectors, 16)
+_ONE = ctypes.c_long(1)
 
 
 def call(function: str, *arguments: object) -> int:
@@ -22,6 +27,14 @@ def call(function: str, *arguments: object) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes | None:
+    """For one thread only. It stops short at the end of a mapping, and gives None if it fails."""
+    _vectors[1] = _vectors[3] = size
+    _vectors[2] = address
+    count = _libc.process_vm_readv(pid, _vectors, _ONE, _theirs, _ONE, None) if size <= 4096 else -1
+    return _memory[:count].tobytes() if count > 0 else None
 
 
 def map_file(*arguments: int) -> int:

@@ -7,6 +7,7 @@ import os
 import socket
 
 from agent_repl.kernel.confine import QUIET_OPEN
+from agent_repl.kernel.confine.linux import PR_SET_DUMPABLE
 from agent_repl.kernel.confine.seccomp import (
     ALLOW,
     ASK_IF_KERNEL,
@@ -113,6 +114,23 @@ def without_landlock() -> list[Rule]:
 def quiet_reading() -> list[Rule]:
     """Python's own open(). It comes first, for speed, where something else confines reading."""
     return _opening(ALLOW, QUIET_OPEN, QUIET_OPEN | WRITING)
+
+
+def looked_at(kind: str) -> list[Rule]:
+    """Programs as they start and, under Landlock, the opens that may be for /proc.
+
+    Compilers, tar and grep open files in bulk, with O_NOCTTY or from a folder's descriptor.
+    """
+    plain = WRITING | os.O_NOCTTY | os.O_PATH
+    opens = [
+        rule("open", ASK_WARDEN, equals(1, 0, plain)),
+        rule("openat", ASK_WARDEN, equals(0, AT_FDCWD), equals(2, 0, plain)),
+    ]
+    return [
+        rule("execve", ASK_WARDEN),
+        rule("prctl", FAIL_WITH, equals(0, PR_SET_DUMPABLE)),  # the warden must read its calls
+        *(opens if kind == "landlock" else []),
+    ]
 
 
 def changes() -> list[Rule]:

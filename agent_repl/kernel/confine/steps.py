@@ -60,6 +60,7 @@ def _filter_calls(kind: str, libc: range) -> int | None:
         chosen += rules.without_namespaces()
     if kind == "container":
         chosen += rules.without_landlock()
+    chosen += rules.looked_at(kind)
     try:
         return seccomp.install(chosen + rules.changes() + rules.effects(), libc)
     except OSError as error:

@@ -44,7 +44,7 @@ TABLE = {
     "fork": (57, -1), "vfork": (58, -1), "execve": (59, 221), "execveat": (322, 281),
     "ioctl": (16, 29), "fcntl": (72, 25), "seccomp": (317, 277), "syslog": (103, 116),
     "io_uring_setup": (425, 425), "bpf": (321, 280), "perf_event_open": (298, 241),
-    "userfaultfd": (323, 282), "landlock_create_ruleset": (444, 444),
+    "prctl": (157, 167), "userfaultfd": (323, 282), "landlock_create_ruleset": (444, 444),
     "landlock_add_rule": (445, 445), "landlock_restrict_self": (446, 446),
 }
 # fmt: on

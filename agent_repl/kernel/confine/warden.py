@@ -50,7 +50,7 @@ class Warden:
         os.set_blocking(ringer, False)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.watch(self._bell, lambda: os.read(self._bell, 4096))
+        self.watch(self._bell, lambda: os.read(self._bell, 4096) and self._family.reap())
         self.watch(plan.lifeline, self._obey)
         os.set_blocking(messages, False)
         self.watch(messages, self._hear_kernel)
@@ -116,7 +116,8 @@ class Warden:
 
     def _serve(self) -> None:
         next_check = time.monotonic() + CHECK_INTERVAL
-        while self._family.reap() and self._family.status is None:
+        self._family.reap()
+        while self._family.status is None:
             now, deadline = time.monotonic(), self._host_left + self._patience
             if now >= deadline:
                 return

@@ -111,7 +111,11 @@ def _open_quietly(name: str | bytes, flags: int) -> int:
     """Noting the name here is several times faster than having the warden do it."""
     if len(opened := tracker.opened) < 3 * MOST_PATHS:
         opened.add(name)
-    return _os_open(name, flags | QUIET_OPEN)
+    try:
+        return _os_open(name, flags | QUIET_OPEN)
+    except (PermissionError, FileNotFoundError):
+        pass  # the warden may open it all the same, or must know what stopped it
+    return _os_open(name, flags)
 
 
 def _open_to_go_on(name: str | bytes, flags: int) -> int:
