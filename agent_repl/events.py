@@ -61,10 +61,11 @@ class TurnStarted(Record, tag="TurnStarted"):
 
 
 class UserMessage(Record, tag="UserMessage"):
-    """What the user said and attached, with keys masked."""
+    """What the user said and attached, with keys masked. `files` are copies made for code."""
 
     text: str
     images: list[Image] = []
+    files: list[str] = []
 
 
 class Note(Record, tag="Note"):

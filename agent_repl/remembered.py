@@ -11,6 +11,11 @@ PROJECTS = "projects"  # in the home
 CHOICES = {"yes": "yes, until you leave", "always": "always, in this project", "no": "no"}
 
 
+def attachments_folder(home: Path, project: str) -> Path:
+    """Where this project's code finds copies of the attached files that it could not read."""
+    return project_folder(home, project) / "attachments"
+
+
 def project_folder(home: Path, project: str) -> Path:
     """Where the agent keeps what belongs to one project. It may not exist yet."""
     return home / PROJECTS / blake2s(os.fsencode(project)).hexdigest()[:16]

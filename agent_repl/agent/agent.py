@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from agent_repl.agent.cells import CODE_LIMIT, TOO_LONG
-from agent_repl.agent.messages import admit, compose_message
+from agent_repl.agent.messages import admit
 from agent_repl.agent.runner import Events, Runner, Work
 from agent_repl.agent.session import Opener, Session
 from agent_repl.attachments import Attachment
@@ -28,6 +28,9 @@ from agent_repl.interrupts import deferred, on_ctrl_c
 from agent_repl.memory.format import ConversationKind
 from agent_repl.memory.store import Store, new_id
 from agent_repl.memory.transcript import Transcript
+from agent_repl.sandbox.installed import packages_note
+from agent_repl.sandbox.packages import packages_folder
+from agent_repl.sandbox.workspace import libraries
 from agent_repl.settings import Settings, load_settings
 from agent_repl.user import Nobody, User
 
@@ -98,10 +101,10 @@ class Agent:
 
     def resend(self, message: UserMessage) -> Events:
         """Answer a message of the transcript again, as a new turn."""
-        return self._runner.run(self._as_turn(self._answer(message)))
+        return self._runner.run(self._as_turn(self._answer(lambda: message)))
 
     def eval(self, code: str, *, show_whole: bool = False) -> Events:
-        """Run one cell with no model, as a turn of its own."""
+        """Run one cell with no model, as a turn of its own. `!COMMAND` runs a shell command."""
         return self._runner.run(self._as_turn(self._run_own_cell(code, show_whole)))
 
     def ask(self, text: str) -> str:
@@ -204,12 +207,13 @@ class Agent:
     def _converse(self, text: str, attachments: Sequence[Attachment]) -> Events:
         session = self.session
         text = admit(session.keys, session.transcript, text)
-        yield from self._answer(compose_message(session.keys, session.pictures, text, attachments))
+        yield from self._answer(lambda: session.composer.compose(text, attachments))
 
-    def _answer(self, message: UserMessage) -> Events:
+    def _answer(self, compose: Callable[[], UserMessage]) -> Events:
         session = self.session
         yield from session.mailbox.collect()
         yield from session.model.connect()
+        message = compose()  # what goes into it depends on the model's window
         yield from self._begin()
         for note in self._briefing():
             yield session.transcript.append(note)
@@ -220,13 +224,22 @@ class Agent:
         """What the model should know before it reads the user's message, if it does not yet."""
         session = self.session
         told = {it.topic: it.text for it in session.transcript.live if isinstance(it, Note)}
-        notes = [*session.skills.briefing(), Note(text=session.keys.listing(), topic="keys")]
+        folders = [str(packages_folder(self.settings.home)), *libraries()]
+        packages = Note(text=packages_note(folders, session.workspace), topic="packages")
+        notes = [
+            packages,
+            *session.skills.briefing(),
+            Note(text=session.keys.listing(), topic="keys"),
+        ]
         return [it for it in notes if it.text and (not it.topic or told.get(it.topic) != it.text)]
 
     def _run_own_cell(self, code: str, show_whole: bool) -> Events:
         if len(code) > CODE_LIMIT:
             raise Failure(TOO_LONG)
-        shown, runs = self.session.keys.admit(code, is_code=True)
+        is_command = code.startswith("!")
+        shown, runs = self.session.keys.admit(code, is_code=not is_command)
+        if is_command:
+            runs = f"_shell({runs[1:]!r})"
         call = Call(new_id(), shown)
         yield from self._begin()
         self.session.start_watching()

@@ -72,7 +72,7 @@ def built_in_helpers(
         ),
         "read_output": Helper(
             long_outputs.read,
-            "(number, start=0, length=8000) -> str",
+            "(number, start=0, length=None) -> str",
             "Read part of a long output that was cut.",
         ),
         "cite": Helper(

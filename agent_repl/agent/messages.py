@@ -1,14 +1,18 @@
 """Turns what the user typed and attached into a message, with its keys stored and masked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from agent_repl.attachments import ATTACHMENT_LIMIT, Attachment, decode_text
+from msgspec import Struct
+
+from agent_repl.attachments import ATTACHMENT_LIMIT, Attachment, as_text
 from agent_repl.errors import Failure
-from agent_repl.events import AssistantMessage, Image, UserMessage
+from agent_repl.events import AssistantMessage, UserMessage
 from agent_repl.keys import Keys
 from agent_repl.memory.pictures import picture_format, save_picture
 from agent_repl.memory.transcript import Transcript
+
+ALWAYS_FITS = 4_000  # bytes of text, in any model's window
 
 
 def admit(keys: Keys, transcript: Transcript, text: str) -> str:
@@ -18,21 +22,64 @@ def admit(keys: Keys, transcript: Transcript, text: str) -> str:
     return keys.admit(text, reply=asked).text
 
 
-def compose_message(
-    keys: Keys, pictures: Path, admitted_text: str, attached: Sequence[Attachment]
-) -> UserMessage:
-    """Text files go into the message. Pictures are saved in the folder `pictures`."""
-    parts = [admitted_text]
-    images: list[Image] = []
-    for name, data in attached:
-        if len(data) > ATTACHMENT_LIMIT:
-            raise Failure(f"{name} is over the limit of {ATTACHMENT_LIMIT >> 20} MB.")
-        if picture_format(data):
-            images.append(save_picture(pictures, data))
-        else:
-            content = keys.mask(decode_text(name, data)).removesuffix("\n")
-            label = name.encode(errors="replace").decode()
-            parts.append(f"<attachment name={label!r}>\n{content}\n</attachment>")
-    if not (message := "\n\n".join(part for part in parts if part.strip())) and not images:
-        raise Failure("The message is empty.")
-    return UserMessage(text=message, images=images)
+class Composer(Struct, kw_only=True):
+    """Puts a message together. `room` gives the bytes that the model's window holds, if known."""
+
+    keys: Keys
+    home: Path
+    pictures: Path
+    copies: Path
+    code_can_read: Callable[[Path], bool]
+    room: Callable[[], int | None]
+
+    def compose(self, admitted_text: str, attached: Sequence[Attachment]) -> UserMessage:
+        """Text that fits goes into the message. Pictures are saved. Other files are described."""
+        message, parts = UserMessage(text=""), [admitted_text]
+        wanted = sum(len(attachment.data) for attachment in attached)
+        room = (wanted > ALWAYS_FITS and self.room()) or len(attached) * ATTACHMENT_LIMIT
+        for attachment in attached:
+            data, label = attachment.data, attachment.name.encode(errors="replace").decode()
+            is_whole = len(data) <= ATTACHMENT_LIMIT
+            text = as_text(data) if is_whole else None
+            if is_whole and picture_format(data):
+                message.images.append(save_picture(self.pictures, data))
+            elif text is not None and len(data) <= room:
+                room -= len(data)
+                content = self.keys.mask(text).removesuffix("\n")
+                parts.append(f"<attachment name={label!r}>\n{content}\n</attachment>")
+            else:
+                path = self._path_for_code(attachment, message.files)
+                why = "not UTF-8 text" if is_whole and text is None else "too long to show"
+                parts.append(self.keys.mask(file_reference(label, path, why)))
+        message.text = "\n\n".join(part for part in parts if part.strip())
+        if not (message.text or message.images):
+            raise Failure("The message is empty.")
+        return message
+
+    def _path_for_code(self, attachment: Attachment, copies: list[str]) -> Path:
+        from agent_repl.memory.attached_files import save_copy
+
+        if (path := attachment.path) and self.code_can_read(path):
+            return path
+        if path and path.is_relative_to(self.home):
+            raise Failure(
+                f"Code cannot be given {path}: the agent keeps keys and transcripts there."
+            )
+        copy = save_copy(self.copies, attachment)
+        copies.append(str(copy))
+        return copy
+
+
+def file_reference(name: str, path: Path, why_not_shown: str) -> str:
+    """How the model is told of a file that only code can read."""
+    import mimetypes
+
+    kind = mimetypes.guess_type(path)[0] or "unknown"
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise Failure(f"Cannot attach {path}: {error.strerror}.") from None
+    return (
+        f"<attachment name={name!r} path={str(path)!r} type={kind!r} bytes={size}>\n"
+        f"It is {why_not_shown}. Open it in a cell.\n</attachment>"
+    )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from agent_repl.agent.cells import Cells, Exhibits
+from agent_repl.agent.messages import Composer
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Notice
 from agent_repl.interrupts import deferred
@@ -19,13 +20,14 @@ from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
 from agent_repl.model.trace import Trace, trace_path
-from agent_repl.remembered import Remembered
+from agent_repl.remembered import Remembered, attachments_folder
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.helpers import Helper, answer_call, describe_helpers
 from agent_repl.sandbox.import_guard import guard_imports
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.output import LongOutputs
+from agent_repl.sandbox.repository import repository_top
 from agent_repl.sandbox.switchboard import HostCall, Switchboard
 from agent_repl.sandbox.workspace import choose_workspace, folder_identity, with_remembered
 from agent_repl.settings import TRUSTED_TOOLS, Settings
@@ -90,7 +92,9 @@ class Session:
             project=self.folder,
             allowed=settings.allow_key,
         )
-        self.long_outputs = LongOutputs()
+        self.long_outputs = LongOutputs(
+            lambda: self.model.room(wait=False) if self.has_built("model") else None
+        )
         self.exhibits = Exhibits(lambda: self.pictures)
         self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet
         self._tools = tools
@@ -153,6 +157,17 @@ class Session:
             mailbox=self.mailbox,
             trace=self.trace,
             cancellation=self.cancellation,
+        )
+
+    @part
+    def composer(self) -> Composer:
+        return Composer(
+            keys=self.keys,
+            home=self.settings.home,
+            pictures=self.pictures,
+            copies=attachments_folder(self.settings.home, self.folder) / self.transcript.header.id,
+            code_can_read=lambda path: self.kernel.start().grants.can_read(path),
+            room=lambda: self.model.room(wait=True),
         )
 
     @part
@@ -296,7 +311,8 @@ class Session:
     def system_prompt(self) -> str:
         from agent_repl.agent.prompt import system_prompt
 
-        return system_prompt(self.user_tools, self.workspace, self.settings.system, self.keys)
+        top = repository_top(self.workspace, self.settings.home)
+        return system_prompt(self.user_tools, self.workspace, top, self.settings.system, self.keys)
 
     @property
     def open_transcript(self) -> Transcript | None:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import io
 import os
 import sys
+from contextlib import nullcontext
 
 from agent_repl.kernel.channel import call_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 TABLE_OPTIONS = {
     "display.width": 78,
-    "display.max_columns": 30,
-    "display.max_rows": 40,
+    "display.max_columns": 60,
     "display.unicode.east_asian_width": True,
 }
 FIGURES_PER_CELL = 8
@@ -38,11 +39,28 @@ def present(value: Any) -> str | None:
         return None
     if not isinstance(value, type) and (_is_figure(value) or hasattr(type(value), "_repr_png_")):
         show(value)
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
-        with pandas.option_context(*sum(TABLE_OPTIONS.items(), ())):
-            return repr(value)
     return repr(value)
+
+
+def adapt_pandas(pandas: Any) -> None:
+    """Have tables wrap instead of hiding columns, wherever a cell has not chosen otherwise."""
+    if not hasattr(pandas, "option_context"):  # a module of the user's own
+        return
+    defaults = {name: pandas.get_option(name) for name in TABLE_OPTIONS}
+
+    def wrapping(usual: Callable[[Any], str]) -> Callable[[Any], str]:
+        def __repr__(table: Any) -> str:
+            unset = (
+                it for it in TABLE_OPTIONS.items() if pandas.get_option(it[0]) == defaults[it[0]]
+            )
+            options = sum(unset, ())
+            with pandas.option_context(*options) if options else nullcontext():
+                return usual(table)
+
+        return __repr__
+
+    for kind in (pandas.DataFrame, pandas.Series):
+        kind.__repr__ = wrapping(kind.__repr__)
 
 
 def fitted(part: str, text: str | None) -> dict[str, object]:

@@ -8,6 +8,7 @@ import warnings
 
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.display import show
+from agent_repl.kernel.tracebacks import CommandFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,9 +44,18 @@ class HostServer(HostFunction):
         return lambda *args, **kwargs: self(name, *args, **kwargs)
 
 
+def _shell(command: str) -> None:
+    """Runs the user's `!COMMAND`."""
+    import shutil
+    import subprocess
+
+    if status := subprocess.call([shutil.which("bash") or "sh", "-c", command]):
+        raise CommandFailed(f"Exit status {status if status > 0 else 128 - status}.")
+
+
 def install_helpers(descriptions: list[list[Any]]) -> None:
     for name, signature, doc, members in descriptions:
         vars(builtins)[name] = (HostServer if members else HostFunction)(name, signature, doc)
-    vars(builtins)["show"] = show
+    vars(builtins).update(show=show, _shell=_shell)
     # Figures are shown when the cell ends, so plt.show() has nothing to warn about.
     warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")

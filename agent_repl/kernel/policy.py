@@ -10,42 +10,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MACHINERY = frozenset(
-    [
-        "__builtins__",
-        "__globals__",
-        "_getframe",
-        "_current_frames",
-        "currentframe",
-        "f_back",
-        "f_builtins",
-        "f_globals",
-        "f_locals",
-        "ag_frame",
-        "cr_frame",
-        "gi_frame",
-        "tb_frame",
-    ]
-)
-
 
 class Refused(Exception):
     """The policy does not accept this code."""
 
 
 class ThinPolicy(RestrictingNodeTransformer):
-    """A guard rail inside an OS sandbox. It rewrites nothing, so code runs at full speed."""
+    """The policy inside an OS sandbox, which is the boundary. It refuses and rewrites nothing."""
 
     def visit(self, tree: ast.AST) -> ast.AST:
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute):
-                name = node.attr
-            elif isinstance(node, ast.Name) and node.id == "__builtins__":
-                name = node.id
-            else:
-                continue
-            if name in MACHINERY:
-                self.error(node, f"{name} reaches into the kernel, which cells may not do.")
         return tree
 
     @staticmethod

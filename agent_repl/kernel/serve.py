@@ -13,6 +13,7 @@ from json import loads  # by name, as a cell may patch the module
 from agent_repl.kernel import channel, display, effects, tracebacks
 from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
+from agent_repl.kernel.libraries import adapt_libraries
 from agent_repl.kernel.skills.service import Service
 
 TYPE_CHECKING = False
@@ -37,6 +38,7 @@ class Kernel:
 
     def start(self, helpers: list[list[Any]], skills: dict[str, Any]) -> Reply:
         install_helpers(helpers)
+        adapt_libraries()
         self._skills.start(**skills)
         return {}
 

@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
-from agent_repl.kernel.policy import MACHINERY, Refused
+from agent_repl.kernel.policy import Refused
 from agent_repl.kernel.strict_modules import check_member, check_module
 
 TYPE_CHECKING = False
@@ -28,6 +28,7 @@ _SPECIAL = """
     mul matmul truediv floordiv mod pow and or xor radd rsub rmul iadd isub imul copy deepcopy
 """
 SPECIAL = frozenset(f"__{name}__" for name in _SPECIAL.split())
+FRAME_GETTERS = frozenset(["_getframe", "_current_frames", "currentframe"])
 # Those of a named tuple, and the one that restores a time zone.
 HARMLESS = frozenset(["_asdict", "_field_defaults", "_fields", "_make", "_replace", "_unpickle"])
 WITHHELD_BUILTINS = ("breakpoint", "compile", "eval", "exec", "globals", "help", "locals")
@@ -36,7 +37,7 @@ GUARDED_BUILTINS = frozenset([*WITHHELD_BUILTINS, "delattr", "getattr", "setattr
 
 def check_name(name: str) -> None:
     is_special = name.startswith("__") and name.endswith("__")
-    if name in INSPECT_ATTRIBUTES or name in MACHINERY or (is_special and name not in SPECIAL):
+    if name in INSPECT_ATTRIBUTES or name in FRAME_GETTERS or (is_special and name not in SPECIAL):
         raise Refused(f"The restricted sandbox does not offer the attribute {name}.")
 
 

@@ -14,11 +14,17 @@ if TYPE_CHECKING:
 OWN_FILES = ("<cell ", "<skill ")
 
 
+class CommandFailed(Exception):
+    """A shell command's failure, which has no Python lines to show."""
+
+
 def describe(error: BaseException) -> str:
     import traceback
 
     if isinstance(error, Refused):
         return f"Refused: {error}"
+    if isinstance(error, CommandFailed):
+        return str(error)
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     while pending:

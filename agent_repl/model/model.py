@@ -12,11 +12,13 @@ from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure, LimitReached, UsageError
 from agent_repl.events import AssistantMessage, Compaction, Event, Notice, SideRequest, Usage
 from agent_repl.model.choice import HOW_TO_CONNECT, Chooser, KeepChoice, MissingKey
+from agent_repl.model.compaction import FULL
 from agent_repl.model.connection import Connection
 from agent_repl.model.dialogue import Dialogue
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.first_run import ask_for_key, offer_ways
 from agent_repl.model.spending import Spending, money
+from agent_repl.model.token_estimate import USUAL_RATE
 from agent_repl.providers import LOCAL, PROVIDERS
 from agent_repl.settings import Settings
 from agent_repl.user import confirm
@@ -108,6 +110,12 @@ class Model:
     def compact(self, system: str, transcript: "Transcript") -> Generator[Event, None, None]:
         yield from self.connect()
         yield from self._talk(system, transcript).compact()
+
+    def room(self, *, wait: bool) -> int | None:
+        """About how many bytes of text a request can hold. None if the window is unknown."""
+        connection = self._connection
+        window = connection and (connection.window(wait=True) if wait else connection.known_window)
+        return round(window * FULL / USUAL_RATE) if window else None
 
     def spent(self, request: SideRequest) -> None:
         """Count a request at once, from any thread, and have it recorded."""

@@ -165,7 +165,8 @@ class RequestBuilder:
             self._add(self._wire.result(self._open_calls.pop(result.id), text))
             self._result_pictures += pictures
         elif (code := self._own_cells.pop(result.id, None)) is not None:
-            self._user_texts.append(f"[The user ran this cell:]\n{code}\n[Its result:]\n{text}")
+            what = f"shell command:]\n{code[1:]}" if code[:1] == "!" else f"cell:]\n{code}"
+            self._user_texts.append(f"[The user ran this {what}\n[Its result:]\n{text}")
             self._pictures += pictures
 
     def _close_calls(self) -> None:

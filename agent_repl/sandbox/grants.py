@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
-from agent_repl.remembered import Remembered, project_folder
+from agent_repl.remembered import Remembered, attachments_folder, project_folder
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.protected_paths import PROTECTED, VENV
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
@@ -49,10 +49,12 @@ class Grants:
         self.home = str(settings.home)
         self.workspace = str(workspace)
         self.packages = str(packages_folder(settings.home))
-        with suppress(OSError):  # it must exist to be shared, and the home may be read-only
-            os.makedirs(self.packages, exist_ok=True)
-        self._missing: list[Path] = []
         project = folder_identity(settings)
+        attachments = str(attachments_folder(settings.home, project))
+        for folder in (self.packages, attachments):
+            with suppress(OSError):  # it must exist to be shared, and the home may be read-only
+                os.makedirs(folder, exist_ok=True)
+        self._missing: list[Path] = []
         self.remembered = Remembered(settings.home, project)
         self.own_home = _own_home(settings, project)
         self.users_home = os.path.expanduser("~")
@@ -68,7 +70,7 @@ class Grants:
         self.home_links = self._in_users_home([workspace, *to_read, *to_write, *skill_folders])
         self.system = _system()
         self.writable = _outermost([self.workspace] * writable + writes)
-        self.granted = [self.workspace, *reads, *skills, *python]
+        self.granted = [self.workspace, *reads, *skills, *python, attachments]
         self.readable = [
             path
             for path in dict.fromkeys([*self.system, *self.granted, self.packages])

@@ -7,12 +7,16 @@ import select
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agent_repl.events import CellOutput, Event, Progress
 from agent_repl.keys import Keys
 
-KEPT_AT_EACH_END = 4_000
+LONGEST_WHOLE = 48_000  # characters: most source files and test runs
+LONGEST_IN_ANY_WINDOW = 8_000
+SHARE_OF_WINDOW = 0.25
+KEPT_AT_EACH_END = LONGEST_WHOLE // 4
+SHOWN_AT_EACH_END = 4_000  # to the user
 READABLE = 2**22  # characters of a long output that read_output() can still reach
 PROGRESS_INTERVAL = 0.1
 CHUNK = 2**16
@@ -21,32 +25,42 @@ _REDRAWN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
 
 
 class LongOutputs:
-    """The latest texts that were cut, for `read_output`."""
+    """Cuts texts to what the model should read at once, and keeps the latest for `read_output`.
 
-    def __init__(self) -> None:
+    `room` gives the bytes that the model's window holds, if that is known.
+    """
+
+    def __init__(self, room: Callable[[], int | None]) -> None:
+        self._room = room
         self._texts: dict[int, str] = {}
         self._count = 0
 
     def shorten(self, text: str, tail: str = "", dropped: int = 0) -> str:
         """Cut to head and tail. `dropped` characters, ending in `tail`, followed `text`."""
-        length = len(text) + dropped
-        if length <= 2 * KEPT_AT_EACH_END + 200:
+        length, longest = len(text) + dropped, self._longest()
+        if length <= longest + 200:
             return text
         self._count += 1
         self._texts[self._count] = text
         self._texts.pop(self._count - 4, None)
+        kept = max(longest // 4, LONGEST_IN_ANY_WINDOW // 2)
         return (
-            f"{text[:KEPT_AT_EACH_END]}\n[{length - 2 * KEPT_AT_EACH_END:,} characters cut; "
-            f"print(read_output({self._count}, start={KEPT_AT_EACH_END})) goes on from here]\n"
-            f"{(text[-KEPT_AT_EACH_END:] + tail)[-KEPT_AT_EACH_END:]}"
+            f"{text[:kept]}\n[{length - 2 * kept:,} characters cut; "
+            f"print(read_output({self._count}, start={kept})) goes on from here]\n"
+            f"{(text[-kept:] + tail)[-kept:]}"
         )
 
-    def read(self, number: int, start: int = 0, length: int = 2 * KEPT_AT_EACH_END) -> str:
+    def read(self, number: int, start: int = 0, length: int | None = None) -> str:
         if number not in self._texts:
             raise ValueError(f"Output {number} is no longer kept.")
         if start >= READABLE:
             raise ValueError(f"Only the first {READABLE:,} characters of an output are kept.")
-        return self._texts[number][start : start + length]
+        return self._texts[number][start : start + (length or self._longest())]
+
+    def _longest(self) -> int:
+        room = self._room()
+        share = round(room * SHARE_OF_WINDOW) if room else LONGEST_WHOLE
+        return max(LONGEST_IN_ANY_WINDOW, min(share, LONGEST_WHOLE))
 
 
 class Output:
@@ -96,13 +110,13 @@ class Output:
             return
         if "\r" in text:
             text = _REDRAWN.sub("\r", text)
-        room = 0 if self._unshown else KEPT_AT_EACH_END - len(self._shown)
+        room = 0 if self._unshown else SHOWN_AT_EACH_END - len(self._shown)
         if live := text[:room]:
             self._shown = _as_drawn(self._shown + live)  # so a progress bar uses up no room
             yield CellOutput(text=live)
         if rest := text[room:]:
             self._unshown += len(rest)
-            self._unshown_tail = (self._unshown_tail + rest)[-KEPT_AT_EACH_END:]
+            self._unshown_tail = (self._unshown_tail + rest)[-SHOWN_AT_EACH_END:]
             if (now := time.monotonic()) > self._progress_at + PROGRESS_INTERVAL:
                 self._progress_at = now
                 yield Progress(text=(self._unshown_tail.strip().splitlines() or [""])[-1][-200:])

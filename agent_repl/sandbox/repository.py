@@ -43,6 +43,12 @@ def find_repository(workspace: Path, home: Path) -> Repository | None:
     return None
 
 
+def repository_top(workspace: Path, home: Path) -> Path:
+    """The workspace itself, if it is in no repository."""
+    repository = find_repository(workspace, home)
+    return repository.top if repository else workspace
+
+
 def _git_folder(top: Path) -> Path | None:
     """Code may have written the `.git` file, so it counts only if its target points back."""
     named = re.fullmatch(r"gitdir: ([^\0\n]+?)\s*", _text(top / ".git"))

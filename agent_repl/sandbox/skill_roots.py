@@ -11,7 +11,11 @@ Origin = Literal["workspace", "imported", "shipped", "user"]
 
 AGENTS_SKILLS = ".agents/skills"
 MANIFESTS = ("SKILL.md", "skill.md")
-COLLECTION_LEVELS = 3
+# Where a repository may keep skills: the shared place first, and then other agents' own.
+_OTHER_AGENTS = ("claude", "codex", "cursor", "gemini", "github", "opencode", "windsurf")
+REPOSITORY_ROOTS = (AGENTS_SKILLS, *(f".{agent}/skills" for agent in _OTHER_AGENTS), "skills")
+COLLECTION_LEVELS = 6
+NEVER_SEARCHED = (".git", ".hg", ".venv", ".tox", "node_modules", "site-packages", "__pycache__")
 
 
 def imported_root(home: Path) -> Path:
@@ -39,7 +43,7 @@ def skills_at(folder: Path, levels: int = COLLECTION_LEVELS) -> list[Path]:
     """The folder if it is a skill, or else the skills in it. No link below it is searched."""
     if has_manifest(folder):
         return [folder]
-    inner = [path for path in folders_in(folder) if path.name != "node_modules"] if levels else []
+    inner = sorted(folders_in(folder) if levels else [], key=lambda it: it.name.startswith("."))
     return [it for path in inner for it in skills_at(path, 0 if path.is_symlink() else levels - 1)]
 
 
@@ -53,4 +57,4 @@ def folders_in(root: Path) -> list[Path]:
             names = [entry.name for entry in entries if os.path.isdir(entry)]
     except OSError:
         return []
-    return [root / name for name in sorted(names) if not name.startswith((".", "__"))]
+    return [root / name for name in sorted(names) if name not in NEVER_SEARCHED]

@@ -6,15 +6,17 @@ import select
 import stat
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain
+from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
+from msgspec.structs import replace
 
 from agent_repl.agent import Agent, Events
-from agent_repl.attachments import ATTACHMENT_LIMIT, Attachment, decode_text
-from agent_repl.errors import UsageError
+from agent_repl.attachments import ATTACHMENT_LIMIT, Attachment, as_text
+from agent_repl.errors import Failure, UsageError
 from agent_repl.events import (
     AssistantMessage,
     CellOutput,
@@ -29,19 +31,31 @@ from agent_repl.interrupts import on_ctrl_c
 from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.text import printable
+from agent_repl.user import Nobody
 
 EXIT_STATUS = {"done": 0, "failed": 1, "limit": 3, "interrupted": 130}
+STDIN_PATIENCE = 0.5
+WAITING_FOR_STDIN = "Waiting for piped input to end. If there is none, add </dev/null."
 
 
 def run_turn(text: str, options: dict[str, Any], *, as_json: bool) -> int:
-    with Agent(kind="print", **options) as agent:
+    show = _show_json if as_json else _show_answer
+    with Agent(kind="print", **options) as agent, ExitStack() as temporary:
         _open(agent)
-        _ = agent.session.model  # and so is a wrong --model
-        piped = _piped_input()
-        if not (text.strip() or piped):
+        session, text = agent.session, _argument("TEXT", text)
+        _ = session.model  # and so is a wrong --model
+        attached = _piped_input(temporary)
+        if not (text.strip() or attached):
             raise UsageError("-p needs a message.")
-        events = agent.turn(_argument("TEXT", text), [Attachment("stdin", piped)] if piped else [])
-        return _follow(events, agent, _show_json if as_json else _show_answer)
+        if "@" in text or "＠" in text:
+            from agent_repl.terminal.mentions import attachments_in
+
+            def tell(notice: Notice) -> None:
+                session.mailbox.post(replace(notice, text=session.keys.mask(notice.text)))
+
+            folders = [agent.settings.workspace, session.workspace, Path()]
+            attached += attachments_in(text, folders, session.writable_folders, Nobody(), tell)
+        return _follow(agent.turn(text, attached), agent, show)
 
 
 def run_cell(
@@ -51,7 +65,9 @@ def run_cell(
         agent.session.kernel.adopt(launched, agent.settings)
         _open(agent)
         if code == "-":
-            code = decode_text("stdin", sys.stdin.buffer.read(ATTACHMENT_LIMIT))
+            if (piped := as_text(sys.stdin.buffer.read(ATTACHMENT_LIMIT))) is None:
+                raise Failure("stdin is not UTF-8 text. Save the code as UTF-8.")
+            code = piped
         else:
             code = _argument("CODE", code)
         # Output that goes to a file or a pipe is data, and must not be cut.
@@ -83,14 +99,30 @@ def _argument(name: str, text: str) -> str:
         raise UsageError(f"{name} is not UTF-8 text.") from None
 
 
-def _piped_input() -> bytes:
+def _piped_input(temporary: ExitStack) -> list[Attachment]:
+    """Input that is too long for memory lies in a file until `temporary` is closed."""
     if sys.stdin.isatty():
-        return b""
-    # Some launchers leave a socket on stdin that nobody writes to or closes.
-    is_socket = stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode)
-    if is_socket and not select.select([sys.stdin], [], [], 0.5)[0]:
-        return b""
-    return sys.stdin.buffer.read(ATTACHMENT_LIMIT + 1)
+        return []
+    if not select.select([sys.stdin], [], [], STDIN_PATIENCE)[0]:
+        # Some launchers leave a socket on stdin that nobody writes to or closes.
+        if stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode):
+            return []
+        _write(sys.stderr, f"agent-repl: {WAITING_FOR_STDIN}\n")
+    data = sys.stdin.buffer.read(ATTACHMENT_LIMIT + 1)
+    if len(data) <= ATTACHMENT_LIMIT:
+        return [Attachment("stdin", data)] if data else []
+    import tempfile
+
+    from agent_repl.memory.attached_files import COPY_LIMIT, too_large
+
+    file, chunk = temporary.enter_context(tempfile.NamedTemporaryFile()), data  # noqa: SIM115
+    while chunk:
+        file.write(chunk)
+        if file.tell() > COPY_LIMIT:
+            raise too_large("Piped input")
+        chunk = sys.stdin.buffer.read(2**20)
+    file.flush()
+    return [Attachment("stdin", data, Path(file.name))]
 
 
 def _follow(events: Events, agent: Agent, show: Callable[[Event], None]) -> int:

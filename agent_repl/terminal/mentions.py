@@ -2,63 +2,81 @@
 
 import os
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
-from agent_repl.agent.session import Session
 from agent_repl.attachments import Attachment
 from agent_repl.errors import Failure
-from agent_repl.terminal.screen import Screen
-from agent_repl.user import confirm
+from agent_repl.events import Notice
+from agent_repl.user import User, confirm
 
-MENTION = re.compile(
-    r"""(?<![^\s(])@(?:"([^"\n]{1,1000})"|'([^'\n]{1,1000})'|((?:\\ |\S){1,1000}))"""
-)
+# Not the @ of an address, or of a name such as icon@2x.png.
+AT = r"(?<![A-Za-z0-9_/\\@.+-])[@＠]"
+QUOTED = r"""["“]([^"”\n]{1,1000})["”]|['‘]([^'’\n]{1,1000})['’]"""
+MENTION = re.compile(rf"{AT}(?:{QUOTED}|((?:\\ |(?!{AT})\S){{1,1000}}))")
+# A name ends before punctuation, or after its ending: many languages put no space there.
+NAME_END = re.compile(r"(?=[^\w/.-]|\.(?!\w))|\.[A-Za-z0-9]{1,8}(?![A-Za-z0-9_/]|\.[A-Za-z0-9])")
+# Chinese, Japanese, Korean and Thai also go on straight after a name such as Makefile.
+SCRIPT_CHANGE = re.compile(r"(?<=[A-Za-z0-9])(?=[\u0e00-\u0eff\u2e80-\ud7ff])")
+UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 FILE_LIKE = re.compile(r"[~./].*|[\w/ -]+\.\w{1,4}")
 PUNCTUATION = ".,;:!?)"
 MOST_ATTACHMENTS = 50
+MOST_ENDS = 20
+LONGEST_TYPED = 2_000  # a longer text was pasted, and may have an @ for any reason
 
 
-def attachments_in(text: str, session: Session, screen: Screen) -> list[Attachment]:
-    """A word that names no file, such as a decorator or a handle, stays plain text."""
+def attachments_in(
+    text: str,
+    folders: Sequence[Path],
+    writable: Sequence[Path],
+    user: User,
+    tell: Callable[[Notice], object],
+) -> list[Attachment]:
+    """A relative name is looked for in `folders`. One that names no file stays text."""
     found: dict[Path, str] = {}
-    for name in dict.fromkeys(_names(text)):
-        bare = name.rstrip(PUNCTUATION)
-        if path := _locate(name, session):
-            found[path] = name
-        elif path := _locate(bare, session):
-            found[path] = bare
-        elif FILE_LIKE.fullmatch(bare) and len(text) < 2_000:
-            screen.warn(f"There is no file {bare}, so it is not attached.")
+    for word in dict.fromkeys(_words(text)):
+        located = (
+            (Path(os.path.abspath(place)), name)
+            for name in _names_starting(word)
+            for folder in dict.fromkeys(folders)
+            if os.path.isfile(place := os.path.join(folder, os.path.expanduser(name)))
+        )
+        if first := next(located, None):
+            found.setdefault(*first)
+        elif len(text) < LONGEST_TYPED and FILE_LIKE.fullmatch(bare := word.rstrip(PUNCTUATION)):
+            tell(Notice(text=f"There is no file {bare}, so it is not attached.", level="warning"))
     if len(found) > MOST_ATTACHMENTS:
         raise Failure(f"A message can attach at most {MOST_ATTACHMENTS} files.")
     attached = []
     for path, name in found.items():
-        attached.append(Attachment(name, Attachment.read(_checked(path, session, screen)).data))
-        screen.note(f"  Attached {name}")
+        attached.append(Attachment.read(_checked(path, writable, user))._replace(name=name))
+        tell(Notice(text=f"Attached {name}"))
     return attached
 
 
-def _names(text: str) -> Iterator[str]:
-    if "@" in text:
-        for mention in MENTION.finditer(CODE.sub(" ", text)):
+def _words(text: str) -> Iterator[str]:
+    if "@" in text or "＠" in text:
+        for mention in MENTION.finditer(CODE.sub(" ", text).replace("\0", " ")):
             yield mention[1] or mention[2] or mention[3].replace("\\ ", " ")
 
 
-def _locate(name: str, session: Session) -> Path | None:
-    for folder in (session.settings.workspace, session.workspace, Path()):
-        if os.path.isfile(path := os.path.join(folder, os.path.expanduser(name))):
-            return Path(os.path.abspath(path))
-    return None
+def _names_starting(word: str) -> Iterator[str]:
+    """The names that the word may stand for, the longest first, as a disk may spell them."""
+    ends = {it.end() for pattern in (NAME_END, SCRIPT_CHANGE) for it in pattern.finditer(word)}
+    for end in sorted({len(word), *sorted(ends)[:MOST_ENDS]}, reverse=True):
+        name = word[:end]
+        yield from dict.fromkeys([name, *(unicodedata.normalize(it, name) for it in UNICODE_FORMS)])
 
 
-def _checked(path: Path, session: Session, screen: Screen) -> Path:
-    """Code can make links in the workspace, and so choose which file the user seems to name."""
+def _checked(path: Path, writable: Sequence[Path], user: User) -> Path:
+    """Code can make links where it writes, and so choose which file the user seems to name."""
     target = path.resolve()
-    leads_out = path.is_relative_to(session.workspace) and not target.is_relative_to(
-        session.workspace
-    )
-    if leads_out and not confirm(screen, f"{path.name} leads to {target}. Attach that file?"):
+    starts_inside, ends_inside = (any(map(it.is_relative_to, writable)) for it in (path, target))
+    question = f"{path.name} leads to {target}. Attach that file?"
+    if starts_inside and not ends_inside and not confirm(user, question):
         raise Failure(f"Not sent: {path} leads out of the workspace, to {target}.")
     return target

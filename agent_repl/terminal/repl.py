@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
@@ -13,6 +14,7 @@ from agent_repl.terminal.opening import Opening
 from agent_repl.terminal.screen import Leaving, Screen
 
 if TYPE_CHECKING:
+    from agent_repl.events import Notice
     from agent_repl.terminal.reading.completion import NameKind
     from agent_repl.terminal.reading.line_editor import LineEditor
 
@@ -83,6 +85,9 @@ class Repl:
         if editor := self._editor:
             self._ctrl_c.enabled = False  # here it is a key: a signal is left over from the turn
             typed = editor.read(draft, lambda: self._opening.begin(editor.above(self._show_news)))
+            if self._screen.keyboard.drop_ctrl_c():  # it came with the Enter, too soon for a signal
+                self._draft = typed.text
+                raise KeyboardInterrupt
             self._ctrl_c.enable()
             return typed
         from agent_repl.terminal.reading.plain_input import read_message
@@ -130,7 +135,9 @@ class Repl:
             from agent_repl.terminal.commands.allow import offer_paths
             from agent_repl.terminal.mentions import attachments_in
 
-            attached = attachments_in(text, agent.session, screen)
+            folders = [agent.settings.workspace, agent.session.workspace, Path()]
+            writable = agent.session.writable_folders
+            attached = attachments_in(text, folders, writable, screen, self._show_notice)
             offer_paths(agent, screen, text)
             screen.play(agent.turn(text, attached), agent.cancel)
         if not screen.interactive:
@@ -149,7 +156,10 @@ class Repl:
 
         for event in self._opening.agent.session.mailbox.collect():
             if isinstance(event, Notice):
-                (self._screen.warn if event.level == "warning" else self._screen.note)(event.text)
+                self._show_notice(event)
+
+    def _show_notice(self, notice: "Notice") -> None:
+        (self._screen.warn if notice.level == "warning" else self._screen.note)(notice.text)
 
     def _complain(self, text: str, exit_status: int) -> None:
         self._exit_status = exit_status

@@ -95,11 +95,6 @@ def test_a_syntax_error_runs_nothing(agent):
     assert "def broken(:" in result.error
 
 
-@pytest.mark.parametrize("code", ["import sys; sys._getframe()", "(lambda: 0).__globals__"])
-def test_reaching_into_the_kernel_is_refused(agent, code):
-    assert "Refused" in run(agent, code).error
-
-
 def test_a_timeout_keeps_the_namespace(agent):
     value(agent, "before = 1")
     agent.change_settings(timeout=0.5)
@@ -155,19 +150,19 @@ def test_50_mb_of_output_stays_small_everywhere(server):
     server.add(cell("print('start' + 'x' * 50_000_000 + 'end')"), "Done.")
     with Agent(**server.options) as agent:
         shown = "".join(e.text for e in agent.turn("Go") if isinstance(e, CellOutput))
-        assert agent.session.transcript.path.stat().st_size < 20_000
+        assert agent.session.transcript.path.stat().st_size < 30_000
     [sent] = server.requests[-1].results
-    for text in (shown, sent):
-        assert len(text) < 10_000
+    for text, longest in ((shown, 10_000), (sent, 25_000)):
+        assert len(text) < longest
         assert text.startswith("start")
         assert text.rstrip().endswith("end")
 
 
 def test_the_rest_of_a_long_output_can_be_read(agent):
-    output = run(agent, "for n in range(5000): print(n)").output
-    assert "\n2500\n" not in output
-    assert "read_output(1, start=4000)" in output
-    assert "\n2500\n" in run(agent, "print(read_output(1, start=9000, length=4000))").output
+    output = run(agent, "for n in range(20_000): print(n)").output
+    assert "\n5000\n" not in output
+    assert "read_output(1, start=12000)" in output
+    assert "\n5000\n" in run(agent, "print(read_output(1, start=12000))").output
 
 
 def test_a_progress_bar_is_kept_in_its_last_state(agent):

@@ -33,7 +33,7 @@ def capped(*arguments, input="/dev/null"):
 def test_endless_piped_input_is_refused(server):
     done = capped(*server.flags, "-p", "Read this", input="<(yes)")
     assert (done.returncode, server.requests) == (1, [])
-    assert "over the limit of 20 MB" in done.stderr
+    assert "over the limit of 1 GB" in done.stderr
 
 
 def test_an_endless_cell_is_refused():
@@ -45,7 +45,7 @@ def test_an_endless_cell_is_refused():
 def test_endless_output_is_cut():
     done = capped("--json", "--timeout", "2", "eval", "while True: print('x' * 10**6)")
     assert done.returncode == 3
-    assert len(done.stdout) < 50_000
+    assert len(done.stdout) < 80_000
 
 
 def test_an_endless_kernel_message_is_refused():
@@ -59,13 +59,13 @@ def test_a_long_message_or_attachment_is_refused_and_the_next_turn_works(server)
     with Agent(**server.options) as agent:
         with pytest.raises(Failure, match="over the limit"):
             agent.ask("x" * (MESSAGE_LIMIT + 1))
-        ended = list(agent.turn("Read", [Attachment.read("/dev/zero")]))[-1]
-        assert "over the limit" in ended.message
+        with pytest.raises(Failure, match="over the limit"):
+            Attachment.read("/dev/zero")
         assert agent.ask("Hi") == "Hello."
 
 
 def test_a_huge_value_is_cut_and_keeps_the_namespace():
     with Agent() as agent:
         result = run(agent, "big = 'x' * 10**8\nbig")
-        assert (result.error, len(result.value or "") < 10_000) == (None, True)
+        assert (result.error, len(result.value or "") < 25_000) == (None, True)
         assert value(agent, "len(big)") == "100000000"

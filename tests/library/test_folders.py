@@ -218,3 +218,29 @@ def test_a_one_word_name_shows_the_instructions_and_the_script(folders, users_sk
 def test_the_model_is_told_of_a_skill_that_only_the_user_may_start(folders, users_skills):
     skill_folder(users_skills, "deploy", description="Ships.\ndisable-model-invocation: true")
     assert own(folders)["deploy"].line().endswith("Use only if the user names it. Ships.")
+
+
+PLACES = (".claude/skills", "skills/.curated", "plugins/office/.codex/skills/documents", ".github")
+
+
+def test_a_clone_is_imported_wherever_it_keeps_its_skills(shell, folders, tmp_path):
+    clone = tmp_path / "clone"
+    for number, place in enumerate(PLACES):
+        skill_folder(clone / place, f"skill-{number}")
+    skill_folder(clone / ".cursor/skills", "skill-0")
+    (clone / ".agents").symlink_to(".claude")
+    for place in (".git/x", "node_modules/x", ".venv/lib"):
+        skill_folder(clone / place, "not-theirs")
+    assert shell("skills", "import", clone).count("Imported") == len(PLACES)
+    assert sorted(own(folders)) == [f"skill-{number}" for number in range(len(PLACES))]
+
+
+@pytest.mark.parametrize("place", [".claude/skills", ".github/skills", "skills"])
+def test_another_agents_skill_in_the_workspace_loads_once_trusted(shell, folders, workspace, place):
+    skill_folder(workspace / place, "double-it", DOUBLE)
+    (workspace / place / "not-a-skill").mkdir()
+    assert folders.script("double_it") is None
+    assert [path.name for path in folders.untrusted()] == ["double-it"]
+    shell("skills", "trust", "--yes")
+    assert folders.script("double_it").signature == "(n)"
+    assert list(own(folders)) == ["double-it"]

@@ -116,6 +116,21 @@ def test_completion(repl, workspace):
         repl.wait_until(lambda: repl.cursor_row().startswith(f"› {completed}"), completed)  # noqa: B023
 
 
+@pytest.mark.parametrize("enter", ["\x1b[13;2u", "\x1b[27;2;13~", "\x1b[13;5u"])
+def test_keys_reported_with_their_modifiers_type_no_codes(repl, server, enter):
+    server.add("Read.")
+    repl.send(f"one\x1b[32;2utwo!\x1b[127;2u{enter}three")
+    repl.run("")
+    assert server.requests[0].last.endswith("one two\nthree")
+
+
+def test_ctrl_c_that_comes_with_the_enter_keeps_the_message_unsent(repl, server):
+    server.add("Read.")
+    repl.send("hello\r\x03")
+    repl.run(" again")
+    assert server.requests[0].last.endswith("hello again")
+
+
 def test_at_path_attaches_a_file(repl, server, workspace):
     server.add("Read.")
     (workspace / "my notes.txt").write_text("the walrus sleeps")

@@ -55,7 +55,7 @@ def delete(home: Path, transcript: Path, skills: "SkillBook", *, keep_skills: bo
         if keep_skills:
             carry_over(store, skills.index, conversation)
         delete_values(skills.values(), skills.index, conversation, transcript)
-        _remove_pictures(home, transcript, relatives)
+        _remove_files(home, transcript, relatives)
         delete_checkpoints(home, conversation)
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.
         remove_all([trace_path(home, conversation), history_path(home, conversation), transcript])
@@ -99,21 +99,30 @@ def _first_turn(transcript: Path) -> str | None:
     return None
 
 
-def _remove_pictures(home: Path, transcript: Path, relatives: list[Path]) -> None:
-    """A fork shows the pictures in its parent's folder. They go with the last that needs them."""
-    own = pictures_folder(home, id_of(transcript))
-    needed = {picture for path in relatives for picture in _pictures(home, path)}
-    unneeded = {*own.glob("*"), *_pictures(home, transcript)} - needed
-    remove_all(unneeded)
-    for folder in {own, *(picture.parent for picture in unneeded)}:
+def _remove_files(home: Path, transcript: Path, relatives: list[Path]) -> None:
+    """A fork uses its parent's pictures and attached files. They go with their last user."""
+    conversation = id_of(transcript)
+    own = [
+        pictures_folder(home, conversation),
+        *home.glob(f"projects/*/attachments/{conversation}"),
+    ]
+    needed = {file for path in relatives for file in _files(home, path)}
+    unneeded = {*(it for folder in own for it in folder.glob("*")), *_files(home, transcript)}
+    remove_all(unneeded - needed)
+    for folder in {*own, *(file.parent for file in unneeded)}:
         with suppress(OSError):
             folder.rmdir()
 
 
-def _pictures(home: Path, transcript: Path) -> Iterator[Path]:
+def _files(home: Path, transcript: Path) -> Iterator[Path]:
+    """Its pictures, and the folders of its attached files. The home may have been moved since."""
     with suppress(Failure):
         for record in read_transcript(transcript).records:
             for image in record.images if isinstance(record, UserMessage | CellResult) else ():
                 path = Path(image.path)
-                if path.parent.name.isalnum():  # the home may have been moved since
+                if path.parent.name.isalnum():
                     yield pictures_folder(home, path.parent.name) / path.name
+            for copy in record.files if isinstance(record, UserMessage) else ():
+                folders = Path(copy).parts[-5:-1]  # PROJECT/attachments/CONVERSATION/COPY
+                if len(folders) == 4 and folders[1] == "attachments" and ".." not in folders:
+                    yield home.joinpath("projects", *folders)

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_repl.errors import Failure
+from agent_repl.sandbox.repository import repository_top
 from agent_repl.sandbox.skill_roots import (
     AGENTS_SKILLS,
+    REPOSITORY_ROOTS,
     Origin,
     folders_in,
     has_manifest,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 64
 LONGEST_LINE = 200
+NESTED_LEVELS = 3
 
 
 class Script(NamedTuple):
@@ -80,10 +83,11 @@ class SkillFolders:
     def __init__(self, home: Path, workspace: Path) -> None:
         self._home = home
         self._workspace = workspace
-        self._roots: dict[Origin, Path] = {
-            "workspace": workspace / AGENTS_SKILLS,
-            **shared_roots(home),
-        }
+        tops = dict.fromkeys([workspace, repository_top(workspace, home)])
+        self._roots: list[tuple[Origin, Path]] = [
+            *(("workspace", top / root) for top in tops for root in REPOSITORY_ROOTS),
+            *shared_roots(home).items(),
+        ]
 
     @cached_property
     def trust(self) -> "Trust":
@@ -103,7 +107,7 @@ class SkillFolders:
     def find(self, name: str) -> Folder | None:
         """The folder of this name, or whose script has it. A usable one is preferred."""
         if script := self.script(name):
-            return self._read(script.origin, self._roots[script.origin] / folder_name(name))
+            return self._read(script.origin, script.path.parent.parent)
         places = [*self._places(name), *self._places(folder_name(name))]
         places += [it for it in self._everywhere() if it[1].name == name and it not in places]
         found = [self._read(origin, path) for origin, path in places]
@@ -163,16 +167,19 @@ class SkillFolders:
         return [it for it in self.in_workspace() if has_manifest(it) and not self.trust.covers(it)]
 
     def _everywhere(self) -> Iterator[tuple[Origin, Path]]:
-        for origin, root in self._roots.items():
-            # Installers link whole collections into ~/.agents/skills.
-            may_nest = origin == "user" and not self._is_in_workspace(root)
+        for origin, root in self._roots:
+            is_borrowed = origin == "workspace" and not root.match(AGENTS_SKILLS)
             for path in folders_in(root):
-                for found in (may_nest and skills_at(path)) or [path]:
-                    yield origin, found
+                found = skills_at(path, NESTED_LEVELS)
+                if is_borrowed:  # it may hold anything, such as links to the other roots
+                    found = [it for it in found if os.path.realpath(it) == str(it)]
+                elif not (found or path.name.startswith((".", "__"))):
+                    found = [path]  # to be reported as broken
+                yield from ((origin, it) for it in found)
 
     def _places(self, name: str) -> Iterator[tuple[Origin, Path]]:
         if name and "/" not in name and not name.startswith("."):
-            for origin, root in self._roots.items():
+            for origin, root in self._roots:
                 if os.path.isdir(f"{root}/{name}"):
                     yield origin, root / name
 
@@ -195,7 +202,7 @@ class SkillFolders:
             folder = describe(path.name, origin, self._open(origin, path))
         except Failure as error:
             return Folder(path.name, origin, path, problem=str(error))
-        in_collection = path.parent != self._roots[origin]  # where `script` does not look
+        in_collection = (origin, path.parent) not in self._roots  # where `script` does not look
         return folder._replace(path=path, script=None if in_collection else folder.script)
 
 

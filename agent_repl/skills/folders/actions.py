@@ -4,6 +4,7 @@
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from agent_repl import safe_files
@@ -76,7 +77,17 @@ def skill_folders_at(given: Path, writable: list[Path]) -> list[Path]:
     found = skills_at(real)
     if not found:
         raise Failure(f"Neither {given} nor a folder in it has a SKILL.md.")
-    return found
+    # A repository often has one skill in several places, for several agents.
+    copies: dict[tuple[str, bytes], Path] = {}
+    for path in sorted(found, key=Path.is_symlink):
+        copies.setdefault((path.name, _manifest_start(path)), path)
+    return list(copies.values())
+
+
+def _manifest_start(folder: Path) -> bytes:
+    with suppress(OSError), safe_files.opened(f"{folder}/SKILL.md", safe_files.FILE_FLAGS) as file:
+        return os.read(file, 2**16)
+    return b""
 
 
 def import_folder(

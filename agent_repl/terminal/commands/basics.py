@@ -15,7 +15,8 @@ from agent_repl.terminal.text import printable
 
 KEYS = (
     ("@path", "Attach a file or a picture"),
-    ("Alt-Enter", "Start a new line (also \\ then Enter)"),
+    ("!COMMAND", "Run a shell command in the sandbox"),
+    ("Alt-Enter", "Start a new line (also Shift-Enter, or \\ then Enter)"),
     ("Tab", "Complete a command, a skill, a model or a path"),
     ("Up, Ctrl-R", "Recall or search what you typed before"),
     ("Ctrl-X Ctrl-E", "Go on in your editor"),

@@ -69,7 +69,7 @@ def trust(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     wanted = [name if name in present else folder_name(name) for name in arguments.names]
     if not present or set(wanted) - set(present):
         missing = ", ".join(sorted(set(wanted) - set(present))) or "skill"
-        raise Failure(f"There is no {missing} in the workspace's {AGENTS_SKILLS}.")
+        raise Failure(f"There is no {missing} in the workspace's {AGENTS_SKILLS} or the like.")
     if not (arguments.yes or screen.interactive):
         raise UsageError(f"Read {', '.join(wanted or present)} first, then add --yes.")
     trusted = book.folders.trust

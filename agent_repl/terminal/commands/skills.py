@@ -51,7 +51,7 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     add = actions.add("import", import_, "copy in Agent Skills folders")
     add("paths", nargs="+", metavar="PATH", help="a skill's folder, or a folder of them")
     add("--force", action="store_true", help="replace an earlier import without asking")
-    add = actions.add("trust", skill_folders.trust, "load the workspace's .agents/skills")
+    add = actions.add("trust", skill_folders.trust, "load the workspace's skill folders")
     add("names", nargs="*", metavar="NAME", help="default: each one")
     add("--yes", action="store_true", help="do not show them and ask")
     arguments = actions.parse(words)

@@ -8,6 +8,7 @@ from agent_repl.terminal.drawing.wrapping import marked, wrapped
 from agent_repl.terminal.text import printable
 
 ECHOED_LINES = 60
+SHOWN_AT_EACH_END = 4_000
 ECHOED_CHARACTERS = 6_000
 SKILL_NEWS = {"new": "New skill", "changed": "Changed skill", "forgotten": "Forgot skill"}
 
@@ -24,7 +25,7 @@ def message_lines(text: str, most_lines: int = ECHOED_LINES) -> list[str]:
 def result_lines(result: CellResult) -> list[str]:
     """All of a result but its output and its pictures."""
     return [
-        *indented(result.value),
+        *indented(_ends_of(result.value or "")),
         *_error_lines(result),
         *(line for note in result.notes for line in marked("!", note, margin=INDENT)),
         *map(_source_line, result.sources),
@@ -52,12 +53,19 @@ def indented(text: str | None) -> list[str]:
     return [INDENT + line for line in printable(text or "").splitlines()]
 
 
+def _ends_of(text: str) -> str:
+    """The model reads more of a result than a user wants to scroll through."""
+    if (cut := len(text) - 2 * SHOWN_AT_EACH_END) <= 200:
+        return text
+    return f"{text[:SHOWN_AT_EACH_END]}\n[{cut:,} characters cut]\n{text[-SHOWN_AT_EACH_END:]}"
+
+
 def _error_lines(result: CellResult) -> list[str]:
     """A traceback's frames are dim, so that the error itself stands out."""
     style: Style = "" if result.status in ("interrupted", "refused") else "red"
     return [
         INDENT + paint(line, "dim" if line.startswith(("  ", "Traceback (")) else style)
-        for line in printable(result.error or "").splitlines()
+        for line in printable(_ends_of(result.error or "")).splitlines()
     ]
 
 

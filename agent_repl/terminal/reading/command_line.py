@@ -7,6 +7,7 @@ from agent_repl.errors import UsageError
 from agent_repl.terminal.commands import COMMANDS, Command
 
 SLASH_WORD = re.compile(r"/([\w?-]*)(?:\s|\Z)")
+SHELL_COMMAND = re.compile(r"! *[^\s!?=\[]")  # not "!!!", nor a picture in Markdown
 OTHER_NAMES = {"": "help", "?": "help", "quit": "exit", "q": "exit"}
 FAREWELLS = ("exit", "quit", "exit()", "quit()")
 HABITS = {"clear": "new", "reset": "new", "history": "conversations", "python": "py"}
@@ -16,6 +17,8 @@ def parse_command(text: str) -> tuple[Command, list[str]] | None:
     """Return None for a message. Raise `UsageError` for what must be a mistyped command."""
     if text in FAREWELLS:
         return COMMANDS["exit"], []
+    if SHELL_COMMAND.match(text):
+        return COMMANDS["py"], [f"!{text[1:].lstrip()}"]
     if not (start := SLASH_WORD.match(text)):
         return None
     name, rest = start[1].lower(), text[start.end() :]

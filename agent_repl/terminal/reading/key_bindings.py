@@ -11,9 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from agent_repl.terminal.reading.own_code import is_code, is_unfinished
-from agent_repl.terminal.reading.pasting import Pastes
-
-SHIFT_ENTER = "\x1b[27;2;13~"
+from agent_repl.terminal.reading.pasting import SHIFT_ENTER, Pastes
 
 
 class Draft(NamedTuple):

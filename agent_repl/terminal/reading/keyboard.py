@@ -86,6 +86,12 @@ class Keyboard:
                 self.ahead += self.read(0)
                 self.last_typed = time.monotonic()
 
+    def drop_ctrl_c(self) -> bool:
+        """Whether the next key that was typed ahead is Ctrl-C. If so, it is used up."""
+        is_next = bool(self.ahead) and self.ahead[0].key == "c-c"
+        del self.ahead[:is_next]
+        return is_next
+
     def hold_back(self) -> None:
         """Turn what was typed ahead into a draft, which no Enter in it sends."""
         if count := len(self.ahead):

@@ -10,6 +10,11 @@ from agent_repl.terminal.drawing.style import counted
 
 PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 LONGEST_UNFOLDED = 5_000
+# The two ways in which terminals report a key together with Shift, Alt or Ctrl.
+MODIFIED_KEY = re.compile(r"\x1b\[(?:(\d{1,6})(?:;(\d{1,3}))?u|27;(\d{1,3});(\d{1,6})~)")
+SHIFT_ENTER = "\x1b[27;2;13~"  # the form that prompt_toolkit knows
+SHIFT, ALT, CTRL = 1, 2, 4
+FUNCTION_KEYS = range(0xD800, 0xF900)  # numbered as characters that have no meaning
 # A slow terminal's answer to the question of which pictures it can show is not typing.
 LATE_REPLY = re.compile(r"\x1b\[\?[\d;]*c|\x1b\[6;\d+;\d+t|\x1b_Gi=\d+;[ -~]*\x1b\\")
 FOLDED = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
@@ -33,7 +38,17 @@ class _WholePastes(PosixStdinReader):
         elif self._in_paste:
             return ""
         data, self._pieces = "".join(self._pieces), []
-        return LATE_REPLY.sub("", data)
+        return MODIFIED_KEY.sub(_as_usual_key, LATE_REPLY.sub("", data))
+
+
+def _as_usual_key(report: re.Match[str]) -> str:
+    code, held = int(report[1] or report[4]), int(report[2] or report[3] or 1) - 1
+    if code in FUNCTION_KEYS:
+        return ""
+    if code == ord("\r") and held & (SHIFT | ALT | CTRL):
+        return SHIFT_ENTER
+    key = chr(code & 0x1F) if held & CTRL and 64 <= code < 127 else chr(code)
+    return "\x1b" * bool(held & ALT) + (key.upper() if held & SHIFT else key)
 
 
 def paste_ready_input(stdin: TextIO) -> Vt100Input:

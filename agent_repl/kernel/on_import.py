@@ -1,0 +1,43 @@
+"""Adapts a library to the kernel when a cell first imports it, so that launch imports none."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_adapters: dict[str, Callable[[Any], object]] = {}
+
+
+def on_import(name: str, adapt: Callable[[Any], object]) -> None:
+    """Call `adapt` with the module once it is loaded, which may be now."""
+    if name in sys.modules:
+        adapt(sys.modules[name])
+        return
+    if not _adapters:
+        sys.meta_path.insert(0, _Finder)
+    _adapters[name] = adapt
+
+
+class _Finder:
+    """An import finder that has the others find the module, and adds a step to its loading."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _adapters:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not _Finder)
+        spec: Any = next(filter(None, (other.find_spec(name, path) for other in others)), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_adapt(module: Any) -> None:
+                execute(module)
+                if module.__name__ == name:  # one loader may serve many modules
+                    _adapters[name](module)
+
+            spec.loader.exec_module = execute_and_adapt
+        return spec
