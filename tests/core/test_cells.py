@@ -233,7 +233,7 @@ def test_a_thread_can_print_more_than_a_pipe_holds_between_cells(agent, workspac
 
 
 def test_the_count_of_characters_cut_is_true_of_a_huge_value(agent):
-    assert f"[{3_000_002 - 8000:,} characters cut;" in value(agent, "'x' * 3_000_000")
+    assert f"[{3_000_002 - 24_000:,} characters cut;" in value(agent, "'x' * 3_000_000")
 
 
 def test_a_conversation_goes_on_if_another_cannot_be_opened(workspace):
