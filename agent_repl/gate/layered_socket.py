@@ -59,6 +59,11 @@ class LayeredSocket:
     def fileno(self) -> int:
         return self._socket.fileno()
 
+    @property
+    def tls(self) -> ssl.SSLObject | None:
+        """The innermost layer."""
+        return self._layers[-1].session if self._layers else None
+
     def take(self) -> bytes | None:
         """What has arrived: None if nothing has yet, and empty at the end."""
         data, self._unread = self._unread, b""
@@ -152,7 +157,10 @@ def wait_for(wanted: dict[LayeredSocket, int], timeout: float | None = None) -> 
 
 
 def splice(
-    client: LayeredSocket, server: LayeredSocket, filter_reply: Callable[[bytes], bytes] = bytes
+    client: LayeredSocket,
+    server: LayeredSocket,
+    filter_reply: Callable[[bytes], bytes] = bytes,
+    filter_request: Callable[[bytes], bytes] = bytes,
 ) -> None:
     """Carry bytes both ways until the server ends. Neither direction waits for the other."""
     flows = {client: server, server: client}
@@ -165,7 +173,7 @@ def splice(
             elif (data := source.take()) is None:
                 wanted[source] |= select.POLLIN
             elif data:
-                sink.queue(filter_reply(data) if source is server else data)
+                sink.queue(filter_reply(data) if source is server else filter_request(data))
                 moved = True
             elif source is server:
                 return

@@ -15,8 +15,9 @@ from agent_repl.gate.allowed import AllowedHosts
 from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
-from agent_repl.gate.layered_socket import LayeredSocket, splice, wait_for
-from agent_repl.gate.masking import guarded_hosts
+from agent_repl.gate.layered_socket import LayeredSocket, wait_for
+from agent_repl.gate.logins.dispatch import carry
+from agent_repl.gate.logins.tunnel import Tunnel
 from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal, Reports
 from agent_repl.gate.server_connection import Server, ServerSide
 from agent_repl.gate.substitution import Substitution
@@ -148,21 +149,15 @@ class ProxyConnection:
             opening = self._opening(destination)
         if opening == b"" or (opening and LOOKS_LIKE_HTTP.match(opening)):
             return True
-        # Nothing in other protocols can be checked or masked.
-        if any(host.covers(destination) for host in guarded_hosts(self._keys)):
-            raise Dropped(
-                f"This connection to {destination} is not HTTP. A key is for that host, so only "
-                "HTTP and WebSocket, in which the key can be masked, may go there. If the key is "
-                "for another port, the user can add it anew with that port."
-            )
-        if not self._allowed.names_port(destination):
-            raise Dropped(
-                f"This connection to {destination} is not HTTP. For that, the user must allow "
-                f"the host with its port: /allow {destination}"
-            )
-        server = self._connect(destination, secure=self._tunnel_is_secure, for_http=False)
-        self._reports.sent(f"a connection to {destination}")
-        splice(self._client.link, server.peer.link)
+        tunnel = Tunnel(
+            self._client.link,
+            destination,
+            lambda: self._connect(destination, secure=self._tunnel_is_secure, for_http=False),
+            lambda: self._server.dial(destination, tunnel=True),
+            self._tls_context,
+            self._reports,
+        )
+        carry(self._keys, self._allowed, tunnel, server_first=opening is None)
         return False
 
     def _opening(self, destination: Host) -> bytes | None:
@@ -171,7 +166,7 @@ class ProxyConnection:
         while (opening := client.peek()) is None:
             watched, patience = {client: select.POLLIN}, None
             if not (server := self._server.current):
-                patience = None if self._failure else SILENCE_BEFORE_SERVER_SPEAKS
+                patience = SILENCE_BEFORE_SERVER_SPEAKS
             elif not server.used:
                 if greeting := server.peer.link.peek():
                     return None

@@ -50,7 +50,7 @@ class ServerSide:
         server = self.current
         if not (server and _can_carry(server, destination, secure=secure, for_http=for_http)):
             self.close()
-            self.current = server = self._dial(destination, tunnel=secure or not for_http)
+            self.current = server = self.dial(destination, tunnel=secure or not for_http)
         if secure and not server.secure:
             try:
                 upstream.secure(server.peer.link, destination)
@@ -80,7 +80,7 @@ class ServerSide:
             self.current.peer.link.close()
         self.current = None
 
-    def _dial(self, destination: Host, *, tunnel: bool) -> Server:
+    def dial(self, destination: Host, *, tunnel: bool) -> Server:
         allowed = self._allowed.covers
         proxy = upstream.proxy_for(destination, secure=tunnel)
         if proxy:
