@@ -52,6 +52,7 @@ class JsonFile(Generic[T]):
                 value = self.read()
                 yield value
                 self._replace(value)
+                os.fsync(folder)
             finally:
                 os.close(folder)
         except OSError as error:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import h11
+from msgspec import Struct
 
 from agent_repl.gate.layered_socket import LayeredSocket
 
@@ -15,6 +16,26 @@ Body = bytes | Iterator[bytes]
 PATIENCE_SECONDS = 0.25
 LONGEST_HEAD = 2**17
 FRAMING = (b"content-length", b"transfer-encoding")
+
+
+class Request(Struct):
+    """A request on its way through the gate, which changes it in place."""
+
+    method: bytes
+    target: bytes
+    headers: Headers
+    body: Body = b""
+
+    @property
+    def path(self) -> bytes:
+        return self.target.partition(b"?")[0]
+
+    def replace_body(self, body: bytes) -> None:
+        if body != self.body:
+            self.body, self.headers = body, with_length(self.headers, body)
+
+    def __repr__(self) -> str:
+        return "<request>"  # it may hold keys
 
 
 class Peer:
@@ -27,10 +48,11 @@ class Peer:
         self.link = link
         self.http = h11.Connection(role, LONGEST_HEAD)
         self.skips_interim_replies = False
+        self._timeout: float | None = None
 
     def next(self, timeout: float | None = None) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(self.link.receive(timeout))
+            self.http.receive_data(self.link.receive(timeout or self._timeout))
         return event
 
     def body(self) -> Iterator[bytes]:
@@ -46,7 +68,7 @@ class Peer:
                 parts = []
             if event is not h11.NEED_DATA:
                 return
-            self.http.receive_data(self.link.receive())
+            self.http.receive_data(self.link.receive(self._timeout))
 
     def send(self, *events: h11.Event) -> None:
         self.link.send(b"".join(self.http.send(event) or b"" for event in events))
@@ -90,6 +112,15 @@ class Peer:
         finally:
             done.set()
             drawing.join()
+
+    @contextmanager
+    def heard_out(self, seconds: float) -> Iterator[None]:
+        """Wait this long for a server, even if the client that it serves hangs up."""
+        client, self.link.client, self._timeout = self.link.client, None, seconds
+        try:
+            yield
+        finally:
+            self.link.client, self._timeout = client, None
 
     def start_next_cycle(self) -> bool:
         """Return whether the connection can carry another request."""

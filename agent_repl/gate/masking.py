@@ -7,7 +7,7 @@ from itertools import chain
 from agent_repl.gate.allowed import rule
 from agent_repl.gate.http_peer import Headers, header, without
 from agent_repl.gate.layered_socket import CHUNK
-from agent_repl.gate.reports import Unreachable
+from agent_repl.gate.reports import Dropped, Unreachable
 from agent_repl.hosts import Host
 from agent_repl.keys import Keys
 
@@ -26,7 +26,7 @@ def knows_a_key(keys: Keys, destination: Host) -> bool:
 def guarded_hosts(keys: Keys) -> Iterator[Host]:
     """The hosts of the keys that code may use, but not see."""
     guarded = (key for key in keys.everywhere() if not (key.provider or key.in_code))
-    return (rule(text) for key in guarded for text in key.hosts)
+    return (rule(text) for key in guarded for text in key.hosts + key.token_hosts)
 
 
 def asking_for_readable(headers: Headers) -> Headers:
@@ -55,14 +55,35 @@ def masked_body(keys: Keys, pieces: Iterable[bytes], headers: Headers) -> Iterat
     """The body keeps its encoding: a client that asked for gzip may count on it."""
     if not is_compressed(headers):
         return _masked(keys, pieces)
+    return _compressed(_masked(keys, plain_body(pieces, headers)), _window(headers))
+
+
+def plain_body(pieces: Iterable[bytes], headers: Headers) -> Iterator[bytes]:
+    return _decompressed(pieces, _window(headers)) if is_compressed(headers) else iter(pieces)
+
+
+def free_of_keys(keys: Keys, pieces: Iterable[bytes], otherwise: str) -> Iterator[bytes]:
+    """For a body whose length must not change: it is broken off before any key."""
+    masker, held = keys.byte_stream(), b""
+    for piece in pieces:
+        held += piece
+        if not held.startswith(masked := masker.feed(piece)):
+            raise Dropped(otherwise)
+        held = held[len(masked) :]
+        yield masked
+    if masker.flush() != held:
+        raise Dropped(otherwise)
+    yield held
+
+
+def _window(headers: Headers) -> int:
     encoding = header(headers, b"content-encoding").lower()
     if encoding not in WINDOWS:
         raise Unreachable(
             "The server used a compression that was not asked for, so its reply cannot be "
             "checked for keys and is withheld."
         )
-    window = WINDOWS[encoding]
-    return _compressed(_masked(keys, _decompressed(pieces, window)), window)
+    return WINDOWS[encoding]
 
 
 def _masked(keys: Keys, pieces: Iterable[bytes]) -> Iterator[bytes]:

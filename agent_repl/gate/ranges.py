@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agent_repl.gate.http_peer import FRAMING, Headers, header, without
-from agent_repl.gate.masking import is_compressed
-from agent_repl.gate.reports import Dropped, Refusal, Unreachable
+from agent_repl.gate.masking import free_of_keys, is_compressed
+from agent_repl.gate.reports import Refusal, Unreachable
 from agent_repl.keys import Keys
+from agent_repl.keys.issued import tokens_of
 
 ONE_RANGE = re.compile(rb"(?i)bytes *= *(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))")
 PART = re.compile(rb"(?i)bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
 LONGEST_ESCAPE = len(rb"\u003d")
+HOLDS_A_KEY = "That part of the file holds a key. Ask for the whole, in which it is masked."
 
 
 class OutOfRange(Refusal):
@@ -31,7 +33,8 @@ class Range:
 
     def __init__(self, keys: Keys, headers: Headers) -> None:
         self._keys = keys
-        self._margin = LONGEST_ESCAPE * max((len(key.secret) for key in keys.all()), default=0)
+        secrets = [it.secret for key in keys.all() for it in (key, *tokens_of(key))]
+        self._margin = LONGEST_ESCAPE * max(map(len, secrets), default=0)
         self._asked = ONE_RANGE.fullmatch(header(headers, b"range"))
 
     def widened(self, headers: Headers) -> Headers:
@@ -64,23 +67,7 @@ class Range:
             *without(headers, b"content-range", *FRAMING),
             (b"Content-Range", b"bytes %d-%d/%b" % (first, last, size)),
             (b"Content-Length", b"%d" % (last + 1 - first)),
-        ], _between(self._free_of_keys(body), first - start, last + 1 - start)
-
-    def _free_of_keys(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        masker, held = self._keys.byte_stream(), b""
-        for piece in pieces:
-            held += piece
-            if not held.startswith(masked := masker.feed(piece)):
-                break
-            held = held[len(masked) :]
-            yield masked
-        else:
-            if masker.flush() == held:
-                yield held
-                return
-        raise Dropped(
-            "That part of the file holds a key. Ask for the whole, in which it is masked."
-        )
+        ], _between(free_of_keys(self._keys, body, HOLDS_A_KEY), first - start, last + 1 - start)
 
 
 def asks_for_bytes(headers: Headers) -> bool:

@@ -1,11 +1,14 @@
 """Takes the keys out of what the user typed, and stores them."""
 
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
+from agent_repl.keys import service_accounts
+from agent_repl.keys.aws import with_aws_names
 from agent_repl.keys.consent import Consent
 from agent_repl.keys.keyring import Keyring
 from agent_repl.keys.marks import one_way_mask
@@ -14,7 +17,7 @@ from agent_repl.keys.sentences import find_called_keys
 from agent_repl.keys.services import BY_NAME, PROVIDER_VARIABLES, Service
 from agent_repl.keys.store import Key
 from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_hash, is_wordy, looks_random, pattern
-from agent_repl.keys.validation import is_name
+from agent_repl.keys.validation import check_hosts, is_name
 from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
 
@@ -96,10 +99,13 @@ class _Admission:
 
     def run(self, reply: str) -> Admitted:
         keys = self._keys
-        self._text = text = self._unwrapped(self._text)
+        is_code = self._is_code or pattern(_CODE_COMMAND).match(self._text)
+        self._text = text = self._unwrapped(self._text if is_code else self._without_key_files())
         found = keys.masker().find(text, find_called_keys(text, reply))
-        if self._is_code or pattern(_CODE_COMMAND).match(text):
+        if is_code:
             found = [key for key in map(_as_in_code, found) if key]
+        else:
+            found = with_aws_names(text, found)
         if not found:
             return Admitted(text, text)
         self._found = found
@@ -124,6 +130,14 @@ class _Admission:
             return Admitted(safe, safe)
         sure = (key for key in found if key.secret not in keys.run_as_typed)
         return Admitted(safe, replaced(text, sure, 0, len(text)))
+
+    def _without_key_files(self) -> str:
+        text, project = self._text, self._keys.project
+        for typed, account in islice(service_accounts.find_key_files(text), MOST_STORED):
+            secret, hosts = service_accounts.on_one_line(typed), check_hosts([account.token_uri])
+            key = Key(service_accounts.NAME, secret, hosts, project=project)
+            text = text.replace(typed, self._store(key))
+        return text
 
     def _unwrapped(self, text: str) -> str:
         """Join the lines of a key that was copied from a narrow window, unless the user says no."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
+from agent_repl.keys import issued
 from agent_repl.keys.keyring import Keyring
 from agent_repl.keys.store import Key
 from agent_repl.keys.tokens import pattern
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 BODY_RISK = "A service may store or publish what a body holds."
 _READ_AWS_KEYS = ("boto3", "botocore", "s3fs", "s3", "aws")  # with no word of them in the code
+_MANY_HOSTS = ".amazonaws.com"  # one for each service, region and bucket: each is asked about
 
 
 class Consent:
@@ -25,6 +27,7 @@ class Consent:
     def __init__(self, keys: Keyring) -> None:
         self._keys = keys
         self._code = ""
+        self.unused_tokens: set[str] = set()  # the keys whose new tokens have gone nowhere yet
         self._answers: dict[tuple[str, Host], bool] = {}
 
     def begin_cell(self, code: str) -> None:
@@ -39,10 +42,12 @@ class Consent:
             if key.provider or key.in_code or self.is_settled(key, destination):
                 continue
             is_named = not words.isdisjoint((key.name, key.stand_in, *key.former_names))
-            is_named |= key.name.startswith("AWS_") and not words.isdisjoint(_READ_AWS_KEYS)
+            is_aws = destination.name.endswith(_MANY_HOSTS) or not words.isdisjoint(_READ_AWS_KEYS)
+            is_named |= key.name.startswith("AWS_") and is_aws
             if key.is_for(destination) or (is_named and key.is_open):
                 expected.append(key)
-        return expected
+        fresh = (issued.bearer(key) for key in keys.all() if key.name in self.unused_tokens)
+        return expected + [key for key in fresh if not key.is_for(destination)]
 
     def answered(self, keys: Iterable[Key], destination: "Host", *, agreed: bool) -> None:
         self._answers |= {(key.name, destination): agreed for key in keys}
@@ -95,6 +100,8 @@ class Consent:
 
     def _meant(self, key: Key, destination: "Host") -> Key:
         """The latest key of this name. Of several in other projects, the one for this host."""
+        if (name := issued.owner_name(key)) != key.name:
+            return issued.bearer(self._keys.get(name) or key.called(name))
         key = self._keys.get(key.name) or key
         return next((it for it in self._keys.namesakes(key) if it.is_for(destination)), key)
 
@@ -108,7 +115,7 @@ class Consent:
         where = f"in the body of requests to {wanted}" if in_body else f"to {wanted}"
         if not all(map(self._keys.may_use, keys)):
             text = f"Let this project send {names} {where}?"
-        elif in_body or len(keys) > 1:
+        elif in_body or len(keys) > 1 or issued.owner_name(keys[0]) != keys[0].name:
             text = f"Let {names} go {where}?"
         else:
             text = f"Is the key {names} {'also ' if keys[0].hosts else ''}for {wanted}?"
@@ -116,19 +123,27 @@ class Consent:
 
     def _grant(self, key: Key, destination: "Host", *, in_body: bool) -> None:
         keys = self._keys
+        if (name := issued.owner_name(key)) != key.name:
+            owner = keys.share(keys.named(name))
+            if not key.is_for(destination):
+                keys.bind(name, _wanted(destination), tokens_only=True)
+            keys.update(name, in_body=owner.in_body or in_body)
+            return
         if not keys.may_use(key):
             key = keys.share(key)
         hosts = key.hosts if key.is_for(destination) else (*key.hosts, _wanted(destination))
-        keys.update(key.name, hosts=hosts, in_body=key.in_body or in_body, is_guess=False)
+        is_guess = destination.name.endswith(_MANY_HOSTS)
+        keys.update(key.name, hosts=hosts, in_body=key.in_body or in_body, is_guess=is_guess)
 
     def _obstacle(self, key: Key, destination: "Host", *, in_body: bool) -> str | None:
+        name = issued.owner_name(key)
         if not key.is_for(destination) and not key.is_open:
             return f"it is only for {', '.join(key.hosts)}."
         if not self._keys.may_use(key):
-            return f"it belongs to another project. {how_to_allow([key])}"
+            return f"it belongs to another project. {how_to_allow([key.called(name)])}"
         if not key.is_for(destination):
             unsaid = "that it is for this host" if key.hosts else "which host it is for"
-            bind = f"/keys bind {key.name} {_wanted(destination)}"
+            bind = f"/keys bind {name} {_wanted(destination)}{' --tokens' * (name != key.name)}"
             return f"the user has not said {unsaid}. They can, with {bind}"
         if self._rivals(key, destination):
             return (
@@ -138,7 +153,7 @@ class Consent:
         if in_body and not key.in_body:
             return (
                 "the user has not agreed to its going in a request's body. Put it in a header, "
-                f"or they can agree with /keys body {key.name}"
+                f"or they can agree with /keys body {name}"
             )
         return None
 

@@ -1,6 +1,7 @@
 """The user's keys: what is stored, what code and the gate get of them, and their masking."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace as changed
 
 from agent_repl.errors import Failure
+from agent_repl.keys import issued, service_accounts
 from agent_repl.keys.marks import STAND_IN_PREFIX
 from agent_repl.keys.masking import ByteStream, Masker, TextStream
 from agent_repl.keys.services import BY_NAME, OFFERED_VARIABLES, PROVIDER_VARIABLES
@@ -47,6 +49,7 @@ class Keyring:
         self.not_keys: set[str] = set()
         # Possible keys in the user's own code. The cell runs with them, and all else masks them.
         self.run_as_typed: set[str] = set()
+        self.renewing = threading.Lock()  # held while a refresh token is in use
         self._store = KeyStore(home)
         self._offered = {key.name: key for key in _in_environment(OFFERED_VARIABLES)}
         self._given: dict[str, Key] = {}
@@ -99,7 +102,7 @@ class Keyring:
         """The keys' names, stand-ins and hosts, as the model is told of them."""
         keys = [key for key in self.all() if not key.provider]
         lines = [
-            f"- {key.name} = {'the real key' if key.in_code else key.stand_in}"
+            f"- {key.name} = {_as_told(key)}"
             + (f", for {', '.join(key.hosts)}" if key.hosts else "")
             for key in filter(self.may_use, keys)
         ]
@@ -215,6 +218,15 @@ class Keyring:
             key, lambda it: changed(it, secret=secret, **Key(name, secret).spelling)
         )
 
+    def keep_tokens(self, owner: Key, tokens: dict[str, str]) -> None:
+        """Save what a server issued to a key. They are on disk when this returns."""
+        for key in self.everywhere():
+            is_it = key.project == owner.project and owner.name in (key.name, *key.former_names)
+            new = self._change(key, lambda it: issued.with_tokens(it, tokens)) if is_it else key
+            if new.secret != key.secret:
+                self._masked.pop(key.secret, None)  # it is used up, and each would slow masking
+                self._last = None
+
     def rename(self, name: str, new: str) -> Key:
         key, new = self._for_code(name), check_name(new)
         if not self.is_stored(key):
@@ -262,7 +274,12 @@ class Keyring:
             changes |= {"in_code": False, "handed_to": tuple(handed)}
         return self._change(key, lambda it: changed(it, **changes))
 
-    def bind(self, name: str, host: str) -> Key:
+    def bind(self, name: str, host: str, *, tokens_only: bool = False) -> Key:
+        if tokens_only:
+            return self._change(
+                self._for_code(name),
+                lambda it: changed(it, token_hosts=check_hosts([*it.token_hosts, host])),
+            )
         return self._change(
             self._for_code(name),
             lambda it: changed(it, hosts=check_hosts([*it.hosts, host]), is_guess=False),
@@ -333,6 +350,14 @@ class Keyring:
 
     def _hide(self, keys: Iterable[Key]) -> None:
         self._masked |= {key.secret: key for key in keys}
+
+
+def _as_told(key: Key) -> str:
+    if key.in_code:
+        return "the real key"
+    return (
+        service_accounts.FOR_THE_MODEL if service_accounts.account_in(key.secret) else key.stand_in
+    )
 
 
 def _in_environment(names: Iterable[str]) -> list[Key]:

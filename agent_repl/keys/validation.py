@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from agent_repl.errors import UsageError
 from agent_repl.keys.marks import LONGEST_NAME
+from agent_repl.keys.service_accounts import on_one_line
 from agent_repl.keys.shapes import find_shapes
 from agent_repl.keys.tokens import (
     LONGEST_KEY,
@@ -22,6 +23,7 @@ _QUOTED = r"""(?s)(?:(["'`])(.*)\1|[“‘](.*)[”’])[;,]?(?:\s+#.*)?"""
 def clean_secret(text: str, name: str) -> str:
     """The key itself, from a paste that may have quotes, line ends or `export NAME=` around it."""
     secret = text.translate(_INVISIBLE).replace("\r\n", "\n").strip()
+    secret = on_one_line(secret)
     assignment = pattern(r"(export\s+|set\s+|\$env:)?([A-Za-z_]\w*)\s*=(?!=)\s*").match(secret)
     is_line = assignment and (assignment[1] or _is_variable(assignment[2], name))
     if assignment and is_line:

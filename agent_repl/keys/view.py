@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace as changed
 
+from agent_repl.keys import service_accounts
+from agent_repl.keys.issued import owner_name, tokens_of
 from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.marks import LONGEST_NAME, one_way_mask
 from agent_repl.keys.store import Key, Stored
@@ -45,18 +47,17 @@ class View:
             for name, key in self.named.items()
             if not key.provider
         ]
-        self.environment = {
-            key.name: key.secret if key.in_code else key.stand_in for key in self.for_code
-        }
+        self.environment = {key.name: _for_code(key) for key in self.for_code}
         # Of two keys with one value, the one that code can use comes last, and so gives the mark.
         best_last = sorted(self.keys, key=lambda key: (key.name in self.own, not key.provider))
         marks = [(key, one_way_mask(key.name)) for key in masked]
+        marks += ((it, it.stand_in) for key in (*here, *self.keys) for it in tokens_of(key))
         self.values = KnownValues([*marks, *((key, key.mark) for key in best_last)])
 
     def may_use(self, key: Key) -> bool:
         if key.serves(self._project):
             return True
-        return any(name in self._allowed for name in (key.name, *key.former_names))
+        return any(name in self._allowed for name in (owner_name(key), *key.former_names))
 
     def with_free_name(self, key: Key, replaceable: Key | None) -> tuple[Key, Key | None]:
         """The key as it is to be stored, and the one whose place it takes, if any.
@@ -89,6 +90,13 @@ class View:
             verify_tls=old.verify_tls or key.verify_tls,
         )
         return changed(old, hosts=hosts, provider=key.provider, project=project), old
+
+
+def _for_code(key: Key) -> str:
+    if key.in_code:
+        return key.secret
+    is_account = service_accounts.account_in(key.secret)
+    return service_accounts.for_code(key.secret) if is_account else key.stand_in
 
 
 def _as_seen_from(project: str, key: Key) -> Key:

@@ -45,6 +45,7 @@ def _actions() -> Actions:
     action("remove", _remove, "delete a key")
     add = action("bind", _bind, "let a key go to one more host")
     add("host", metavar="HOST[:PORT]")
+    add("--tokens", action="store_true", help="only the tokens issued to it, and not the key")
     add = action("unbind", _unbind, "stop a key from going to a host")
     add("host", metavar="HOST[:PORT]")
     add = action("body", _body, "let the gate put a key in a request's body")
@@ -118,8 +119,9 @@ def _remove(keys: Keys, screen: Screen, arguments: Namespace) -> None:
 
 
 def _bind(keys: Keys, screen: Screen, arguments: Namespace) -> None:
-    key = keys.bind(arguments.name, arguments.host)
-    screen.say(f"{key.name} is {key.purpose}.")
+    key = keys.bind(arguments.name, arguments.host, tokens_only=arguments.tokens)
+    tokens = f" Its tokens are also for {', '.join(key.token_hosts)}." if key.token_hosts else ""
+    screen.say(f"{key.name} is {key.purpose}.{tokens}")
 
 
 def _unbind(keys: Keys, screen: Screen, arguments: Namespace) -> None:
