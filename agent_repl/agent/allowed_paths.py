@@ -28,7 +28,9 @@ class AllowedPaths(Struct, kw_only=True):
     remembered: Remembered
     transcript: Transcript
 
-    def allow(self, *named: Path, write: bool, always: bool = False) -> str:
+    def allow(
+        self, *named: Path, write: bool, always: bool = False, tell_model: bool = True
+    ) -> str:
         """With `always`, it holds whenever the agent works in this project."""
         settings, grants, paths = self.settings(), self.grants(), [real(path) for path in named]
         for path in paths:
@@ -43,9 +45,13 @@ class AllowedPaths(Struct, kw_only=True):
         if all(map(grants.can_write if write else grants.can_read, paths)):
             return f"Code may {what} {how_long}." if always else f"Code may already {what}."
         name = "allow_write" if write else "allow_read"
-        self.transcript.append(Note(text=f"The user has let code {what}."))
+        if tell_model:
+            self.transcript.append(Note(text=f"The user has let code {what}."))
         restarted = self._change(**{name: (*getattr(settings, name), *spellings)})
         return f"Code may {what} {how_long}.{restarted}"
+
+    def check(self, path: Path, *, write: bool) -> None:
+        check_grant(path, self.settings(), write=write)
 
     def revoke(self, named: Path) -> str:
         settings, path = self.settings(), real(named)

@@ -34,6 +34,7 @@ from agent_repl.settings import Settings
 from agent_repl.user import confirm
 
 if TYPE_CHECKING:
+    from agent_repl.agent.wall_notes import WallNotes
     from agent_repl.skills.book import SkillBook
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
@@ -79,6 +80,7 @@ class Cells(Struct, kw_only=True):
     watcher: "WorkspaceWatcher"
     exhibits: Exhibits
     long_outputs: LongOutputs
+    walls: "WallNotes"
     gate_notes: Callable[[], list[str]]  # its refusals, which an HTTP client may have hidden
     mailbox: Mailbox
     trace: Trace
@@ -120,6 +122,7 @@ class Cells(Struct, kw_only=True):
             # Cancelling one of its questions must not keep the result from being shown.
             with self.cancellation.shielded(), suppress(KeyboardInterrupt):
                 result.notes += self.watcher.after_cell()
+                result.notes += self._wall_notes(call, reply, result)
         finally:
             self.transcript.append(result)
             self.trace.write("cell", {"code": call.code, "result": result})
@@ -128,6 +131,14 @@ class Cells(Struct, kw_only=True):
         yield from changes
         self.cancellation.check()
         return result
+
+    def _wall_notes(self, call: Call, reply: Reply, result: CellResult) -> list[str]:
+        if not self.kernel.greeted:
+            return []
+        parts = (result.output, result.value, result.error, reply.body.get("complaints"))
+        told, may_ask = "\n".join(map(str, filter(None, parts))), not self.cancellation.requested
+        notes = self.walls.after_cell(self.kernel.start(), call.code, told, ask=may_ask)
+        return list(map(self.keys.mask, notes))
 
     def _refusal(self, call: Call, by: str) -> str | None:
         if call.problem:

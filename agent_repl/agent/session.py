@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from agent_repl.agent.cells import Cells, Exhibits
+from agent_repl.agent.given_variables import GivenVariables
 from agent_repl.agent.messages import Composer
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Notice
@@ -138,12 +139,15 @@ class Session:
             self.keys,
             self.cancellation,
         )
+        kernel.variables = self.variables.for_code
         kernel.before_stop = lambda: self.skills.await_saves() if self.has_built("values") else None
         self.on_close(kernel.stop)
         return kernel
 
     @part
     def cells(self) -> Cells:
+        from agent_repl.agent.wall_notes import WallNotes
+
         return Cells(
             settings=lambda: self.settings,
             kernel=self.kernel,
@@ -153,6 +157,7 @@ class Session:
             watcher=self.watcher,
             exhibits=self.exhibits,
             long_outputs=self.long_outputs,
+            walls=WallNotes(allowed=lambda: self.allowed_paths, user=self.mailbox),
             gate_notes=lambda: self.gate.take_notes() if self.has_built("gate") else [],
             mailbox=self.mailbox,
             trace=self.trace,
@@ -263,6 +268,14 @@ class Session:
             remembered=self.remembered,
             transcript=self.transcript,
         )
+
+    @part
+    def variables(self) -> GivenVariables:
+        def keep(entries: tuple[str, ...]) -> None:
+            self.settings = replace(self.settings, env=entries)
+
+        admit = self.keys.admit_variable
+        return GivenVariables(lambda: self.settings.env, keep, admit, self.remembered)
 
     @part
     def trusted_files(self) -> "TrustedFiles":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _adapters: dict[str, Callable[[Any], object]] = {}
+_finding: set[str] = set()
 
 
 def on_import(name: str, adapt: Callable[[Any], object]) -> None:
@@ -27,10 +28,14 @@ class _Finder:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _adapters:
+        if name not in _adapters or name in _finding:
             return None
-        others = (finder for finder in sys.meta_path if finder is not _Finder)
-        spec: Any = next(filter(None, (other.find_spec(name, path) for other in others)), None)
+        _finding.add(name)  # another finder of this kind asks this one in turn
+        try:
+            specs = (finder.find_spec(name, path) for finder in sys.meta_path)
+            spec: Any = next(filter(None, specs), None)
+        finally:
+            _finding.discard(name)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

@@ -10,10 +10,11 @@ import sys
 from contextlib import contextmanager
 from json import loads  # by name, as a cell may patch the module
 
-from agent_repl.kernel import channel, display, effects, tracebacks
+from agent_repl.kernel import channel, complaints, display, effects, tracebacks
 from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
 from agent_repl.kernel.libraries import adapt_libraries
+from agent_repl.kernel.on_import import on_import
 from agent_repl.kernel.skills.service import Service
 
 TYPE_CHECKING = False
@@ -39,6 +40,7 @@ class Kernel:
     def start(self, helpers: list[list[Any]], skills: dict[str, Any]) -> Reply:
         install_helpers(helpers)
         adapt_libraries()
+        on_import("subprocess", complaints.listen)
         self._skills.start(**skills)
         return {}
 
@@ -61,6 +63,7 @@ class Kernel:
             effects.flush_output()
             os._exit(0)
         signal.signal(signal.SIGINT, self._interrupt)  # the cell may have set its own handler
+        reply |= complaints.take()
         report = self._skills.report()
         if not isinstance(error, KeyboardInterrupt):
             self._attempt(lambda: self._skills.check(report))

@@ -67,6 +67,7 @@ class Kernel:
         self._taking_writes = threading.Lock()
         self.background = BackgroundOutput(keys)
         self.greeted = False
+        self.variables: Callable[[], dict[str, str]] = dict
         self.before_stop: Callable[[], object] = lambda: None
         self.request_over = threading.Event()
         self.request_over.set()
@@ -124,8 +125,9 @@ class Kernel:
             return run_to_end(self.request(op, timeout, **fields), self._mailbox.post)
 
     def environment_changes(self) -> dict[str, str | None]:
-        """The stand-ins for keys that the kernel has not been told of yet."""
-        known, self._environment = self._environment, self._keys.environment()
+        """The user's variables, and stand-ins for keys, that the kernel has not been told of."""
+        given = self.variables()  # first, since it can add keys
+        known, self._environment = self._environment, self._keys.environment() | given
         changed = {name: new for name, new in self._environment.items() if known.get(name) != new}
         return dict.fromkeys(known.keys() - self._environment.keys()) | changed
 

@@ -85,6 +85,7 @@ class KernelProcess:
                 check()
             with deferred():
                 self._ready = answered and self.control.recv(1) == READY
+                self.take_sightings()  # the probe's
                 if not self._ready:
                     self._pass_over()
 

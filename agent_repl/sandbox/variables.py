@@ -3,7 +3,6 @@
 import os
 import pwd
 import sys
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from agent_repl.kernel.confine import within
@@ -56,19 +55,6 @@ def kept(variable: str, roots: list[str]) -> list[str]:
     """The paths in one of the user's variables that lie within these folders."""
     paths = filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep))
     return [path for path in paths if within(os.path.realpath(path), *roots)]
-
-
-def given(entries: Iterable[str], admit: Callable[[str, str], str]) -> dict[str, str]:
-    """The variables of `--env NAME[=VALUE]`. `admit` puts stand-ins in place of credentials.
-
-    They are sent to a kernel that is confined already, so that none can change how it starts.
-    """
-    found = {}
-    for entry in entries:
-        name, has_value, value = entry.partition("=")
-        if has_value or name in os.environ:
-            found[name] = admit(name, value if has_value else os.environ[name])
-    return found
 
 
 def _user_name() -> str:

@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 from agent_repl.agent import Agent
 from agent_repl.agent.allowed_paths import real
-from agent_repl.errors import UsageError
+from agent_repl.remembered import Remembered
+from agent_repl.sandbox.workspace import SETTING_FOR_TOPIC
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.screen import Screen
 from agent_repl.user import confirm
@@ -30,7 +31,9 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     parser.add_argument("target", nargs="*", metavar="PATH|HOST", help="with none: list them")
     add = parser.add_mutually_exclusive_group().add_argument
     add("-w", "--write", action="store_true", help="let code change the path too, with no undo")
-    add("--always", action="store_true", help="allow the host in every conversation")
+    add("--env", action="store_true", help="give code a variable: NAME or NAME=VALUE")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--always", action="store_true", help="for good: a host everywhere, else in this project")
     add("--remove", action="store_true", help="take it back")
     arguments, session = parser.parse_args(words), agent.session
     target = " ".join(arguments.target)  # a path's spaces need no quotes
@@ -39,17 +42,25 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
         if words:
             parser.error("Name a path or a host.")
         screen.table(["Code may", "What", "Why"], list(_listing(agent)))
+    elif arguments.env or _means_variable(target, session.variables.names(), arguments.remove):
+        given = session.variables
+        screen.say(
+            given.revoke(target)
+            if arguments.remove
+            else given.give(target, always=arguments.always)
+        )
+    elif arguments.remove and (topic := _other_topic(session.remembered, target)):
+        session.remembered.remove(topic, target)
+        session.restart_kernel()
+        screen.say(f"Code may no longer {topic} {target}.")
     elif not arguments.write and target.isidentifier() and session.keys.get(target):
         screen.say(session.keys.allow(target, remove=arguments.remove))
     elif arguments.write or _means_path(target, folder, session.workspace):
-        if arguments.always:
-            config = session.settings.home / "config.toml"
-            raise UsageError(f"To allow a path for good, list it under allow_read in {config}.")
         path, paths = _absolute(folder, target), session.allowed_paths
-        change = (
-            paths.revoke(path) if arguments.remove else paths.allow(path, write=arguments.write)
-        )
-        screen.say(change)
+        if arguments.remove:
+            screen.say(paths.revoke(path))
+        else:
+            screen.say(paths.allow(path, write=arguments.write, always=arguments.always))
     elif arguments.remove:
         screen.say(session.gate.allowed.revoke(target))
     else:
@@ -79,9 +90,26 @@ def offer_paths(agent: Agent, screen: Screen, text: str) -> None:
 def _listing(agent: Agent) -> Iterator[tuple[str, str, str]]:
     session = agent.session
     yield "write" if session.workspace_writable else "read", str(session.workspace), "the workspace"
-    yield from (("write", str(path), "allowed") for path in session.settings.allow_write)
-    yield from (("read", str(path), "allowed") for path in session.settings.allow_read)
+    settings = session.settings
+    allowed = [("write", str(path)) for path in settings.allow_write]
+    allowed += [("read", str(path)) for path in settings.allow_read]
+    allowed += [("get", name) for name in session.variables.names()]
+    lasting = dict.fromkeys(allowed, False)
+    for topic, value, always in session.remembered.listing():
+        lasting[topic, value.partition("=")[0] if topic == "get" else value] = always
+    yield from ((*it, "this project" if always else "allowed") for it, always in lasting.items())
     yield from (("reach", host, source) for host, source in session.gate.allowed.listing())
+
+
+def _means_variable(target: str, given: list[str], removing: bool) -> bool:
+    name, has_value, _value = target.partition("=")
+    return name.isidentifier() and (bool(has_value) or (removing and name in given))
+
+
+def _other_topic(remembered: Remembered, value: str) -> str | None:
+    """What else than reading, writing or getting it the user has allowed by this name."""
+    topics = (topic for topic, known, _always in remembered.listing() if known == value)
+    return next((topic for topic in topics if topic not in SETTING_FOR_TOPIC), None)
 
 
 def _means_path(target: str, folder: Path, workspace: Path) -> bool:
