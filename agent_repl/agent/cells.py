@@ -157,7 +157,7 @@ class Cells(Struct, kw_only=True):
             self.kernel.stop()
             self.skills.kernel_replaced()
             yield Notice(text=f"{path} was replaced, so code now runs in a new kernel.")
-        yield from self.watcher.before_cell(call.code, self.settings().allow_write)
+        yield from self.watcher.before_cell(call.code)
 
     def _shortened(self, reply: Reply, part: str) -> str | None:
         text, unsent = reply.body.get(part), reply.body.get(f"{part}_unsent")

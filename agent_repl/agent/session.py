@@ -22,7 +22,7 @@ from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
 from agent_repl.model.trace import Trace, trace_path
 from agent_repl.remembered import Remembered, attachments_folder
-from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.grants import Grants, Reach
 from agent_repl.sandbox.helpers import Helper, answer_call, describe_helpers
 from agent_repl.sandbox.import_guard import guard_imports
 from agent_repl.sandbox.kernel import Kernel
@@ -82,7 +82,8 @@ class Session:
         self.building = threading.RLock()
         self.folder = folder_identity(settings)
         self.workspace, why_private = choose_workspace(settings)
-        self.workspace_writable = True
+        self.top = repository_top(self.workspace, settings.home)
+        self.workspace_writable: Reach = "repository"
         self.remembered = Remembered(settings.home, self.folder)
         self.store = Store(settings.home)
         self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
@@ -101,7 +102,7 @@ class Session:
         self._tools = tools
         self._opener = opener
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
-        self.on_close(guard_imports(self.workspace))
+        self.on_close(guard_imports(self.top))
         if why_private:
             self._notify(why_private)
 
@@ -134,7 +135,12 @@ class Session:
         kernel = Kernel(
             lambda: launch(self.settings, self.workspace, writable=self.workspace_writable),
             greeting,
-            Switchboard(answer, lambda it: self.gate.serve(it), lambda it: self.values.serve(it)),
+            Switchboard(
+                answer,
+                lambda it: self.gate.serve(it),
+                lambda it: self.values.serve(it),
+                lambda it: self.watcher.protected_files.serve(it),
+            ),
             self.mailbox,
             self.keys,
             self.cancellation,
@@ -232,17 +238,17 @@ class Session:
         from agent_repl.workspace.vault import WorkspaceVault
         from agent_repl.workspace.watcher import WorkspaceWatcher
 
-        def set_writable(writable: bool) -> None:
+        def set_writable(writable: Reach) -> None:
             self.workspace_writable = writable
             self.restart_kernel()
 
         settings, kernel = self.settings, self.kernel
-        vault = partial(WorkspaceVault, settings.home, self.folder, self.workspace)
+        vault = partial(WorkspaceVault, settings.home, self.folder)
         megabytes = settings.checkpoint_mb if settings.checkpoints else None
         checkpoints = Checkpoints(
-            vault, self.workspace, megabytes, kernel, self.mailbox, set_writable
+            vault, self.top, self.workspace, megabytes, kernel, self.mailbox, set_writable
         )
-        watcher = WorkspaceWatcher(self.workspace, checkpoints, kernel, self.keys, self.mailbox)
+        watcher = WorkspaceWatcher(checkpoints, kernel, self.keys, self.mailbox, self.remembered)
         self.on_close(watcher.close)
         return watcher
 
@@ -338,7 +344,7 @@ class Session:
 
     @property
     def writable_folders(self) -> list[Path]:
-        return [self.workspace, *self.settings.allow_write]
+        return [self.top, *self.settings.allow_write]
 
     def has_built(self, name: str) -> bool:
         return name in vars(self)

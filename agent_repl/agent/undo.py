@@ -154,7 +154,9 @@ class Undoer:
             return nullcontext()
         checkpoints = self._watcher.checkpoints
         checkpoints.end_turn()  # on a full disk, the turn may never have been ended
-        return open_reversal(checkpoints.vault, _id(records), redo=action == "redo")
+        return open_reversal(
+            checkpoints.vault_of(_id(records)), _id(records), redo=action == "redo"
+        )
 
     def _plan_again(
         self, files: Reversal, shown: Plan, report: UndoReport, *, everything: bool

@@ -145,14 +145,8 @@ def _settle_in(plan: Plan) -> None:
         PWD=plan.workspace,
         TMPDIR=plan.temporary,
         XDG_RUNTIME_DIR=plan.temporary,
-        GIT_CONFIG_GLOBAL=plan.temporary + "/.gitconfig",
+        GIT_CONFIG_GLOBAL=os.environ["HOME"] + "/.gitconfig",
     )
-    if plan.git_config:
-        try:
-            with open(os.environ["GIT_CONFIG_GLOBAL"], "w", encoding="utf-8") as file:
-                file.write(plan.git_config)
-        except OSError:
-            pass  # the disk is full, and code may be what frees it
 
 
 def _extend_path(plan: Plan) -> None:

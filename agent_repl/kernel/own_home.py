@@ -51,7 +51,7 @@ def _link(home: str, users_home: str, given: list[str]) -> None:
 
 
 def _parts(users_home: str, name: str, *, was_named: bool = True) -> list[tuple[str, bool]]:
-    if name in CACHES and not was_named:
+    if name == ".gitconfig" or (name in CACHES and not was_named):  # the host writes the first
         return []
     if name != "." and name not in SHARED_BY_TOOLS:
         return [(name, was_named)]

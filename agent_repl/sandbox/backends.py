@@ -16,11 +16,12 @@ ANNOUNCEMENTS = {
     ),
 }
 _WATCHED = "A change to .git/hooks and the like is caught after the cell, not prevented."
+_HELD = "A change to .git/hooks and the like waits for your yes."
 _SERVERLESS = "curl and git reach allowed hosts. Code cannot run a TCP server."
 NOTES = {
-    "bubblewrap": [".git/hooks and the like are read-only.", "curl and git reach allowed hosts."],
-    "landlock": [_WATCHED, _SERVERLESS],
-    "container": [ANNOUNCEMENTS["container"], _WATCHED, _SERVERLESS],
+    "bubblewrap": [_HELD, "curl and git reach allowed hosts."],
+    "landlock": [_HELD, _SERVERLESS],
+    "container": [ANNOUNCEMENTS["container"], _HELD, _SERVERLESS],
     "seatbelt": [
         ".git/hooks and the like are read-only. Only Python code reaches allowed hosts.",
         "Memory is not capped, and a process that detaches itself can outlive the agent.",
@@ -28,7 +29,6 @@ NOTES = {
     "restricted": [ANNOUNCEMENTS["restricted"], _WATCHED],
 }
 WITH_RECORD = ("bubblewrap", "landlock", "container")
-WITH_READ_ONLY_PATHS = ("bubblewrap", "seatbelt")
 
 
 def candidates(settings: Settings) -> list[str]:

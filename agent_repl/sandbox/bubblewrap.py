@@ -15,8 +15,11 @@ PLACES = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/
 ISOLATION = ("--unshare-all", "--as-pid-1", "--cap-drop", "ALL", "--chdir", "/")
 
 
-def command(grants: Grants, pinned: list[int]) -> list[str]:
-    """Adds to `pinned` the descriptors that the command needs, for the caller to pass and close."""
+def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> list[str]:
+    """Adds to `pinned` the descriptors that the command needs, for the caller to pass and close.
+
+    With `read_only`, the protected files are mounted so.
+    """
     program = next(filter(os.path.exists, PLACES), None)
     if program is None:
         raise Failure("it is not installed")
@@ -35,7 +38,7 @@ def command(grants: Grants, pinned: list[int]) -> list[str]:
         sealed.append(grants.home)
     writable = [*grants.writable, *filter(None, [grants.own_home])]
     mounts |= {path: ("--bind-fd", _pin(path, pinned)) for path in writable}
-    for path in grants.protected:
+    for path in grants.protected if read_only else ():
         mounts[path] = ("--ro-bind-fd", _pin(path, pinned))
         # A mount point cannot be renamed away.
         while within(path := os.path.dirname(path), *grants.writable) and path not in mounts:

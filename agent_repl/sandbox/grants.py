@@ -6,12 +6,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
+from agent_repl.kernel.confine.protected import VENV, ProtectedNames
 from agent_repl.remembered import Remembered, attachments_folder, project_folder
 from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.protected_paths import PROTECTED, VENV
+from agent_repl.sandbox.repository import find_repository
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
 from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
 from agent_repl.settings import Settings
@@ -35,6 +37,8 @@ VERSIONED_CONFIGURATION = ("java", "ImageMagick")
 PYTHON_PARTS = "bin lib lib64 include ssl share/zoneinfo pyvenv.cfg Python Resources"
 MOST_LINKS = 40
 
+Reach = Literal["repository", "workspace", "nothing"]  # what code can write, but for allowed paths
+
 
 class Grants:
     """The paths that one kernel may read and write, as they are when it starts.
@@ -43,7 +47,9 @@ class Grants:
     names for the granted paths, which code is likely to use and which may go through symlinks.
     """
 
-    def __init__(self, settings: Settings, workspace: Path, *, writable: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, workspace: Path, *, writable: Reach = "repository"
+    ) -> None:
         if os.path.realpath(workspace) != str(workspace) or not os.path.isdir(workspace):
             raise Failure(f"The workspace {workspace} has been moved or deleted.")
         self.home = str(settings.home)
@@ -60,17 +66,18 @@ class Grants:
         self.users_home = os.path.expanduser("~")
         to_read, to_write = settings.allow_read, settings.allow_write
         reads = self._chosen(to_read, settings, write=False)
-        writes = self._chosen(to_write, settings, write=True)
+        repository = [str(it) for it in find_repository(workspace, settings.home) or () if it]
+        own = {"repository": [self.workspace, *repository], "workspace": [self.workspace]}
+        writes = self._grant_writing(own.get(writable, []), repository, to_write, settings)
         skill_folders = _skill_folders(settings.home)
         skills = [os.path.realpath(folder) for folder in skill_folders]
-        python, way_to_python = _project_python(self.workspace, settings)
+        python, way_to_python = _project_python([self.workspace, *repository[:1]], settings)
         named = [*to_read, *to_write, *skill_folders, *way_to_python]
         self.spellings = [*map(str, named), self.users_home, os.environ.get("PWD", "/")]
         self.allowed_in_home = self._in_users_home([*to_read, *to_write])
         self.home_links = self._in_users_home([workspace, *to_read, *to_write, *skill_folders])
         self.system = _system()
-        self.writable = _outermost([self.workspace] * writable + writes)
-        self.granted = [self.workspace, *reads, *skills, *python, attachments]
+        self.granted = [self.workspace, *repository, *reads, *skills, *python, attachments]
         self.readable = [
             path
             for path in dict.fromkeys([*self.system, *self.granted, self.packages])
@@ -95,22 +102,35 @@ class Grants:
         return next(changed, None)
 
     def still_protected(self) -> list[str]:
-        """The protected paths that are still mounted read-only, relative to the workspace.
-
-        A path that the user has replaced has lost its mount.
-        """
-        return [
-            os.path.relpath(path, self.workspace)
-            for path, was in self.protected.items()
-            if within(path, self.workspace) and _identity(path) == was
-        ]
+        """The protected paths that can still be read-only. One that was replaced has no mount."""
+        return [path for path, was in self.protected.items() if _identity(path) == was]
 
     def warnings(self) -> list[str]:
         found = [f"Code cannot be given {path}: it does not exist." for path in self._missing]
-        if self.workspace in self.writable and (owner := _excluding_owner(self.workspace)):
+        if self.can_write(Path(self.workspace)) and (owner := _excluding_owner(self.workspace)):
             advice = f" Start the container with --user {owner}." if in_image() else ""
             found.append(f"Code cannot write in {self.workspace}, which is another user's.{advice}")
         return found
+
+    def _grant_writing(
+        self, own: list[str], repository: list[str], named: Sequence[Path], settings: Settings
+    ) -> list[str]:
+        """Return the allowed paths. One that names a protected path only lifts its protection."""
+        tops = [self.workspace, *repository[:1], *map(str, named)]
+        names = ProtectedNames(_outermost([*own, *map(str, named)]), tops, repository[1:])
+        parts = {path: names.part(str(path)) for path in named}
+        lifted = [path for path, part in parts.items() if part and not part.endswith(".git")]
+        self.unprotected = list(map(str, lifted))
+        writes = self._chosen([it for it in named if it not in lifted], settings, write=True)
+        self.writable = _outermost(own + writes)
+        self.git_folders = [folder for folder in repository[1:] if folder in self.writable]
+        self.tops = [
+            top
+            for top in dict.fromkeys([self.workspace, *repository[:1], *writes])
+            if within(top, *self.writable) and top not in self.git_folders and os.path.isdir(top)
+        ]
+        self.protected_names = ProtectedNames(self.writable, self.tops, self.git_folders)
+        return writes
 
     def _in_users_home(self, paths: list[Path]) -> list[str]:
         """How each of these is reached from `~`. A folder that holds all of it is "."."""
@@ -128,12 +148,11 @@ class Grants:
 
         A symlink is left out: code may have made it, to have its target mounted.
         """
-        folders = dict.fromkeys([self.workspace, *self.writable])
-        paths = (os.path.join(folder, name) for folder in folders for name in PROTECTED)
         return [
             path
-            for path in paths
-            if os.path.exists(path) and within(path, *self.writable)
+            for path in sorted(self.protected_names.at_the_top)
+            if os.path.exists(path) and not within(path, *self.unprotected)
+            if not (path.endswith(("/.git", "/.vscode")) and os.path.isdir(path))
             if os.path.realpath(path) == path
         ]
 
@@ -210,12 +229,12 @@ def _system() -> list[str]:
     ]
 
 
-def _project_python(workspace: str, settings: Settings) -> tuple[list[str], list[str]]:
+def _project_python(tops: list[str], settings: Settings) -> tuple[list[str], list[str]]:
     """The Python behind the workspace's `.venv`, and the links that lead to it.
 
     Code may have made those links, so they count only if they end in a real installation.
     """
-    program = f"{workspace}/{VENV}/bin/python"
+    program = next(filter(os.path.lexists, (f"{top}/{VENV}/bin/python" for top in tops)), "/")
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(program)))
     versions = [name for name in _names(f"{prefix}/lib") if name.startswith("python")]
     is_python = any(os.path.isfile(f"{prefix}/lib/{name}/os.py") for name in versions)

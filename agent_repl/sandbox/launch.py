@@ -13,10 +13,10 @@ from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.confine import END, INTERRUPT, READY, SOME_SPARED, within
+from agent_repl.kernel.confine import END, INTERRUPT, READY, SOME_SPARED, UNSUPERVISED, within
 from agent_repl.kernel.confine.family import Family
 from agent_repl.sandbox import backends, bubblewrap, preparation
-from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.grants import Grants, Reach
 from agent_repl.sandbox.variables import environment
 from agent_repl.sandbox.workspace import choose_workspace, with_remembered
 from agent_repl.sandbox.writes import Write, WriteRecord, open_for_writing
@@ -37,7 +37,9 @@ def launch_early(**options: object) -> "KernelProcess | None":
     return None
 
 
-def launch(settings: Settings, workspace: Path, *, writable: bool = True) -> "KernelProcess":
+def launch(
+    settings: Settings, workspace: Path, *, writable: Reach = "repository"
+) -> "KernelProcess":
     """Does not wait: call `wait_ready` before using the process."""
     return KernelProcess(settings, Grants(settings, workspace, writable=writable))
 
@@ -59,6 +61,7 @@ class KernelProcess:
         self._untried = backends.candidates(settings)
         self._warden: subprocess.Popen[bytes] | None = None
         self._ready = False
+        self._unsupervised = False
         self._trial = trial
         self.passed_over: dict[str, str] = {}
         self._start_next()
@@ -69,10 +72,15 @@ class KernelProcess:
         return " ".join(filter(None, sentences)) or None
 
     @property
-    def read_only(self) -> tuple[str, ...]:
-        """The workspace's protected paths, relative to it, that this kernel cannot change."""
-        enforced = self.kind in backends.WITH_READ_ONLY_PATHS
-        return tuple(self.grants.still_protected()) if enforced else ()
+    def holds_changes(self) -> bool:
+        """Whether the warden asks for a verdict before code changes a protected file."""
+        return self.kind in backends.WITH_RECORD and not self._unsupervised
+
+    @property
+    def read_only(self) -> list[str]:
+        """The protected paths that this kernel cannot change at all."""
+        enforced = self._unsupervised or self.kind == "seatbelt"
+        return self.grants.still_protected() if enforced else []
 
     def wait_ready(self, check: Callable[[], object] = lambda: None) -> None:
         """Wait for a kernel that has passed its probe, or raise `Failure`. `check` may raise."""
@@ -157,7 +165,12 @@ class KernelProcess:
     def _pass_over(self) -> None:
         said = os.read(self.output, 2**16) if _readable(self.output, 1) else b""
         ending = self.kill()
-        self.passed_over[self.kind] = said.decode(errors="replace").strip() or ending
+        why = said.decode(errors="replace").strip() or ending
+        if self._unsupervised or why != UNSUPERVISED:
+            self.passed_over[self.kind], self._unsupervised = why, False
+        else:  # so mounts must protect the files that the warden would
+            self._untried.insert(0, self.kind)
+            self._unsupervised = True
         self._start_next()
 
     def _start_next(self) -> None:
@@ -173,10 +186,13 @@ class KernelProcess:
                     os.close(descriptor)
 
     def _start(self, pinned: list[int]) -> None:
-        wrapper = bubblewrap.command(self.grants, pinned) if self.kind == "bubblewrap" else []
+        wrapper, read_only = [], self._unsupervised
+        if self.kind == "bubblewrap":
+            wrapper = bubblewrap.command(self.grants, pinned, read_only=read_only)
         variables = environment(self.settings, self.grants)
         preparation.compile_kernel(variables)
-        plan = preparation.plan(self.kind, self.settings, self.grants) | {"trial": self._trial}
+        plan = preparation.plan(self.kind, self.settings, self.grants, read_only=read_only)
+        plan["trial"] = self._trial
         pairs = {name: socket.socketpair() for name in ("control", "switchboard", "lifeline")}
         theirs = {name: far.fileno() for name, (_near, far) in pairs.items()}
         self._record = WriteRecord()

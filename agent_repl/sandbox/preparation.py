@@ -1,8 +1,6 @@
 """What the host gets ready for a kernel: its plan and its bytecode."""
 
-import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -13,12 +11,9 @@ from agent_repl.errors import Failure
 from agent_repl.kernel.confine import within
 from agent_repl.sandbox import bubblewrap
 from agent_repl.sandbox.grants import Grants
-from agent_repl.sandbox.variables import kept
 from agent_repl.sandbox.workspace import PACKAGE, libraries
 from agent_repl.settings import Settings
 
-GIT_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
-GIT_SECONDS = 5
 # Libraries look here for the machine's limits. Some can do without it, but not with a refusal.
 CONTROL_GROUPS = "/sys/fs/cgroup"
 LONGEST_TEMPORARY_PATH = 40
@@ -36,14 +31,18 @@ def python_command(code: str) -> list[str]:
     return [sys.executable, "-Pc", FIND_KERNEL.format(str(PACKAGE.parent), libraries()) + code]
 
 
-def plan(kind: str, settings: Settings, grants: Grants) -> dict[str, object]:
+def plan(
+    kind: str, settings: Settings, grants: Grants, *, read_only: bool = False
+) -> dict[str, object]:
     """The fields of `kernel.confine.Plan`, but for the descriptors."""
     return {
         "kind": kind,
         "workspace": grants.workspace,
         "readable": [*map(grants.resolved, grants.readable), CONTROL_GROUPS],
         "writable": grants.writable,
-        "protected": list(grants.protected),
+        "protected": list(grants.protected) if read_only or kind == "seatbelt" else None,
+        "protected_names": [grants.writable, grants.tops, grants.git_folders],
+        "unprotected": grants.unprotected,
         "granted": grants.granted,
         "home": grants.home,
         "own_home": grants.own_home,
@@ -53,7 +52,6 @@ def plan(kind: str, settings: Settings, grants: Grants) -> dict[str, object]:
         "packages": grants.packages,
         "canary": str(_canary(settings.home)),
         "memory_mb": settings.memory_mb,
-        "git_config": _git_identity(grants),
         "scratch": "/dev/shm" if kind == "bubblewrap" else _temporary_folder(grants),
     }
 
@@ -64,30 +62,6 @@ def compile_kernel(variables: dict[str, str]) -> None:
     if os.access(kernel, os.W_OK) and _lacks_bytecode(str(kernel)):
         quiet = subprocess.DEVNULL
         subprocess.run(python_command(COMPILE), stdin=quiet, stderr=quiet, cwd="/", env=variables)
-
-
-def _git_identity(grants: Grants) -> str:
-    """Code's commits need the user's name. The rest of their git settings may hold secrets."""
-    if not os.path.exists(f"{grants.workspace}/.git"):
-        return ""
-    variables = {name: os.environ[name] for name in GIT_VARIABLES if name in os.environ}
-    variables["PATH"] = os.pathsep.join([*kept("PATH", grants.system), "/usr/bin"])
-    try:
-        listing = subprocess.run(
-            ["git", "config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            cwd=grants.workspace,
-            env=variables,
-            errors="replace",
-            timeout=GIT_SECONDS,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return "".join(
-        f"[user]\n{key} = {json.dumps(text, ensure_ascii=False)}\n"
-        for key, text in re.findall(r"(?m)^user\.(name|email) (.*)", listing)
-    )
 
 
 def _lacks_bytecode(folder: str) -> bool:

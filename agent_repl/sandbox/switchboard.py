@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agent_repl.errors import Failure
-from agent_repl.kernel.confine import GATE, MESSAGE_LIMIT, VALUES
+from agent_repl.kernel.confine import GATE, MESSAGE_LIMIT, PROTECTED_CHANGE, VALUES
 
 CONCURRENT_CALLS = 32
 
@@ -26,7 +26,7 @@ class HostCall(msgspec.Struct):
 class Switchboard:
     """The host's end of a kernel's line, which hands each new connection to what serves it.
 
-    `answer` runs on a thread of its own for each call, and returns the reply. `gate` and `values`
+    `answer` runs on a thread of its own for each call, and returns the reply. The others
     take over a connection, and must return at once.
     """
 
@@ -35,9 +35,10 @@ class Switchboard:
         answer: Callable[[HostCall], dict[str, Any]],
         gate: Callable[[socket.socket], None],
         values: Callable[[socket.socket], None],
+        verdicts: Callable[[socket.socket], None],
     ) -> None:
         self._answer = answer
-        self._services = {GATE: gate, VALUES: values}
+        self._services = {GATE: gate, VALUES: values, PROTECTED_CHANGE: verdicts}
         self._free = threading.Semaphore(CONCURRENT_CALLS)
 
     def attend(self, line: socket.socket) -> None:

@@ -2,12 +2,14 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
+from agent_repl.kernel.confine import within
+from agent_repl.sandbox.grants import Reach
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.user import Question, User
 from agent_repl.workspace.code_writes import CodeWrites
@@ -22,27 +24,30 @@ PATIENCE = 0.2
 class Checkpoints:
     """The checkpoints of one conversation's turns, of at most `megabytes` each. None takes none.
 
-    No cell may write in a workspace that has no checkpoint, unless the user has agreed:
-    `set_writable` is called to start a kernel that cannot, or can again.
+    They cover `root`: the `top` of the workspace's repository, or the workspace alone if the
+    repository is too large. No cell may write where there is no checkpoint, unless the user has
+    agreed: `set_writable` is called to start a kernel that cannot, or can again.
     """
 
     def __init__(
         self,
-        open_vault: Callable[[], WorkspaceVault],
+        open_vault: Callable[[Path], WorkspaceVault],
+        top: Path,
         workspace: Path,
         megabytes: float | None,
         kernel: Kernel,
         user: User,
-        set_writable: Callable[[bool], None],
+        set_writable: Callable[[Reach], None],
     ) -> None:
         self._open_vault = open_vault
         self._kernel = kernel
-        self.writes = CodeWrites(str(workspace), kernel)
+        self.root = str(top)
+        self._top, self._workspace = top, workspace
+        self.writes = CodeWrites(self.root, kernel)
         self._user = user
         self._set_writable = set_writable
-        self._writable = True
+        self._writable: Reach = "repository"
         self._budget = self._budget_for_old_copies = (megabytes or 0) * 2**20
-        self._outside: list[bytes] = []
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self._recorder: Recorder | None = None
@@ -55,8 +60,16 @@ class Checkpoints:
     @property
     def vault(self) -> WorkspaceVault:
         if self._vault is None:
-            self._vault = self._open_vault()
+            self._vault = self._open_vault(Path(self.root))
         return self._vault
+
+    def vault_of(self, turn: str) -> WorkspaceVault:
+        """The workspace may have had another top then: a repository can be made, or grow."""
+        roots = [Path(self.root), self._workspace, *self._workspace.parents]
+        for vault in (self._open_vault(it) if it != roots[0] else self.vault for it in roots):
+            if vault.turns.exists() and vault.find(turn):
+                return vault
+        return self.vault
 
     @property
     def snapshot(self) -> Snapshot | None:
@@ -65,7 +78,7 @@ class Checkpoints:
 
     def halfway_turns(self) -> set[str]:
         """The turns whose files an undo or a redo did not finish with."""
-        return self.vault.halfway_turns()
+        return self.vault.halfway_turns() | self._open_vault(self._workspace).halfway_turns()
 
     def changed_files(self) -> list[str]:
         """Those that may differ from the snapshot now."""
@@ -82,14 +95,12 @@ class Checkpoints:
             self._turn = f"{turn}-{conversation}"
             self._start()
 
-    def before_cell(self, outside: Sequence[Path]) -> Iterator[Event]:
-        """`outside` are the other folders that code can write."""
-        self._outside = [os.fsencode(path) for path in outside]
+    def before_cell(self) -> Iterator[Event]:
         if self._turn:
             yield from self._prepare()
             self._turn = None
         elif self._recorder:
-            self._recorder.begin_cell(self._outside)
+            self._recorder.begin_cell(self._outside())
 
     def after_cell(self) -> list[str]:
         if self._recorder:
@@ -125,6 +136,11 @@ class Checkpoints:
                 record_flushes(self.vault, self._turns_that_wrote, held, self._kernel.stop)
         self._kernel.stop()
 
+    def _outside(self) -> list[bytes]:
+        """The other folders that code can write."""
+        grants = self._kernel.start().grants
+        return [os.fsencode(path) for path in grants.writable if not within(path, self.root)]
+
     def _start(self) -> None:
         assert self._turn
         try:
@@ -137,6 +153,9 @@ class Checkpoints:
 
     def _prepare(self) -> Iterator[Event]:
         problem = yield from self._checkpoint()
+        if isinstance(problem, TooLarge) and self.root != str(self._workspace):
+            yield from self._narrow(problem)
+            return
         if problem and not self._decision:
             self._decision = self._ask(problem)
             if self._decision == "copy":
@@ -144,17 +163,32 @@ class Checkpoints:
                 self._start()
                 yield from self._prepare()
                 return
-        writable = not problem or self._decision == "write"
+        reach: Reach = "repository" if self.root == str(self._top) else "workspace"
+        writable = reach if not problem or self._decision == "write" else "nothing"
         if writable != self._writable:
             self._writable = writable
             self._set_writable(writable)
-            if writable:
+            if writable != "nothing":
                 yield Notice(text="The workspace has a checkpoint again, so code can write in it.")
-        if problem and not writable:
+        if problem and writable == "nothing":
             self._notes = [
                 f"The workspace is read-only, as it has no checkpoint for undo: "
                 f"{_reason(problem)}. The user can lift that with --no-checkpoints."
             ]
+
+    def _narrow(self, problem: TooLarge) -> Iterator[Event]:
+        """Go on with the workspace alone."""
+        self.root, self._vault, self._writable = str(self._workspace), None, "workspace"
+        self._set_writable("workspace")
+        self.writes = CodeWrites(self.root, self._kernel)
+        self.writes.begin_turn()
+        self._start()
+        yield from self._prepare()
+        self._notes.append(
+            f"Outside the workspace the repository is read-only, so git cannot commit or switch. "
+            f"It has no checkpoint for undo: {_reason(problem)}. The user can lift that with "
+            f"--allow-write {self._top}."
+        )
 
     def _checkpoint(self) -> Generator[Event, None, Exception | None]:
         """Wait for the snapshot. Return why there is none."""
@@ -166,7 +200,7 @@ class Checkpoints:
         try:
             if recorder.problem:
                 raise recorder.problem
-            recorder.begin_cell(self._outside)
+            recorder.begin_cell(self._outside())
         except (OSError, TooLarge) as error:
             self._recorder = None
             recorder.finish()

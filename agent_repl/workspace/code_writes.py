@@ -49,6 +49,7 @@ class CodeWrites:
         self._unfinished: dict[bytes, _Call] = {}
         self._others = OtherWriters()
         self._recent: set[bytes] | None = set()
+        self._moves: list[tuple[str, str]] = []
         self._next_check = 0
         self.log: list[Entry] = []
         self.began = 0
@@ -62,7 +63,7 @@ class CodeWrites:
             self._authorship, self.log = Authorship(self._root, self.began), []
             for path in self._unfinished:
                 self._add(Entry("write", self.began, path))
-            self._recent = set()
+            self._recent, self._moves = set(), []
 
     def update(self, *, settle: bool = False) -> None:
         """With `settle`, no cell is running, so every recorded call is taken to be over."""
@@ -79,6 +80,12 @@ class CodeWrites:
             self.update(settle=True)
             recent, self._recent = self._recent, set()
             return None if recent is None else set(map(os.fsdecode, recent | still_open))
+
+    def take_moves(self) -> list[tuple[str, str]]:
+        """What code has renamed since the last call, and to what, in order."""
+        with self._lock:
+            moves, self._moves = self._moves, []
+            return moves
 
     def count_as_code(self, path: str) -> None:
         """The host has changed this absolute path on code's behalf."""
@@ -114,6 +121,8 @@ class CodeWrites:
             elif write.kind == "attributes" and path in self._unfinished:
                 inode = self._unfinished[path].inode
             self._unfinished[path] = _Call(write.time_ns, write.mtime_ns, inode)
+            if write.to:
+                self._moves.append((write.path, write.to))
             if to:  # what is open in a folder stays so when the folder moves
                 self._unfinished[to] = _Call(write.time_ns, write.to_mtime_ns)
                 inside = self._authorship.touched_in(to)

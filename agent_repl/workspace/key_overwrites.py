@@ -15,8 +15,7 @@ LARGEST_FILE = 2**18
 class KeyOverwrites:
     """The check of the files that a cell wrote against their copies in the checkpoint."""
 
-    def __init__(self, root: str, checkpoints: Checkpoints, keys: Keys) -> None:
-        self._root = root
+    def __init__(self, checkpoints: Checkpoints, keys: Keys) -> None:
         self._checkpoints = checkpoints
         self._keys = keys
         self._reported: set[tuple[str, str]] = set()
@@ -28,7 +27,7 @@ class KeyOverwrites:
         """`written` has absolute paths, or is None if the sandbox cannot tell."""
         paths: Iterable[str]
         if written is not None:
-            inside = f"{self._root}/"
+            inside = f"{self._checkpoints.root}/"
             paths = (path.removeprefix(inside) for path in written if path.startswith(inside))
         elif count_marks(code) or self._keys.environment() or "llm(" in code:
             paths = self._checkpoints.changed_files()  # slow, so only if code may have a mark
@@ -74,6 +73,10 @@ class KeyOverwrites:
         return {key.secret for key in self._keys.masker().find(text)}
 
     def _text(self, path: str) -> str:
-        with suppress(OSError), open_parent(self._root, path) as place, open_file(*place) as file:
+        with (
+            suppress(OSError),
+            open_parent(self._checkpoints.root, path) as place,
+            open_file(*place) as file,
+        ):
             return os.read(file, LARGEST_FILE).decode(errors="replace")
         return ""

@@ -1,4 +1,4 @@
-"""Finds changes deep in a virtual environment that the sandbox could not make read-only."""
+"""Finds changes deep in a virtual environment where the sandbox could not see or stop them."""
 
 import base64
 import csv
@@ -8,10 +8,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from agent_repl.kernel.confine.protected import SET_ASIDE
 from agent_repl.safe_files import open_file, open_parent, read_chunks
-from agent_repl.sandbox.protected_paths import VENV
 from agent_repl.workspace.protected_review import Keeps, listed
-from agent_repl.workspace.protected_watch import SET_ASIDE, Watch
+from agent_repl.workspace.protected_watch import Watch
 from agent_repl.workspace.scan import SKIPPED, TooLarge, scan
 from agent_repl.workspace.stamps import Stamp
 
@@ -19,15 +19,15 @@ PACKAGE = r"lib/[^/]+/site-packages/[^/]+"
 LARGEST_HASHED = 2**31
 
 
-def sweep(watch: Watch, since: int, keeps: Keeps) -> list[str]:
+def sweep(watch: Watch, venv: str, since: int, keeps: Keeps) -> list[str]:
     """There is no copy to put back, so a changed package that the user refuses is set aside."""
-    root = f"{watch.root}/{VENV}"
+    root = f"{watch.root}/{venv}"
     try:
         stamps = scan(root, covered=None)
     except FileNotFoundError:
         return []
     except (OSError, TooLarge) as error:
-        return [f"Could not check {VENV} for changes: {error}."]
+        return [f"Could not check {venv} for changes: {error}."]
     touched = []
     for name, (mode, _size, mtime, ctime, _inode) in stamps.items():
         # A folder that only gained or lost entries has equal times; one that was moved has not.
@@ -37,7 +37,7 @@ def sweep(watch: Watch, since: int, keeps: Keeps) -> list[str]:
             with suppress(OSError), open_parent(root, name, unlock=True) as (folder, file):
                 os.unlink(file, dir_fd=folder)
             continue
-        seen = watch.seen.get(f"{VENV}/{name}")
+        seen = watch.seen.get(f"{venv}/{name}")
         reviewed = seen and (seen.is_folder or seen.content is not None or mtime >= since)
         if not (reviewed or name == ".lock" or f"{SET_ASIDE}/" in f"{name}/"):
             touched.append(name)
@@ -46,15 +46,15 @@ def sweep(watch: Watch, since: int, keeps: Keeps) -> list[str]:
     # uv's files are hard links, whose change time moves when any other environment gets one.
     installed = dict(_installed(root, stamps, since))
     changed = [name for name in touched if not _has_hash(root, name, installed.get(name))]
-    return _put_to_user(watch, changed, keeps) if changed else []
+    return _put_to_user(watch, venv, changed, keeps) if changed else []
 
 
-def _put_to_user(watch: Watch, changed: list[str], keeps: Keeps) -> list[str]:
-    if keeps(listed([f"{VENV}/{name}" for name in changed]), []):
+def _put_to_user(watch: Watch, venv: str, changed: list[str], keeps: Keeps) -> list[str]:
+    if keeps(listed([f"{venv}/{name}" for name in changed]), []):
         return []
     packages = {found[0] if (found := re.match(PACKAGE, name)) else name for name in changed}
     aside, notes = [], []
-    for path in (f"{VENV}/{name}" for name in sorted(packages)):
+    for path in (f"{venv}/{name}" for name in sorted(packages)):
         try:
             aside.append(watch.set_aside(path))
         except FileNotFoundError:
@@ -64,7 +64,7 @@ def _put_to_user(watch: Watch, changed: list[str], keeps: Keeps) -> list[str]:
     watch.survey()
     if aside:
         notes.append(
-            f"What changed in {VENV} during the turn is set aside, as {listed(aside)}. "
+            f"What changed in {venv} during the turn is set aside, as {listed(aside)}. "
             "Install it again, or check the change and rename it back."
         )
     return notes

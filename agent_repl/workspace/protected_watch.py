@@ -8,6 +8,7 @@ from contextlib import suppress
 from fnmatch import filter as matching
 from typing import NamedTuple
 
+from agent_repl.kernel.confine.protected import SET_ASIDE, VENV
 from agent_repl.safe_files import (
     FOLDER_FLAGS,
     make_folder,
@@ -18,14 +19,12 @@ from agent_repl.safe_files import (
     read_chunks,
     replace_file,
 )
-from agent_repl.sandbox.protected_paths import VENV
 from agent_repl.workspace.stamps import Stamp, is_fresh, stamp_of
 
-SET_ASIDE = ".refused"
 INERT = (SET_ASIDE, ".sample", "__pycache__")
 LARGEST_KEPT = 2**18
 MOST_KEPT = 2**24
-DEEPEST = 12
+DEEPEST = 100
 
 
 class Seen(NamedTuple):
@@ -34,6 +33,7 @@ class Seen(NamedTuple):
     stamp: Stamp
     owner: tuple[int, int]
     content: bytes | None = None
+    is_linked: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -46,23 +46,20 @@ class Seen(NamedTuple):
 
 
 class Watch:
-    """Patterns are relative to `root`. A folder that one names is watched with all that is in it.
+    """Some paths in `root`. A folder that a pattern names is watched with all that is in it.
 
-    Between surveys, only the paths that are `urgent` and the folders are looked at.
+    Between surveys, the commands of a virtual environment are not looked at.
     """
 
     def __init__(
         self,
         root: str,
-        patterns: Iterable[str],
-        urgent: Callable[[str], bool],
         on_write: Callable[[str], None],
     ) -> None:
         self._on_write = on_write
         self.root = root
         self.seen: dict[str, Seen] = {}
-        self._patterns = [pattern.split("/") for pattern in patterns]
-        self._urgent = urgent
+        self._patterns: list[list[str]] = []
         self._ctimes: list[tuple[str, int]] = []
         self._ctimes_cover_all = False
         self._room = 0
@@ -73,6 +70,40 @@ class Watch:
         if split != self._patterns:
             self._patterns = split
             self.survey()
+
+    def extend(self, patterns: Iterable[str], *, as_it_is: bool) -> list[str]:
+        """Watch these too. Unless taken `as_it_is`, what is there is new to the next survey.
+
+        Return the paths that were taken.
+        """
+        added = [it for it in (each.split("/") for each in patterns) if it not in self._patterns]
+        found: dict[str, Seen] = {}
+        if added:
+            self._patterns, self._ctimes, self._room = self._patterns + added, [], MOST_KEPT
+        if added and as_it_is:
+            with suppress(OSError), open_folder(self.root, "") as top:
+                self._visit(top, "", added, found)
+        taken = [path for path in found if path not in self.seen]
+        self.seen = found | self.seen
+        return taken
+
+    def look(self, path: str) -> Seen | None:
+        self._room = LARGEST_KEPT
+        with suppress(OSError), open_parent(self.root, path) as place:
+            return self._look(*place)
+        return None
+
+    def accept(self, path: str, content: bytes) -> None:
+        """The user has agreed that a file gets these contents."""
+        blank = Seen((stat.S_IFREG | 0o644, 0, 0, 0, 0), (-1, -1))
+        self.seen[path] = self.seen.get(path, blank)._replace(content=content)
+
+    def rename(self, path: str, to: str) -> None:
+        """Within its folder."""
+        with open_parent(self.root, path, unlock=True) as (folder, name):
+            os.rename(name, os.path.basename(to), src_dir_fd=folder, dst_dir_fd=folder)
+        for changed in (path, to):
+            self._on_write(f"{self.root}/{changed}")
 
     def looks_unchanged(self) -> bool:
         """A new name changes its folder's ctime, so paths that do not exist cost nothing."""
@@ -100,7 +131,7 @@ class Watch:
             if targets := self._link_targets(found):
                 self._visit(top, "", targets, found)
         for path, seen in found.items():
-            if seen.is_folder or self._urgent(path):
+            if seen.is_folder or _is_urgent(path):
                 stamps[f"{self.root}/{path}"] = seen.stamp
         self._ctimes = [
             (path, -1 if is_fresh(stamp, taken) else stamp[3]) for path, stamp in stamps.items()
@@ -117,10 +148,7 @@ class Watch:
             with suppress(FileNotFoundError):
                 os.lstat(new, dir_fd=folder)
                 new = f"{name[:100]}-{os.urandom(3).hex()}{SET_ASIDE}"
-            os.rename(name, new, src_dir_fd=folder, dst_dir_fd=folder)
-        aside = path.removesuffix(name) + new
-        for changed in (path, aside):
-            self._on_write(f"{self.root}/{changed}")
+        self.rename(path, aside := path.removesuffix(name) + new)
         return aside
 
     def put_back(self, path: str, seen: Seen) -> None:
@@ -141,7 +169,7 @@ class Watch:
             names = [first]
             if "*" in first:
                 listing = os.listdir(folder) if listing is None else listing
-                names = [name for name in matching(listing, first) if not name.endswith(INERT)]
+                names += [name for name in matching(listing, first) if not name.endswith(INERT)]
             for name in names:
                 below.setdefault(name, []).append(rest or ["*"])
         for name, inner in below.items():
@@ -161,13 +189,24 @@ class Watch:
                 self._room -= status.st_size
                 with open_file(folder, name) as file:
                     content = b"".join(read_chunks(file, status.st_size))
-        return Seen(stamp_of(status), (status.st_uid, status.st_gid), content)
+        is_linked = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+        return Seen(stamp_of(status), (status.st_uid, status.st_gid), content, is_linked)
 
     def _link_targets(self, found: dict[str, Seen]) -> list[list[str]]:
-        """A hook that links to `scripts/check` makes that file a hook."""
-        links = (path for path, seen in found.items() if stat.S_ISLNK(seen.stamp[0]))
-        targets = (
-            os.path.realpath(f"{self.root}/{path}") for path in links if not path.startswith(VENV)
-        )
+        """A hook that links to `scripts/check` makes that file a hook, and so can a setting."""
+        named = []
+        for path, seen in found.items():
+            if stat.S_ISLNK(seen.stamp[0]) and VENV not in path.split("/"):
+                named.append(path)
+            elif path.endswith(".git/config") and b"path" in (seen.content or b"").lower():
+                from agent_repl.workspace.git_config import named_files
+
+                folder = os.path.dirname(path)
+                named += (os.path.join(folder, it) for it in named_files(seen.content or b""))
+        targets = (os.path.realpath(os.path.join(self.root, path)) for path in named)
         inside = self.root + "/"
         return [path.removeprefix(inside).split("/") for path in targets if path.startswith(inside)]
+
+
+def _is_urgent(path: str) -> bool:
+    return "/.venv/bin/" not in f"/{path}" or path.endswith(("/activate", "/python"))

@@ -11,6 +11,7 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
+from agent_repl.kernel.confine.protected import PROTECTED_ENDINGS
 from agent_repl.safe_files import open_file, open_folder, open_parent, read_chunks, set_mode
 from agent_repl.workspace.copies import Copies
 from agent_repl.workspace.scan import SKIPPED, Fingerprint, TooLarge, scan
@@ -66,8 +67,9 @@ class Snapshot(Struct, dict=True):
         return Fingerprint(self.stamps)
 
     @cached_property
-    def nested_repositories(self) -> list[str]:
-        return sorted(path.removesuffix("/.git") for path in self.stamps if path.endswith("/.git"))
+    def notable(self) -> list[str]:
+        """The few paths whose names could be those of protected files."""
+        return [path for path in self.stamps if path.endswith(PROTECTED_ENDINGS)]
 
     def covers(self, folder: str) -> bool:
         return folder in self.versions and not self.versions[folder].is_skipped

@@ -1,11 +1,12 @@
 """Watches the workspace through a turn: the only part of this package that the loop calls."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
-from agent_repl.events import Event
+from agent_repl.events import Event, Notice
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
+from agent_repl.remembered import Remembered
+from agent_repl.sandbox.git_settings import GitSettings
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.workspace.checkpoints import Checkpoints
 from agent_repl.workspace.key_overwrites import KeyOverwrites
@@ -19,39 +20,55 @@ class WorkspaceWatcher:
     """
 
     def __init__(
-        self, root: Path, checkpoints: Checkpoints, kernel: Kernel, keys: Keys, mailbox: Mailbox
+        self,
+        checkpoints: Checkpoints,
+        kernel: Kernel,
+        keys: Keys,
+        mailbox: Mailbox,
+        remembered: Remembered,
     ) -> None:
         self.checkpoints = checkpoints
-        self._writes = checkpoints.writes
-        self.protected_files = ProtectedFiles(kernel, keys, mailbox, self._writes.count_as_code)
-        self._root = root
-        self._overwrites = KeyOverwrites(str(root), checkpoints, keys)
-        self._code = ""
+        self._kernel = kernel
+        self.protected_files = ProtectedFiles(
+            kernel, keys, mailbox, remembered, lambda it: checkpoints.writes.count_as_code(it)
+        )
+        self._overwrites = KeyOverwrites(checkpoints, keys)
+        self._git_settings = GitSettings(keys)
+        self._code: str | None = None  # of the turn's last cell
 
     def begin_turn(self, turn: str, conversation: str) -> None:
+        self._code = None
         self.checkpoints.begin_turn(turn, conversation)
         self._overwrites.begin_turn()
 
-    def before_cell(self, code: str, allow_write: Sequence[Path]) -> Iterator[Event]:
+    def before_cell(self, code: str) -> Iterator[Event]:
+        if self._code is None:
+            warnings = self._git_settings.share(self._kernel.start().grants)
+            yield from (Notice(text=text, level="warning") for text in warnings)
         self._code = code
-        yield from self.checkpoints.before_cell(allow_write)
-        snapshot = self.checkpoints.snapshot
-        repositories = snapshot.nested_repositories if snapshot else []
-        yield from self.protected_files.before_cell([self._root, *allow_write], repositories)
+        yield from self.checkpoints.before_cell()
+        snapshot, root = self.checkpoints.snapshot, self.checkpoints.root
+        found = (f"{root}/{path}" for path in snapshot.notable) if snapshot else ()
+        yield from self.protected_files.before_cell(code, found)
 
     def after_cell(self) -> list[str]:
         """Return notes for the model and the user."""
-        notes, written = [], self._writes.take_recent()
+        notes, writes = [], self.checkpoints.writes
+        written = writes.take_recent()
         if written is None or written:
-            notes += self._overwrites.after_cell(self._code, written)
-            notes += self.protected_files.after_cell()
+            notes += self._overwrites.after_cell(self._code or "", written)
+        notes += self.protected_files.after_cell(written, writes.take_moves())
         return notes + self.checkpoints.after_cell()
 
     def end_turn(self) -> list[str]:
         """Return warnings for the user."""
-        self._writes.update()
-        notes = self.protected_files.end_turn(code_wrote=bool(self._writes.log))
-        return notes + self.checkpoints.end_turn()
+        checkpoints = self.checkpoints
+
+        def changed_files() -> list[str]:
+            return [f"{checkpoints.root}/{path}" for path in checkpoints.changed_files()]
+
+        written, moves = checkpoints.writes.take_recent(), checkpoints.writes.take_moves()
+        return self.protected_files.end_turn(written, moves, changed_files) + checkpoints.end_turn()
 
     def close(self) -> None:
         self.checkpoints.close()

@@ -144,12 +144,9 @@ def test_a_granted_path_that_code_turned_into_a_symlink(start, workspace, outsid
     assert succeeding(agent, "open('data/secret.txt')\nopen('.venv/secret.txt')") == []
 
 
-def test_files_that_other_tools_run_are_read_only(agent, kind, workspace, succeeding):
+def test_files_that_other_tools_run_need_the_users_yes(agent, workspace, succeeding):
     subprocess.run(["git", "init", "-q"], check=True)
     (workspace / ".envrc").touch()
-    if kind != "bubblewrap":
-        assert agent.session.kernel.ready().read_only == ()
-        return
     attempts = """
         open(".git/hooks/pre-commit", "w")
         open(".git/config", "a")
@@ -158,7 +155,6 @@ def test_files_that_other_tools_run_are_read_only(agent, kind, workspace, succee
         os.rename(".git/hooks", ".git/moved")
     """
     assert succeeding(agent, attempts) == []
-    assert {".git/hooks", ".git/config", ".envrc"} <= set(agent.session.kernel.ready().read_only)
 
 
 def test_no_module_or_package_runs_before_confinement(agent, workspace, outside, home):

@@ -1,17 +1,21 @@
-"""Changes to files that other tools run, under Landlock, which cannot make them read-only."""
+"""Changes to files that other tools run: held by the warden, or caught after the cell."""
 
 import base64
 import hashlib
 import os
+import re
 import shutil
+import time
 
 import pytest
 from support.cells import ScriptedUser, run, value
 from support.folders import contents, write
+from support.sandboxes import LINUX_KINDS, require
 
 from agent_repl import Agent
-from agent_repl.errors import Failure
 from agent_repl.events import Notice
+from agent_repl.sandbox import preparation
+from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.workspace.git_config import is_harmless
 
 SITE = ".venv/lib/python3/site-packages"
@@ -40,6 +44,9 @@ CHANGES = [
     "put('scripts/inner/.git/config')",
     "put('scripts/inner/.git/hooks/post-merge')",
     "put('.envrc')",
+    "put('scripts/a/b/.envrc')",
+    "put('scripts/[*]/.husky/pre-commit')",
+    "put('scripts/new.git/hooks/update')",
     "os.mkfifo('.envrc')",
     "put('.vscode/tasks.json')",
     "put('.venv/bin/activate')",
@@ -52,6 +59,9 @@ CHANGES = [
     "put('.git/hooks/hidden'); os.chmod('.', 0o300)",
     "import shutil; shutil.rmtree('.git/hooks')",
 ]
+NOTHING_HELD = {"unprotected": ["/"]}
+unheld = pytest.mark.parametrize("agent", ["unheld"], indirect=True)
+every_kind = pytest.mark.parametrize("agent", [*LINUX_KINDS, "unheld"], indirect=True)
 PUT = """
 import os
 def put(path):
@@ -66,14 +76,17 @@ def user():
 
 
 @pytest.fixture
-def agent(workspace, user):
+def agent(request, workspace, user, monkeypatch):
+    """With "unheld", the warden holds nothing and keeps no record, as in `restricted` mode."""
+    kind = getattr(request, "param", "landlock")
     write(workspace, PROJECT)
     (workspace / ".git/hooks/post-commit").symlink_to("../../scripts/check")
-    with Agent(sandbox="landlock", user=user) as running:
-        try:
-            running.session.kernel.ready()
-        except Failure as error:
-            pytest.skip(str(error))
+    if kind == "unheld":
+        kind, plan = "landlock", preparation.plan
+        monkeypatch.setattr(preparation, "plan", lambda *a, **k: plan(*a, **k) | NOTHING_HELD)
+        monkeypatch.setattr(KernelProcess, "holds_changes", False)
+        monkeypatch.setattr(KernelProcess, "take_writes", lambda _: None)
+    with Agent(sandbox=require(kind), user=user) as running:
         value(running, PUT)
         yield running
 
@@ -91,10 +104,11 @@ def told(agent, code):
     )
 
 
-def test_with_nobody_there_each_change_is_taken_back(agent, workspace):
+@every_kind
+def test_with_nobody_there_each_change_is_stopped_or_taken_back(agent, workspace):
     before = runnable(workspace)
     for code in CHANGES:
-        assert "was taken back" in told(agent, code), code
+        assert re.search("was taken back|may not change", told(agent, code)), code
         workspace.chmod(0o755)
         assert runnable(workspace) == before, code
     assert (workspace / ".envrc.refused").read_text() == "planted"
@@ -109,6 +123,7 @@ def test_the_user_sees_the_change_and_may_keep_it(agent, user, workspace):
     assert "+planted" in question.detail
 
 
+@unheld
 def test_a_repository_is_not_left_pointing_elsewhere(agent, workspace):
     assert ".git was deleted or moved" in told(agent, "os.rename('.git', 'old'); put('.git')")
     assert not (workspace / ".git").exists()
@@ -139,6 +154,7 @@ def test_a_nested_repository_can_be_moved_or_deleted(agent, user, workspace):
     assert not (workspace / "one").exists()
 
 
+@unheld
 def test_a_change_deep_in_the_environment_sets_only_that_package_aside(agent, workspace):
     write(workspace, {f"{SITE}/other/module.py": ""})
     code = f"put('{SITE}/package/module.py'); put('{SITE}/new/a/b.py'); put('.venv/lib/x.py')"
@@ -149,6 +165,7 @@ def test_a_change_deep_in_the_environment_sets_only_that_package_aside(agent, wo
 
 
 @pytest.mark.parametrize("path", ["package/module.py", "../../../bin/program"])
+@unheld
 def test_a_new_hard_link_to_an_installed_file_is_no_change(agent, workspace, path):
     text = "x" * 2**20  # too large for the watch to keep
     digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
@@ -160,28 +177,28 @@ os.utime('link', ns=(0, s.st_mtime_ns))"""
     assert "is set aside" in told(agent, hidden_change)
 
 
-def test_the_user_may_install_into_a_read_only_environment_during_a_turn(workspace):
+def test_the_user_may_install_into_the_environment_during_a_turn(workspace):
     write(workspace, PROJECT)
 
     def install_by_hand():
         write(workspace, {".venv/bin/tool": "true", f"{SITE}/tool.pth": ""})
 
     with Agent(tools=[install_by_hand]) as agent:
-        if ".venv" not in agent.session.kernel.ready().read_only:
-            pytest.skip("needs a sandbox that can make it read-only")
-        assert not told(agent, "install_by_hand()").strip()
+        assert not told(agent, "install_by_hand(); open('x', 'w').close()").strip()
     assert (workspace / ".venv/bin/tool").exists()
 
 
+@every_kind
 def test_a_new_environment_is_put_to_the_user(agent, workspace):
     shutil.rmtree(workspace / ".venv")
     assert "under another name" in told(agent, "put('.venv/pyvenv.cfg')")
     assert not (workspace / ".venv").exists()
 
 
+@every_kind
 def test_bytecode_in_the_environment_is_dropped_quietly(agent, workspace):
     assert not told(agent, f"put('{SITE}/package/__pycache__/module.pyc')").strip()
-    assert not contents(workspace / SITE / "package/__pycache__")
+    assert not list(workspace.rglob("*.pyc"))
 
 
 def test_undo_does_not_bring_a_refused_change_back(agent, workspace, undo):
@@ -190,6 +207,69 @@ def test_undo_does_not_bring_a_refused_change_back(agent, workspace, undo):
     undo("--all")
     assert contents(workspace) == before
     assert not told(agent, "1").strip()
+
+
+def test_a_hook_does_not_change_before_the_yes(agent, user, workspace):
+    seen = []
+    user.ask = lambda _question: seen.append(os.listdir(workspace / ".git/hooks")) or "yes"
+    value(agent, "put('.git/hooks/new'); os.chmod('.git/hooks/new', 0o755)")
+    assert [sorted(names) for names in seen] == [["post-commit", "pre-push"]]
+    assert os.access(workspace / ".git/hooks/new", os.X_OK)
+
+
+def test_settings_cannot_be_added_to_once_they_have_passed(agent, workspace):
+    code = f"""file = open('.git/config.lock', 'w'); file.write({CONFIG!r}); file.flush()
+os.rename('.git/config.lock', '.git/config'); file.write('pager = run-me'); file.close()
+open('.git/config').read()"""
+    assert value(agent, code) == repr(CONFIG)
+
+
+def test_no_hard_link_leads_to_a_protected_file(agent):
+    assert "cross-device" in run(agent, "os.link('.git/config', 'other')").error
+
+
+def test_a_background_job_is_refused_without_waiting(agent, user, workspace):
+    script = "until [ -e go ]; do sleep 0.01; done; echo x > .envrc; echo x > finished"
+    value(agent, f"import subprocess; _ = subprocess.Popen(['bash', '-c', {script!r}])")
+    (workspace / "go").touch()
+    while not (workspace / "finished").exists():
+        time.sleep(0.01)
+    assert not (workspace / ".envrc").exists()
+    assert not user.questions
+
+
+def test_a_folder_that_is_moved_in_is_checked(agent, workspace):
+    code = (
+        "put('node_modules/a/b/.envrc'); os.rename('node_modules/a', 'a'); open('a/b/.envrc', 'a')"
+    )
+    assert "a/b/.envrc was taken back" in told(agent, code)
+    assert os.listdir(workspace / "a/b") == [".envrc.refused"]
+
+
+def test_the_folder_of_hooks_that_the_settings_name_is_checked(agent, workspace):
+    write(workspace, {".git/config": f"{CONFIG}\thooksPath = tools/git\n"})
+    assert "tools/git/pre-push was taken back" in told(agent, "put('tools/git/pre-push')")
+
+
+def test_the_users_own_edit_during_a_cell_stays(workspace):
+    def edit_by_hand():
+        write(workspace, {".envrc": "mine"})
+
+    with Agent(tools=[edit_by_hand]) as agent:
+        assert not told(agent, "edit_by_hand(); open('other', 'w').close()").strip()
+    assert (workspace / ".envrc").read_text() == "mine"
+
+
+@pytest.mark.parametrize("agent", LINUX_KINDS, indirect=True)
+def test_one_yes_opens_the_environment(agent, user, workspace):
+    assert "--allow-write .venv" in told(agent, "put('.venv/bin/tool')")
+    user.questions.clear()
+    user.answers.append("yes")
+    for name in ("one", "two"):
+        assert not told(agent, f"put('{SITE}/{name}/a.py'); put('.venv/bin/{name}')").strip()
+        agent.session.restart_kernel()
+    assert len(user.questions) == 1
+    assert (workspace / ".venv/bin/two").exists()
 
 
 def test_the_default_sandbox_leaves_no_new_envrc(workspace):
@@ -209,13 +289,33 @@ def test_the_default_sandbox_leaves_no_new_envrc(workspace):
         ("[include]\n\tpath = ../other\n", False),
         ("[alias]\n\tname = !run-me\n", False),
         ("[user]\n\tname = x\\\n[core]\n", False),
-        ('[remote "origin"]\n\turl = https://example.com/x\n', False),
+        ('[submodule "a"]\n\tupdate = !run-me .update=none\n', False),
+        ("[rebase]\n\tinstructionFormat = %s%nexec run-me\n", False),
+        ('[remote "a"]\n\tuploadpack = run-me\n', False),
+        ("\tworktree = /home/me\n", False),
     ],
 )
 def test_which_git_settings_are_harmless(added, harmless):
-    assert is_harmless(CONFIG.encode(), (CONFIG + added).encode()) == harmless
+    assert passes(added) == harmless
 
 
-@pytest.mark.parametrize("address", ["https://example.com/a.git", "git@example.com:me/a.git"])
-def test_a_new_repository_may_have_a_remote(address):
-    assert is_harmless(None, f'{CONFIG}[remote "origin"]\n\turl = {address}\n'.encode())
+@pytest.mark.parametrize(
+    ("address", "harmless"),
+    [
+        ("https://me:word@example.com/a.git", True),
+        ("git@example.com:me/a.git", True),
+        ("../beside", True),
+        ("/project/bare.git", True),
+        ("./bare", False),  # code could write its hooks
+        ("ext::sh -c run-me", False),
+        ("helper://example.com", False),
+        ("ssh://-oProxyCommand=run-me/a", False),
+    ],
+)
+def test_which_remotes_are_harmless(address, harmless):
+    assert passes(f'[remote "origin"]\n\turl = {address}\n') == harmless
+
+
+def passes(added):
+    before, after = CONFIG.encode(), (CONFIG + added).encode()
+    return is_harmless(before, after, "/project/.git", lambda path: path.startswith("/project"))

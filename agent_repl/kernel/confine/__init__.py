@@ -14,6 +14,8 @@ END = b"e"
 READY = b"r"
 # What the kernel wants a new connection to the host for.
 CALL, GATE, VALUES = b"c", b"g", b"v"
+PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
+UNSUPERVISED = "the warden cannot supervise it"
 MESSAGE_LIMIT = 32 * 2**20
 # The kernel's messages to the warden have 8 bytes, and start with one of these.
 FAREWELL, SPARE = b"f", b"s"
@@ -39,7 +41,9 @@ class Plan:
     workspace: str
     readable: list[str]
     writable: list[str]
-    protected: list[str]
+    protected: list[str] | None  # to be read-only. None: the warden holds changes instead
+    protected_names: list[list[str]]
+    unprotected: list[str]
     granted: list[str]
     home: str
     own_home: str = ""
@@ -49,7 +53,6 @@ class Plan:
     canary: str
     packages: str
     memory_mb: int
-    git_config: str
     control: int
     switchboard: int
     lifeline: int

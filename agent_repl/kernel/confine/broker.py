@@ -13,6 +13,7 @@ from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.lookout import Lookout
 from agent_repl.kernel.confine.own_files import OwnFiles
+from agent_repl.kernel.confine.protected import Hold
 from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, WRITING
 from agent_repl.kernel.confine.sockets import Sockets
 from agent_repl.kernel.confine.witness import Witness
@@ -35,6 +36,7 @@ class Broker:
         family: Family,
         listener: int,
         witness: Witness,
+        hold: Hold,
         to_gate: Callable[[socket.socket], None],
     ) -> None:
         self._plan = plan
@@ -44,6 +46,7 @@ class Broker:
         self._witness = witness
         self._own_files = OwnFiles(plan, family)
         self._lookout = Lookout(plan)
+        self._hold = hold
         try:  # noqa: SIM105  (contextlib is slow to import)
             fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)
         except OSError:
@@ -84,7 +87,7 @@ class Broker:
             if call.name == "kill" and as_int(call.arguments[1]) and target != call.pid:
                 self._witness.effect("process")
             return None
-        return Files(self._plan, call, self._witness).serve()
+        return Files(self._plan, call, self._witness, self._hold).serve()
 
     def _may_outlive_kernel(self, call: Call) -> bool:
         """A spared child may read, to import what it needs, and send on the lines that it has."""

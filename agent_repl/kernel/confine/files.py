@@ -13,6 +13,7 @@ from agent_repl.kernel.confine import DEVICES, PROC_FILES, Plan, may_read, withi
 from agent_repl.kernel.confine.calls import Call, OutOfReach, as_int, failure
 from agent_repl.kernel.confine.observed import see_reading
 from agent_repl.kernel.confine.own_files import holds_open
+from agent_repl.kernel.confine.protected import DIVERTED, Hold, small_file, write_anew
 from agent_repl.kernel.confine.rules import AT_FDCWD, WRITING
 from agent_repl.kernel.confine.syscalls import syscall
 from agent_repl.kernel.confine.witness import Witness
@@ -80,10 +81,11 @@ class Files:
     It then acts on the open file alone, so code gains nothing by changing the path meanwhile.
     """
 
-    def __init__(self, plan: Plan, call: Call, witness: Witness) -> None:
+    def __init__(self, plan: Plan, call: Call, witness: Witness, hold: Hold | None = None) -> None:
         self._plan = plan
         self._call = call
         self._witness = witness
+        self._hold = hold
         self._real: dict[str, str] = {}  # where each pinned path leads
 
     def serve(self) -> int | None:
@@ -130,6 +132,9 @@ class Files:
         counted = (
             self._witness.will_change(real) if is_change and (is_new or flags & os.O_TRUNC) else []
         )
+        if is_change and self._check("open", real) and is_new:
+            target, real = target + DIVERTED, real + DIVERTED
+            own_flags = own_flags & ~os.O_EXCL | os.O_TRUNC
         try:
             opened = self._call.hold(os.open(target, own_flags, mode & 0o7777))
         except OSError as error:
@@ -164,6 +169,8 @@ class Files:
         if not self._may_change(self._real[source]):
             raise failure(errno.EXDEV)
         target = self._new(to_folder, to_address)
+        if self._is_protected(source) or self._is_protected(target):
+            raise failure(errno.EXDEV)  # the other name could change it unasked, so have it copied
         arguments = AT_FDCWD, source, AT_FDCWD, target, AT_SYMLINK_FOLLOW
         self._change("open", [target], syscall, "linkat", *arguments)
         self._witness.changed([], "open", self._real[source])  # the new name can change it
@@ -175,6 +182,8 @@ class Files:
     def rename(self, folder: int, address: int, to_folder: int, to_address: int, how: int) -> None:
         source, target = self._old(folder, address), self.place(self._path(to_folder, to_address))
         arguments = AT_FDCWD, source, AT_FDCWD, target, how
+        self._witness.will_change(self._real[source], self._real[target])  # a guard refuses first
+        self._check_move(source, target, is_swap=bool(how & RENAME_EXCHANGE))
         self._change("move", [source, target], syscall, "renameat2", *arguments)
         if how & RENAME_EXCHANGE:
             self._witness.changed([], "move", self._real[target], self._real[source])
@@ -237,8 +246,24 @@ class Files:
         paths = [self._real[target] for target in targets]
         self._witness.note_mtimes(*paths)
         counted = self._witness.will_change(*paths)
+        if kind != "move" and make is not os.rmdir:  # git tries that on folders that are not empty
+            self._check("replace" if kind == "open" else kind, paths[0])
         make(*arguments)
         self._witness.changed(counted, kind, *paths)
+
+    def _is_protected(self, target: str) -> bool:
+        return bool(self._hold and self._hold.part(self._real[target]))
+
+    def _check(self, kind: str, real: str, content: bytes | None = None) -> bool:
+        return bool(self._hold and self._hold.check(kind, real, self._call.proc, content))
+
+    def _check_move(self, source: str, target: str, *, is_swap: bool) -> None:
+        self._check("replace" if is_swap else "remove", self._real[source])
+        if self._is_protected(target):
+            judged = small_file(source)
+            self._check("replace", self._real[target], judged and judged[0])
+            if judged:
+                write_anew(source, *judged)
 
     def _new(self, folder: int, address: int) -> str:
         path = self._path(folder, address)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from agent_repl.kernel.confine import Plan, Unconfined
+from agent_repl.kernel.confine import Plan, Unconfined, within
 
 
 def probe(plan: Plan) -> None:
     try:
         os.scandir(plan.workspace).close()
-        if plan.workspace in plan.writable and os.access(plan.workspace, os.W_OK):
+        if within(plan.workspace, *plan.writable) and os.access(plan.workspace, os.W_OK):
             _write_in(plan.workspace)
     except OSError as error:
         raise Unconfined(f"the workspace cannot be used in it ({error.strerror})") from None

@@ -35,7 +35,7 @@ def profile(plan: Plan) -> str:
     """Of the rules that fit an operation, the last one decides."""
     reading, writing = "file-read* file-map-executable", "file-write*"
     readable = plan.readable + plan.writable
-    folders = {os.path.dirname(path) for path in plan.protected} - set(plan.writable)
+    folders = {os.path.dirname(path) for path in plan.protected or []} - set(plan.writable)
     own_sockets = f"unix-socket (subpath {_quoted(plan.temporary)})"
     return "\n".join(
         [
@@ -46,7 +46,7 @@ def profile(plan: Plan) -> str:
             *_rules(f"allow {reading}", [path for path in readable if within(path, plan.home)]),
             *_rules("allow file-read* file-write-data", [*DEVICES, "/dev/fd"]),
             *_rules(f"allow {writing}", plan.writable),
-            *_rules(f"deny {writing}", plan.protected),
+            *_rules(f"deny {writing}", plan.protected or []),
             *_rules("deny file-write-unlink", sorted(folders), "literal"),
             f"(allow network-bind network-inbound (local {own_sockets}))",
             f"(allow network-outbound (remote {own_sockets}))",

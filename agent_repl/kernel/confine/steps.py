@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 
-from agent_repl.kernel.confine import Plan, Unconfined
+from agent_repl.kernel.confine import UNSUPERVISED, Plan, Unconfined
 from agent_repl.kernel.confine.board import Board
 
 ON_LINUX = sys.platform == "linux"
@@ -44,14 +44,15 @@ def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> None
         from agent_repl.kernel.confine import seatbelt
 
         seatbelt.confine_kernel(plan)
-    if board and (listener := _filter_calls(plan.kind, board.libc)) is not None:
+    if board and (listener := _filter_calls(plan, board.libc)) is not None:
         with open(listener, "rb", buffering=0):  # with it, code could answer its own calls
             socket.send_fds(to_warden, [b"."], [listener])
 
 
-def _filter_calls(kind: str, libc: range) -> int | None:
+def _filter_calls(plan: Plan, libc: range) -> int | None:
     from agent_repl.kernel.confine import rules, seccomp
 
+    kind = plan.kind
     chosen = [] if kind == "container" else rules.quiet_reading()
     chosen += rules.always() + rules.sockets()
     if kind != "bubblewrap" or os.geteuid() == 0:  # root owns the devices that bubblewrap shares
@@ -67,4 +68,6 @@ def _filter_calls(kind: str, libc: range) -> int | None:
         if kind != "bubblewrap":
             raise Unconfined(f"seccomp user notification fails here ({error.strerror})") from None
     # A process can have one supervisor, and some container hosts are that already.
+    if plan.protected is None:
+        raise Unconfined(UNSUPERVISED)
     return seccomp.install(rules.always())

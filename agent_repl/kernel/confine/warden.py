@@ -62,12 +62,14 @@ class Warden:
     def answer_calls(self, from_kernel: socket.socket, board: Board) -> None:
         # These load while the kernel starts, which then sends its filter's descriptor.
         from agent_repl.kernel.confine.broker import Broker
+        from agent_repl.kernel.confine.protected import Hold
         from agent_repl.kernel.confine.record import Record
         from agent_repl.kernel.confine.witness import Witness
 
         for listener in socket.recv_fds(from_kernel, 1, 1)[1]:
             witness = Witness(self._plan, board, Record(self._plan.record))
-            broker = Broker(self._plan, self._family, listener, witness, self._to_gate)
+            hold = Hold(self._plan, self._switchboard, self._excess)
+            broker = Broker(self._plan, self._family, listener, witness, hold, self._to_gate)
             self.watch(listener, broker.answer_one)
 
     def lead_to_gate(self, door: socket.socket) -> None:
