@@ -86,7 +86,7 @@ def _protected_files(workspace: Path) -> Iterator[Row]:
 
         def around_cells() -> None:
             for _cell in range(1000):
-                deque(watch.before_cell([workspace], []), maxlen=0)
-                watch.after_cell()
+                deque(watch.before_cell("1", []), maxlen=0)
+                watch.after_cell({f"{workspace}/other"}, [])
 
         yield Row("Protected files, around a cell", median_milliseconds(around_cells), "µs", 50)

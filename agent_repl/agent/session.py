@@ -330,8 +330,8 @@ class Session:
     def system_prompt(self) -> str:
         from agent_repl.agent.prompt import system_prompt
 
-        top = repository_top(self.workspace, self.settings.home)
-        return system_prompt(self.user_tools, self.workspace, top, self.settings.system, self.keys)
+        workspace, top = self.workspace, self.top
+        return system_prompt(self.user_tools, workspace, top, self.settings.system, self.keys)
 
     @property
     def open_transcript(self) -> Transcript | None:

@@ -6,6 +6,7 @@ import shlex
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -13,6 +14,7 @@ from agent_repl.errors import Failure
 from agent_repl.kernel.confine.protected import ALWAYS, DIVERT, DIVERTED, ONCE, REFUSE, VENV
 from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.repository import find_repository
 from agent_repl.workspace.git_config import moved_remotes
 from agent_repl.workspace.protected_places import Watches
 from agent_repl.workspace.protected_review import diff_lines, is_git_settings, runs_nothing_new
@@ -97,8 +99,8 @@ class HeldChanges:
         if is_checkout and kind == "remove":  # git goes on whatever we say, and this runs nothing
             self._removed_by_git.add(path)
             return ONCE
-        # Below the top it may go with its whole folder, which shows only after the cell.
-        may_be_along = kind == "remove" and part not in grants.protected_names.at_the_top
+        # It may go with its whole folder, which shows only after the cell.
+        may_be_along = kind == "remove" and not _must_stay(part, grants)
         if may_be_along or (self.code is not None and not self._watches.was_there(part)):
             return ONCE
         if is_settings and content is not None:
@@ -203,3 +205,15 @@ class HeldChanges:
 
     def _note(self, text: str) -> None:
         self._notes[text] = None
+
+
+def _must_stay(part: str, grants: Grants) -> bool:
+    """Whether its removal needs a yes first.
+
+    A repository may be deleted, unless that would make the workspace part of a larger one.
+    """
+    if part not in grants.protected_names.at_the_top:
+        return False
+    if not part.endswith("/.git/config"):
+        return True
+    return find_repository(Path(part).parents[1].parent, Path(grants.home)) is not None

@@ -133,6 +133,12 @@ def test_a_repository_of_the_whole_home_is_not_given(start, user_home):
     assert run(agent, f"open('{user_home}/.git/HEAD')").status == "error"
 
 
+def test_code_cannot_delete_its_way_into_a_larger_repository(start, clone):
+    outside("git init -q src")
+    inside(start(workspace=clone / "src"), "rm -rf .git")
+    assert run(start(workspace=clone / "src"), "open('../README')").status == "error"
+
+
 def test_undo_in_a_subfolder_covers_the_repository(start, clone):
     agent = start(workspace=clone / "src")
     inside(agent, "echo changed | tee app.py ../README; git commit -qam change")

@@ -72,7 +72,7 @@ def test_a_sandbox_that_lets_files_out_fails_its_probe(monkeypatch):
     require("bubblewrap")
     real = bubblewrap.command
 
-    def leaky(grants, pinned):
+    def leaky(grants, pinned, **_mounts):
         return [*real(grants, pinned)[:-3], "--bind", grants.home, grants.home, "--"]
 
     monkeypatch.setattr(bubblewrap, "command", leaky)
@@ -90,7 +90,7 @@ def test_a_symlink_planted_during_the_start_is_not_mounted(moment, workspace, ou
         (workspace / ".venv").rmdir()
         (workspace / ".venv").symlink_to(outside)
 
-    def raced(grants, pinned):
+    def raced(grants, pinned, **_mounts):
         if moment == "before":
             plant()
             return real(grants, pinned)

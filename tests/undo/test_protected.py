@@ -54,7 +54,7 @@ CHANGES = [
     "put('.venv/bin/pytest')",
     f"put('{SITE}/start.pth')",
     "os.rename('.git/hooks', 'h1'); put('h2/x'); os.symlink('../h2', '.git/hooks')",
-    "os.rename('.git', 'old'); put('.git/config'); put('.git/hooks/post-merge')",
+    "os.rename('.git', 'old'); put('.git/config'); put('.git/modules/part/config')",
     "put('.git/hooks/hidden'); os.chmod('.git/hooks', 0o100)",
     "put('.git/hooks/hidden'); os.chmod('.', 0o300)",
     "import shutil; shutil.rmtree('.git/hooks')",
@@ -108,6 +108,8 @@ def told(agent, code):
 def test_with_nobody_there_each_change_is_stopped_or_taken_back(agent, workspace):
     before = runnable(workspace)
     for code in CHANGES:
+        if "mkfifo" in code and agent.settings.sandbox == "container":
+            continue  # it has no named pipes
         assert re.search("was taken back|may not change", told(agent, code)), code
         workspace.chmod(0o755)
         assert runnable(workspace) == before, code
