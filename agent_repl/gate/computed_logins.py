@@ -11,7 +11,7 @@ NAMES_A_SIGNATURE = (
 )
 SIGNATURE_HEADER = re.compile(rb"(?i)%b" % NAMES_A_SIGNATURE)
 SIGNATURE_FIELD = re.compile(
-    rb"""(?i)(?:\A|[?&"])(%b)(?:=|" ?: ?")[\w+/%%.-]{20}""" % NAMES_A_SIGNATURE
+    rb"""(?i)(?:\A|[?&"])(%b)(?:=|" ?: ?"|"\r\n\r\n)[\w+/%%.-]{20}""" % NAMES_A_SIGNATURE
 )
 DIGEST = re.compile(rb"[A-Za-z0-9+/_%-]{20}")
 SENT_AS_IT_IS = re.compile(rb"(?i)basic .*|(?:bearer|token|api-?key) +(?!eyJ)[^\s:,]+")

@@ -42,7 +42,7 @@ class HttpLogin:
         """Hold this until the reply is passed on: a refresh token may work only once."""
         self.sign_in = oauth.SignIn.of(self._given, self.signature)
         renews = self.sign_in and self._swaps.uses_in(self.sign_in.field("refresh_token"))
-        return self._keys.renewing if renews else nullcontext()
+        return self._keys.renewing(renews[0].key.name) if renews else nullcontext()
 
     def complete(self, request: Request) -> None:
         """Put the keys in the request. An AWS signature is left for `sign`."""
@@ -87,15 +87,12 @@ class HttpLogin:
         claims = self._assertion.lasting_claims() if self._assertion else b""
         identity = f"{owner.slot} {self._destination}".encode() + sign_in.identity(claims)
         renewed = use.key.name if (use := self._renewed()) else ""
-        rewritten, tokens = oauth.take_tokens(reply, identity, renewed)
-        if not self.masks():
-            # The key was handed to code. Still, the next start needs the new refresh token.
-            tokens = {name: token for name, token in tokens.items() if name == renewed}
-            rewritten = reply
+        # Code that was handed a key gets its tokens too, but the next start needs the renewed one.
+        rewritten, tokens = oauth.take_tokens(reply, identity, renewed, only_that=owner.in_code)
         if tokens:
             self._keys.keep_tokens(owner, tokens)
             self._keys.consent.unused_tokens.add(owner.name)
-        return rewritten
+        return rewritten if self.masks() else reply
 
     def explain(self, status: int) -> None:
         """If the server refused what code computed from a stand-in, say so, and offer the key."""
@@ -111,10 +108,10 @@ class HttpLogin:
             and self._keys.may_use(key)
         ]
         bound = [key for key in unsent if key.is_for(self._destination)]
-        candidates = bound or [key for key in unsent if not key.hosts]
+        candidates = bound or [key for key in unsent if key.is_open]
         trust_url = bool(swaps.granted or (bound and not self.signature))
         part = candidates and computed_logins.computed_part(given, trust_url=trust_url)
-        if part and not swaps.asked:
+        if part and not swaps.withheld:
             why = (
                 f"{self._destination} refused a request in which {part} is computed from a key. "
                 "Code has only a stand-in, which is swapped only where it is sent as it is."
@@ -145,7 +142,11 @@ class HttpLogin:
         secrets = [key.called(name) for key in owners for name in (key.name, *key.former_names)]
         secrets += (token for key in owners for token in issued.tokens_of(key))
         secrets.sort(key=lambda key: "SECRET" not in key.name)
-        self._signer = signer = Signer.find(given, signature, secrets)
+        tried = [(key, key.stand_in) for key in secrets]
+        if self.masks():  # then the gate changes headers, and so voids even a real signature
+            handed = (key for key in owners if key.in_code and key.is_for(self._destination))
+            tried += ((key, key.secret) for key in handed)
+        self._signer = signer = Signer.find(given, signature, tried)
         if not signer:
             return []
         beside = self._swaps.uses_in(signature.key_id + b" " + signature.session_token)

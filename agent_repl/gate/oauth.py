@@ -110,10 +110,13 @@ def _form(text: bytes) -> dict[str, str]:
     return dict(parse_qsl(text.decode("latin-1")))
 
 
-def take_tokens(reply: bytes, identity: bytes, renewed: str = "") -> tuple[bytes, dict[str, str]]:
+def take_tokens(
+    reply: bytes, identity: bytes, renewed: str = "", *, only_that: bool = False
+) -> tuple[bytes, dict[str, str]]:
     """The reply with stand-ins in place of its tokens, and those tokens by name.
 
     A new refresh token takes the name `renewed`, that of the one which the request used up.
+    With `only_that`, the other tokens stay.
     """
     opening = reply.lstrip(b"\xef\xbb\xbf \t\r\n")[:1]
     field = {b"{": JSON_FIELD, b"[": JSON_FIELD, b"<": XML_FIELD}.get(opening, FORM_FIELD)
@@ -127,6 +130,8 @@ def take_tokens(reply: bytes, identity: bytes, renewed: str = "") -> tuple[bytes
             return match[0]
         if token not in names:
             is_rotation = renewed and kind == REFRESH and not seen[kind]
+            if only_that and not is_rotation:
+                return match[0]
             name = token_name(kind, b"%d %b" % (seen[kind], identity))
             names[token] = renewed if is_rotation else name
             seen[kind] += 1

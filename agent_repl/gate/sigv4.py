@@ -80,14 +80,17 @@ class Signer(NamedTuple):
     spell_query: Spelling
 
     @classmethod
-    def find(cls, request: Request, signature: Signature, keys: Iterable[Key]) -> Self | None:
+    def find(
+        cls, request: Request, signature: Signature, keys: Iterable[tuple[Key, str]]
+    ) -> Self | None:
+        """Each key comes with what code has for it."""
         body = request.body if isinstance(request.body, bytes) else b""
         body_hash = signature.stated_hash(request) or _sha256(body)
         paths: list[Spelling] = [bytes, _encoded_twice, _path_encoded]
         queries: list[Spelling] = [bytes, _query_encoded]
-        for spell_path, spell_query, key in product(paths, queries, keys):
+        for spell_path, spell_query, (key, secret) in product(paths, queries, keys):
             signer = cls(key, signature, body_hash, spell_path, spell_query)
-            if signer._compute(request, key.stand_in) == signature.value:
+            if signer._compute(request, secret) == signature.value:
                 return signer
         return None
 

@@ -62,6 +62,7 @@ class Substitution(Struct):
     waiting: Callable[[], AbstractContextManager[None]]
     secure: bool
     asked: bool = False
+    withheld: bool = False
     granted: dict[str, Use] = {}
 
     def reads_body(self) -> bool:
@@ -108,6 +109,7 @@ class Substitution(Struct):
                 self.granted[use.key.name] = use
 
     def withhold(self, key: Key, obstacle: str) -> None:
+        self.withheld = True
         self.reports.note(
             f"{self.destination} got the stand-in of {key.name}, not the key: {obstacle}"
         )

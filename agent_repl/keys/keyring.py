@@ -1,7 +1,6 @@
 """The user's keys: what is stored, what code and the gate get of them, and their masking."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -49,8 +48,8 @@ class Keyring:
         self.not_keys: set[str] = set()
         # Possible keys in the user's own code. The cell runs with them, and all else masks them.
         self.run_as_typed: set[str] = set()
-        self.renewing = threading.Lock()  # held while a refresh token is in use
         self._store = KeyStore(home)
+        self.renewing = self._store.renewing
         self._offered = {key.name: key for key in _in_environment(OFFERED_VARIABLES)}
         self._given: dict[str, Key] = {}
         self._allowed = frozenset(allowed)

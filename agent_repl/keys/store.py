@@ -1,5 +1,6 @@
 """`keys.json`, which several agents read and change at once."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -128,6 +129,15 @@ class KeyStore:
             keys = {key.slot: key for key in self._file.read().keys} if version else {}
             self._read = (version, keys)
         return keys
+
+    @contextmanager
+    def renewing(self, name: str) -> Iterator[None]:
+        """Hold this while a refresh token is in use. It may work only once, in one agent."""
+        with self.edit():  # if its successor could not be saved, it must not be used up
+            pass
+        with open(self._file.path.with_name(f"keys.{name}.lock"), "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     @contextmanager
     def edit(self) -> Iterator[Stored]:

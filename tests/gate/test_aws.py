@@ -134,6 +134,23 @@ requests.get(_v4.generate_presigned_url("get_object", where)).text"""
 
 
 @pytest.mark.programs
+def test_what_the_gate_cannot_sign_works_once_the_secret_is_handed(with_aws, minio, bucket):
+    agent = with_aws(minio, answers=["yes", "yes"])
+    code = f"""
+form = _client(config=botocore.config.Config(signature_version="s3v4")).generate_presigned_post(
+    "{bucket}", "k"
+)
+requests.post(form["url"], form["fields"], files=dict(file=b"0123456789")).status_code"""
+    value(agent, f"_s3.create_bucket(Bucket='{bucket}')")
+    assert "handed AWS_SECRET_ACCESS_KEY to code" in run(agent, code).notes[0]
+    agent.session.keys.update("AWS_ACCESS_KEY_ID", in_code=True)  # the form's policy holds it
+    assert value(agent, code) == "204"
+    agent.session.keys.update("AWS_ACCESS_KEY_ID", in_code=False)
+    part = f"_client().get_object(Bucket='{bucket}', Key='k', Range='bytes=2-3')['Body'].read()"
+    assert value(agent, part) == "b'23'"
+
+
+@pytest.mark.programs
 def test_a_key_in_a_file_does_not_reach_code(with_aws, minio, bucket):
     import boto3
     from support.web_server import authority
@@ -291,7 +308,9 @@ def test_signing_again_gives_what_botocore_gives_with_the_real_keys(auth, path, 
         request, expected = signed("id", key.stand_in, "token"), signed("ID", AWS_SECRET, "TOKEN")
         if Signature.of(request).time == Signature.of(expected).time:
             break
-    signer = Signer.find(request, Signature.of(request), [Key("OTHER", "other-key"), key])
+    signer = Signer.find(
+        request, Signature.of(request), [(Key("OTHER", "other-key"), "other"), (key, key.stand_in)]
+    )
     signer.sign(request, signer.key.secret, bytes.upper)
     assert (request.target, request.headers) == (expected.target, expected.headers)
 
@@ -312,4 +331,6 @@ def test_a_damaged_signature_raises_nothing_and_is_not_signed_by_another_key(pre
     request.target = damaged(request.target)
     request.headers = [(name, damaged(text)) for name, text in request.headers]
     signature = Signature.of(request)
-    assert not signature or not Signer.find(request, signature, [Key("SECRET", AWS_SECRET)])
+    assert not signature or not Signer.find(
+        request, signature, [(Key("SECRET", AWS_SECRET), "stand-in")]
+    )

@@ -6,6 +6,7 @@ from urllib.request import parse_http_list, parse_keqv_list
 
 import pytest
 from support.cells import run, value
+from support.model_server import cell
 from support.web_server import Reply
 
 SETUP = """
@@ -76,6 +77,16 @@ def test_of_several_keys_the_user_picks_one(with_secret, web, secret):
     run(agent, f"requests.get({web.url!r}, {{'k': os.environ['API_KEY'], 'sign': _mac()}})")
     assert agent.questions[0].choices == {"1": "API_SECRET", "2": "PASSPHRASE", "no": "no"}
     assert [key.name for key in keys.all() if key.in_code] == ["PASSPHRASE"]
+
+
+def test_a_pasted_pair_gets_the_offer_at_its_first_failure(with_secret, start, web, server, secret):
+    login = "{'X-Key': os.environ['API_KEY'], 'X-Sign': _mac()}"
+    code = f"requests.get({web.url!r}, headers={login}).text"
+    server.add(cell(SETUP + code), cell(code), "Done.")
+    agent = start(answers=["yes", "yes"], **server.options)
+    list(agent.turn(f"API_KEY={secret[::-1]}\nAPI_SECRET={secret}\nLog in."))
+    assert server.requests[-1].last == "'welcome'"
+    assert [key.name for key in agent.session.keys.all() if key.in_code] == ["API_SECRET"]
 
 
 def test_an_ordinary_refusal_raises_no_offer(with_secret, web):

@@ -5,6 +5,7 @@ import base64
 import gzip
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
@@ -166,11 +167,19 @@ def test_a_new_refresh_token_is_saved_though_the_client_gave_up(signed_in, web, 
     assert Keys(home, Nobody()).get("REFRESH_TOKEN").secret in oauth.refresh_tokens
 
 
-def test_threads_may_refresh_at_once(signed_in):
+def test_threads_and_agents_may_refresh_at_once(signed_in, with_client):
     code = f"""
 from concurrent.futures import ThreadPoolExecutor
 set(ThreadPoolExecutor(6).map(lambda _: {RENEW_PASTED}.get("error"), range(12)))"""
-    assert value(signed_in, code) == "{None}"
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(value, (signed_in, with_client()), (code, code))) == {"{None}"}
+
+
+def test_a_refresh_token_is_not_used_up_if_the_next_could_not_be_saved(signed_in, web, home):
+    (home / "keys.draft").symlink_to(home / "no such folder" / "draft")
+    assert "Cannot save" in run(signed_in, RENEW_PASTED).notes[0]
+    assert web.requests == []
+    assert value(signed_in, RENEW_PASTED + "['token_type']") == "'Bearer'"
 
 
 def test_a_refresh_token_that_was_issued_rotates_under_one_stand_in(with_client, oauth, other):
@@ -186,12 +195,12 @@ def test_a_refresh_token_that_was_issued_rotates_under_one_stand_in(with_client,
 
 
 @pytest.mark.parametrize("handed", [["REFRESH_TOKEN"], ["REFRESH_TOKEN", "CLIENT_SECRET"]])
-def test_a_handed_refresh_token_is_kept_up_to_date(handed, signed_in):
+def test_a_handed_refresh_token_is_kept_up_to_date(handed, signed_in, oauth):
     for name in handed:
         signed_in.session.keys.update(name, in_code=True)
     value(signed_in, f"new = {RENEW_PASTED}['refresh_token']")
     assert value(signed_in, RENEW.format("new") + "['token_type']") == "'Bearer'"
-    assert value(signed_in, RENEW_PASTED + "['token_type']") == "'Bearer'"
+    assert received(signed_in, RENEW_PASTED + "['access_token']") in oauth.access_tokens
 
 
 def test_tokens_do_not_pile_up(signed_in, web, oauth):
