@@ -107,9 +107,10 @@ def large_home(root: Path) -> Iterator[Row]:
         yield Row(f"{name}, {size} against one skill", times, "×", at_most=1.2)
     with Agent(home=large) as agent:
         session = agent.session
-        prompt = session.system_prompt + "".join(note.text for note in session.skills.briefing())
+        notes = session.skills.briefing("scale it by the rate")
+        prompt = session.system_prompt + "".join(note.text for note in notes)
         yield Row(f"Prompt with its list, {size}", len(prompt.encode()), "bytes", at_most=5000)
-        search = median_milliseconds(lambda: session.skills.catalogue.search("scale rate"), 3)
+        search = median_milliseconds(lambda: session.skills.finder.search("scale rate"), 3)
         yield Row(f"Searching {SKILLS:,} skills", search, "ms")
 
 

@@ -215,12 +215,12 @@ class Agent:
         yield from session.model.connect()
         message = compose()  # what goes into it depends on the model's window
         yield from self._begin()
-        for note in self._briefing():
+        for note in self._briefing(message):
             yield session.transcript.append(note)
         yield session.transcript.append(message)
         yield from self._loop()
 
-    def _briefing(self) -> list[Note]:
+    def _briefing(self, message: UserMessage) -> list[Note]:
         """What the model should know before it reads the user's message, if it does not yet."""
         session = self.session
         told = {it.topic: it.text for it in session.transcript.live if isinstance(it, Note)}
@@ -228,7 +228,7 @@ class Agent:
         packages = Note(text=packages_note(folders, session.workspace), topic="packages")
         notes = [
             packages,
-            *session.skills.briefing(),
+            *session.skills.briefing(message.text),
             Note(text=session.keys.listing(), topic="keys"),
         ]
         return [it for it in notes if it.text and (not it.topic or told.get(it.topic) != it.text)]

@@ -22,6 +22,9 @@ CREATE TABLE IF NOT EXISTS followed (
     file TEXT PRIMARY KEY, conversation TEXT, size INT, modified INT, offset INT, count INT
 ) WITHOUT ROWID;
 """
+VECTORS = """
+CREATE TABLE IF NOT EXISTS vectors (id INTEGER PRIMARY KEY AUTOINCREMENT, row INT UNIQUE, vector);
+"""
 
 
 class Index:
@@ -30,19 +33,21 @@ class Index:
     `schema` creates the `tables`, each with IF NOT EXISTS and a column `conversation`. `add` is
     given a transcript's header and its new records with their numbers; a record is inherited if
     its number is below `header.inherited`. Rows are dropped here, when their conversation is
-    deleted or must be read again, as after an undo or a redo.
+    deleted or must be read again, as after an undo or a redo. `openings` changes whenever the
+    tables may have been made anew.
     """
 
     def __init__(
         self, home: Path, name: str, schema: str, tables: Sequence[str], add: Adder
     ) -> None:
         self._memory = home / "memory"
-        self._schema = FOLLOWED + schema
+        self._schema = FOLLOWED + VECTORS + schema
         self._path = home / "cache" / f"{name}-{zlib.crc32(self._schema.encode()):08x}.sqlite"
         self._tables = [*tables, "followed"]
         self._add = add
         self._lock = threading.RLock()
         self._database: sqlite3.Connection | None = None
+        self.openings = 0
 
     def refresh(self, only: Path | None = None) -> None:
         """Take in what was written since the last look, to any transcript or to this one."""
@@ -50,6 +55,16 @@ class Index:
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         return self._with_repair(lambda database: database.execute(sql, parameters).fetchall())
+
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Add rows that are derived from other rows, all or none."""
+
+        def transaction(database: sqlite3.Connection) -> T:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                return work(database)
+
+        return self._with_repair(transaction)
 
     def close(self) -> None:
         with self._lock:
@@ -64,6 +79,7 @@ class Index:
                 try:
                     if self._database is None:
                         self._database = self._open(place)
+                        self.openings += 1
                         if not follows:
                             self._follow(self._database, None)
                     return work(self._database)

@@ -79,9 +79,15 @@ class RecordedCall(Struct):
 
 
 class NamesUsed(Record, tag="NamesUsed", omit_defaults=True):
-    """The skills that a cell called or read. Format 1 lists its variables here too."""
+    """The skills that a cell called or read. Format 1 lists its variables here too.
+
+    Those in `ran` were called, and each has the error that came out of it, if one did. A record
+    with no `time` does not tell them apart.
+    """
 
     skills: list[str] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
     bound: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
+    ran: dict[str, str] = field(default_factory=dict)
+    time: float = 0.0

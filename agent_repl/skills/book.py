@@ -31,6 +31,7 @@ from agent_repl.skills.reports import Report, checked, describe_outcomes, read_r
 if TYPE_CHECKING:
     from agent_repl.memory.values import ValueStore
     from agent_repl.skills.catalogue import Catalogue
+    from agent_repl.skills.finder import Finder
     from agent_repl.skills.folders import SkillFolders
     from agent_repl.skills.outlook import Outlook
 
@@ -66,7 +67,7 @@ class SkillBook:
         self.seen: set[str] = set()
         self._home, self._workspace, self._open_transcript = home, workspace, open_transcript
         self._unsaved: dict[str, Entry] = {}
-        self._briefed = self._told_of_losses = self._has_stored = self._gave_up_saves = False
+        self._told_of_losses = self._has_stored = self._gave_up_saves = False
         self._last_time = 0.0
 
     @cached_property
@@ -84,6 +85,12 @@ class SkillBook:
             return transcript.header.id if transcript else ""
 
         return Catalogue(self.index, self.folders, conversation)
+
+    @cached_property
+    def finder(self) -> "Finder":
+        from agent_repl.skills.finder import Finder
+
+        return Finder(self.index, self.catalogue, lambda: self.outlook)
 
     @cached_property
     def own(self) -> OwnEntries:
@@ -108,7 +115,7 @@ class SkillBook:
                 keys=self.keys,
                 held=self.versions,
                 seen=self.seen,
-                lines=self.outlook.lines,
+                finder=self.finder,
             )
             return getattr(questions, question)(*arguments)
 
@@ -127,13 +134,12 @@ class SkillBook:
             "seen": [it for it in seen if not self.own.defines(Address(it).name)],
         }
 
-    def briefing(self) -> list[Note]:
-        records, notes = self.transcript().live, []
-        if not self._briefed or briefing.was_just_compacted(records):
-            self._briefed = True
-            folders = (self.keys.mask(it.line()) for it in self.folders.listing(10, shipped=False))
-            skills = self.outlook.lines(self.catalogue.recent(briefing.LISTED_SKILLS + 1))
-            notes.append(Note(text=briefing.listing(folders, skills), topic="skills"))
+    def briefing(self, message: str = "") -> list[Note]:
+        """What the model should know before it reads this message."""
+        from agent_repl.skills.offers import offer
+
+        offered = offer(message, self.transcript().live, self.finder, self.keys.mask)
+        notes = [offered] if offered else []
         if not self._told_of_losses:
             self._told_of_losses = True
             if lost := self._losses():
@@ -187,9 +193,12 @@ class SkillBook:
                 for it in answered
                 if it.status != "skipped"
             ]
-        if report.used or calls:
+        if report.used or report.ran or calls:
             self.seen.update(report.used)
-            self.transcript().append(NamesUsed(skills=report.used, calls=calls))
+            now = max(time.time(), self._last_time)
+            used = NamesUsed(skills=report.used, calls=calls, ran=report.ran, time=now)
+            self.transcript().append(used)
+            self.index.announce(self.transcript().path)
         return events, notes
 
     def write(self, entries: list[Entry], *, everywhere: bool = False) -> list[str]:
@@ -255,7 +264,6 @@ class SkillBook:
         if addresses := list(OwnEntries(records).latest):
             self.index.announce(self.transcript().path)
             self.revert(addresses)
-        self._briefed = False
 
     def revert(self, addresses: list[str]) -> None:
         """Have the kernel take up what is now in force at these addresses."""

@@ -1,12 +1,14 @@
 """What each skill's name means in this conversation, and the lists that people and models read."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from agent_repl.errors import Failure
 from agent_repl.kernel.skills.address import Address
-from agent_repl.skills.folders import Script, SkillFolders
+from agent_repl.memory.skill_records import Definition
+from agent_repl.skills.folders import Folder, Script, SkillFolders
 from agent_repl.skills.index import (
     COLUMNS,
     NEWEST_FIRST,
@@ -15,14 +17,18 @@ from agent_repl.skills.index import (
     version_from,
     visible,
 )
+from agent_repl.skills.scratch import is_scratch
 
 LONGEST_LINE = 160
+FAILURES_IN_A_ROW = 3
 # The skills that their scope has not since deleted or bound to something else.
 CURRENT = f"""kind = 'skill' AND {visible("entries")} AND NOT EXISTS (
     SELECT 1 FROM entries later WHERE later.name = entries.name AND later.scope = entries.scope
     AND later.time > entries.time AND later.kind IN ('skill', 'other') AND {visible("later")})"""
-TEXTS = f"""SELECT name, time, json_extract(CAST(entry AS TEXT), '$.skill.doc') AS doc,
-    json_extract(CAST(entry AS TEXT), '$.skill.source') AS source FROM entries WHERE {CURRENT}"""
+USES = """SELECT total(count), total(failures), max(succeeded * (folder = :project)) FROM uses
+    WHERE name = :name AND folder IN (:project, :its_project)"""
+LATEST_ERRORS = f"""SELECT error FROM failures WHERE name = :name AND folder = :project
+    AND time >= :since ORDER BY time DESC LIMIT {FAILURES_IN_A_ROW}"""
 BEST_FIRST = "ORDER BY scope = :here DESC, folder = :project DESC, time DESC, inherited"
 
 
@@ -30,7 +36,9 @@ class Skill(NamedTuple):
     """A skill as it is listed.
 
     `scope` is the conversation whose globals it has, or `@NAME` for one from a folder. `project`
-    is where it was defined, if that is not this one.
+    is where it was defined, if that is not this one. `calls` counts the cells that called it, here
+    and there, and `failures` those of them that its error ended. `keeps_failing` is its last
+    error, if this version's latest calls in this project all failed.
     """
 
     name: str
@@ -39,8 +47,11 @@ class Skill(NamedTuple):
     source: str
     scope: str
     time: float
-    uses: int
     project: str = ""
+    is_scratch: bool = False
+    calls: int = 0
+    failures: int = 0
+    keeps_failing: str = ""
 
     @property
     def address(self) -> Address:
@@ -62,6 +73,7 @@ class Catalogue:
         self._folders = folders
         self._conversation = conversation
         self.refresh = index.refresh
+        self._usable: dict[bool, tuple[object, list[Folder]]] = {}
 
     def find(self, name: str) -> Skill | None:
         self.refresh()
@@ -86,7 +98,7 @@ class Catalogue:
     def all(self) -> list[Skill]:
         self.refresh(thorough=True)
         skills = {skill.name: skill for skill in self._recorded("1")}
-        for folder in self._folders.listing():
+        for folder in self.usable_folders():
             if folder.script and (skill := self.find(folder.script.name)):
                 skills[skill.name] = skill
         return sorted(skills.values())
@@ -95,7 +107,7 @@ class Catalogue:
         self.refresh()
         sql = f"SELECT DISTINCT name FROM entries WHERE name BETWEEN :a AND :z AND {CURRENT}"
         names = {name for (name,) in self._index.query(sql, a=prefix, z=prefix + "\U0010ffff")}
-        scripts = (folder.script.name for folder in self._folders.listing() if folder.script)
+        scripts = (folder.script.name for folder in self.usable_folders() if folder.script)
         return sorted(names | {name for name in scripts if name.startswith(prefix)})
 
     def count(self) -> int:
@@ -105,33 +117,52 @@ class Catalogue:
             self._index.query(f"SELECT count(DISTINCT name) FROM entries WHERE {CURRENT}")[0][0]
         )
 
-    def recent(self, limit: int) -> list[Skill]:
-        """This folder's latest, and then the user's. Takes no longer for there being more."""
+    def recent(self, limit: int) -> list[str]:
+        """The names of the latest, without scratch. Takes no longer for there being more."""
         self.refresh()
-        names: list[str] = []
-        for place in ("folder = :project", "1"):
-            sql = f"SELECT name FROM entries WHERE {place} AND {CURRENT} ORDER BY time DESC"
-            rows = self._index.query(f"{sql} LIMIT {limit:d}")
-            names += [name for (name,) in rows]
-        chosen = list(dict.fromkeys(names))[:limit]
-        return [skill for name in chosen for skill in self._recorded("name = :name", name=name)]
+        sql = f"""SELECT DISTINCT name FROM entries INDEXED BY recent
+            WHERE NOT is_scratch AND {CURRENT} ORDER BY time DESC LIMIT :limit"""
+        return [name for (name,) in self._index.query(sql, limit=limit)]
 
-    def search(self, query: str, limit: int = 10) -> list[Skill]:
-        """Those with the most of the words first. A word counts most in the name."""
-        words = [_stem(word) for word in re.findall(r"[^\W_]+", query.lower())[:20]]
-        if not words:
-            return self.recent(limit)
+    def most_used(self, limit: int) -> list[str]:
+        """The names of those that this project has called with success again and again."""
         self.refresh()
-        hits = " + ".join(
-            f"3 * (name LIKE :w{n}) + 2 * (doc LIKE :w{n}) + (source LIKE :w{n})"
-            for n in range(len(words))
-        )
-        rows = self._index.query(
-            f"SELECT name, max({hits}) AS score FROM ({TEXTS}) GROUP BY name HAVING score "
-            f"ORDER BY score DESC, max(time) DESC LIMIT {max(int(limit), 0)}",
-            **{f"w{n}": f"%{word}%" for n, word in enumerate(words)},
-        )
-        return [skill for name, _score in rows if (skill := self.find(name))]
+        sql = f"""SELECT name FROM (
+            SELECT name AS used, sum(count - failures) AS successes FROM uses
+            WHERE folder = :project GROUP BY name HAVING successes > 1
+        ) JOIN entries ON name = used WHERE NOT is_scratch AND {CURRENT}
+        GROUP BY name ORDER BY successes DESC LIMIT :limit"""
+        return [name for (name,) in self._index.query(sql, limit=limit)]
+
+    def usable_folders(self, *, shipped: bool = True) -> list[Folder]:
+        """They are read again only when one has changed."""
+        stamp = self._folders.stamp()
+        if self._usable.get(shipped, [None])[0] != stamp:
+            self._usable[shipped] = stamp, self._folders.listing(shipped=shipped)
+        return self._usable[shipped][1]
+
+    def described_by(
+        self, rows: Collection[int], names: Iterable[str] = (), *, scratch: bool = False
+    ) -> list[tuple[int, Skill]]:
+        """What these names and those of these `WordIndex` rows mean here, each with its own row."""
+        named = """SELECT value FROM json_each(:names) UNION SELECT name FROM json_each(:rows)
+            CROSS JOIN described ON row = value
+            CROSS JOIN entries ON entries.rowid = described.entry WHERE :scratch OR NOT is_scratch"""
+        sql = f"""SELECT name, (SELECT row FROM described WHERE described.entry = entries.rowid),
+            {COLUMNS} FROM entries WHERE name IN ({named}) AND {CURRENT} {BEST_FIRST}"""
+        lists = {"rows": json.dumps([*rows]), "names": json.dumps([*names])}
+        found = self._index.query(sql, here=self._conversation(), scratch=scratch, **lists)
+        best = {name: columns for name, *columns in reversed(found)}
+        skills = ((row, self._skill(version_from(*rest))) for row, *rest in best.values())
+        return [(row, skill) for row, skill in skills if scratch or not skill.is_scratch]
+
+    def is_in_force(self, found: Skill | Folder) -> bool:
+        """Whether its name means it here, since a cell's skill and a script can share one."""
+        if isinstance(found, Skill):
+            meant = self.find(found.name)
+            return bool(meant and meant.scope == found.scope)
+        meant = self.find(found.script.name) if found.script else None
+        return not meant or meant.address.is_from_folder
 
     def history(self, name: str) -> list[Skill]:
         """Every version, oldest first."""
@@ -166,9 +197,10 @@ class Catalogue:
     def _skill(self, version: Version) -> Skill:
         address, made = version.entry.place, version.entry.skill
         assert made
-        name, project = address.name, version.project * (version.project != self._index.project)
-        described = made.signature, made.doc, made.source
-        return Skill(name, *described, address.scope, version.time, self._uses(name), project)
+        project = version.project * (version.project != self._index.project)
+        signature, doc = _as_written(made) if project else (made.signature, made.doc)
+        described = address.name, signature, doc, made.source, address.scope, version.time
+        return self._with_record(Skill(*described, project, is_scratch(address.name, made)))
 
     def _from_script(self, script: Script) -> Skill:
         import ast
@@ -176,12 +208,23 @@ class Catalogue:
         name = script.name
         nodes = (it for it in ast.parse(script.source).body if getattr(it, "name", None) == name)
         doc = next((ast.get_docstring(node) for node in nodes), None) or ""  # type: ignore[arg-type]
-        return Skill(name, script.signature, doc, script.source, f"@{name}", 0, self._uses(name))
+        return self._with_record(Skill(name, script.signature, doc, script.source, f"@{name}", 0))
 
-    def _uses(self, name: str) -> int:
-        sql = "SELECT total(count) FROM uses WHERE name = :name"
-        return int(self._index.query(sql, name=name)[0][0])
+    def _with_record(self, skill: Skill) -> Skill:
+        query = self._index.query
+        [(calls, failures, succeeded)] = query(USES, name=skill.name, its_project=skill.project)
+        since = max(skill.time, succeeded or 0)
+        errors = query(LATEST_ERRORS, name=skill.name, since=since) if failures else []
+        error = errors[0][0] if len(errors) == FAILURES_IN_A_ROW else ""
+        return skill._replace(calls=int(calls), failures=int(failures), keeps_failing=error)
 
 
-def _stem(word: str) -> str:
-    return re.sub(r"(?<=\w{4})(ing|ed|es|s)$", "", word)
+def _as_written(made: Definition) -> tuple[str, str]:
+    """The signature and docstring, without what was computed and so may be a project's data.
+
+    That is, the defaults of a `partial`, a closure or a dataclass, and an assigned `__doc__`.
+    """
+    signature = made.signature
+    if not re.match(r"(?:@.*\n)*(?:async )?def ", made.source):
+        signature = re.sub(r"(?s)\s*=.*", "=…, …)", signature)
+    return signature, made.doc * (made.doc.strip().partition("\n")[0] in made.source)

@@ -14,6 +14,7 @@ from agent_repl.kernel.skills.address import Address
 from agent_repl.memory.format import Conversation
 from agent_repl.memory.skill_records import Entry, NamesUsed, StateChanged, StateChanging
 from agent_repl.skills.forms import rescoped
+from agent_repl.skills.scratch import is_scratch
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -23,14 +24,13 @@ if TYPE_CHECKING:
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
     conversation TEXT, folder TEXT, version TEXT, time REAL, inherited INT, everywhere INT,
-    is_own INT, scope TEXT, name TEXT, kind TEXT, entry BLOB,
+    is_own INT, scope TEXT, name TEXT, kind TEXT, is_scratch INT, entry BLOB,
     UNIQUE (conversation, version, scope, name)
 );
 CREATE INDEX IF NOT EXISTS by_name ON entries (name, scope, time);
 CREATE INDEX IF NOT EXISTS by_scope ON entries (scope, name) WHERE name NOT LIKE '#%';
 CREATE INDEX IF NOT EXISTS skills ON entries (name, scope, time) WHERE kind = 'skill';
-CREATE INDEX IF NOT EXISTS recent ON entries (time, name) WHERE kind = 'skill';
-CREATE INDEX IF NOT EXISTS nearby ON entries (folder, time, name) WHERE kind = 'skill';
+CREATE INDEX IF NOT EXISTS recent ON entries (time, name) WHERE kind = 'skill' AND NOT is_scratch;
 CREATE TABLE IF NOT EXISTS scopes (
     conversation TEXT, scope TEXT, folder TEXT, UNIQUE (conversation, scope)
 );
@@ -39,16 +39,30 @@ CREATE TABLE IF NOT EXISTS format1_holders (
     object TEXT, holder TEXT, conversation TEXT, UNIQUE (object, holder, conversation)
 );
 CREATE TABLE IF NOT EXISTS uses (
-    conversation TEXT, name TEXT, count INT, UNIQUE (conversation, name)
+    conversation TEXT, folder TEXT, name TEXT, count INT, failures INT, succeeded REAL,
+    UNIQUE (conversation, name)
 );
-CREATE INDEX IF NOT EXISTS uses_by_name ON uses (name);
+CREATE INDEX IF NOT EXISTS uses_by_name ON uses (name, folder);
+CREATE INDEX IF NOT EXISTS uses_by_folder ON uses (folder, name, count, failures);
+CREATE TABLE IF NOT EXISTS failures (conversation TEXT, folder TEXT, name TEXT, time REAL, error);
+CREATE INDEX IF NOT EXISTS failures_by_name ON failures (name, folder, time);
 CREATE TABLE IF NOT EXISTS calls (
     conversation TEXT, folder TEXT, address TEXT, source TEXT, result TEXT
 );
 CREATE INDEX IF NOT EXISTS calls_by_address ON calls (address);
 CREATE INDEX IF NOT EXISTS calls_by_conversation ON calls (conversation);
+-- Filled by `word_index.py`. Raise this number when the words or their vectors are made anew: 1.
+CREATE TABLE IF NOT EXISTS described (row INTEGER PRIMARY KEY, entry INT UNIQUE, folder UNIQUE);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
+    name, summary, rest, code, tokenize = 'porter unicode61 remove_diacritics 2'
+);
+CREATE TRIGGER IF NOT EXISTS drop_words AFTER DELETE ON entries WHEN old.kind = 'skill' BEGIN
+    DELETE FROM words WHERE rowid = (SELECT row FROM described WHERE entry = old.rowid);
+    DELETE FROM vectors WHERE row = (SELECT row FROM described WHERE entry = old.rowid);
+    DELETE FROM described WHERE entry = old.rowid;
+END;
 """
-TABLES = ("entries", "scopes", "uses", "calls", "format1_holders")
+TABLES = ("entries", "scopes", "uses", "failures", "calls", "format1_holders")
 COLUMNS = "entry, version, time, conversation, folder, everywhere"
 NEWEST_FIRST = "ORDER BY time DESC, inherited"
 DAMAGED = "was last changed in a line of a transcript that is damaged"
@@ -86,16 +100,16 @@ class SkillIndex:
         self._own_news: set[Path] = set()
 
     def query(self, sql: str, **values: Any) -> list[Any]:
-        return self._index.query(sql, {"project": self.project} | values)
+        return self.database.query(sql, {"project": self.project} | values)
 
     def refresh(self, *, thorough: bool = False) -> None:
         """Whoever writes an entry stamps the folder, so one look tells if there is any news."""
         stamp = self._stamp()
         if thorough or stamp != self._looked_at:
-            self._index.refresh()
+            self.database.refresh()
             self._looked_at, self._own_news = stamp, set()
         while self._own_news:
-            self._index.refresh(self._own_news.pop())
+            self.database.refresh(self._own_news.pop())
 
     def announce(self, transcript: Path) -> None:
         """Have this agent and others take in what was just written, when they next look."""
@@ -179,7 +193,7 @@ class SkillIndex:
         return []
 
     @property
-    def _index(self) -> "Index":
+    def database(self) -> "Index":
         if self._opened is None:
             from agent_repl.memory.index import Index
 
@@ -236,6 +250,7 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
                     it.place.scope,
                     it.place.name,
                     _kind(it),
+                    bool(it.skill and is_scratch(it.place.name, it.skill)),
                     msgspec.json.encode(it),
                 )
                 for it in entries
@@ -245,15 +260,13 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
                 "REPLACE INTO format1_holders VALUES (?, ?, ?)",
                 [(need, it.address, header.id) for it in old for need in it.needs],
             )
-            database.executemany("REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows)
+            database.executemany("REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
             database.execute(
                 "REPLACE INTO scopes VALUES (?, ?, ?)", [header.id, scope, header.folder]
             )
         elif isinstance(record, NamesUsed):
-            database.executemany(
-                "INSERT INTO uses VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1",
-                [(header.id, Address(it).name) for it in record.skills if not inherited],
-            )
+            if not inherited:
+                _add_uses(database, header, record)
             database.executemany(
                 "INSERT INTO calls VALUES (?, ?, ?, ?, ?)",
                 [
@@ -267,6 +280,21 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
                     for it in record.calls
                 ],
             )
+
+
+def _add_uses(database: "Connection", header: Conversation, record: NamesUsed) -> None:
+    ran = record.ran if record.time else dict.fromkeys(record.skills, "")
+    for address, error in ran.items():
+        skill = header.id, header.folder, Address(address).name
+        database.execute(
+            """INSERT INTO uses VALUES (?, ?, ?, 1, ?, ?) ON CONFLICT DO UPDATE SET
+            count = count + 1, failures = failures + excluded.failures,
+            succeeded = max(succeeded, excluded.succeeded)""",
+            [*skill, bool(error), 0 if error else record.time],
+        )
+        if error:
+            sql = "INSERT INTO failures VALUES (?, ?, ?, ?, ?)"
+            database.execute(sql, [*skill, record.time, error])
 
 
 def _kind(entry: Entry) -> str:

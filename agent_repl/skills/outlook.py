@@ -36,18 +36,16 @@ class Outlook:
         self._troubled: set[str] = set()
 
     def remarks(self, skills: Sequence["Skill"]) -> dict[str, str]:
-        """By name, for those that cannot come back or are another project's."""
+        """By name, for those that cannot come back, keep failing or are another project's."""
         obstacles, found = self._obstacles(), {}
         for skill in skills:
             if not skill.address.is_from_folder and (why := obstacles.describe(skill.address)):
                 found[skill.name] = f"[{why[:LONGEST_REMARK]}]"
+            elif skill.keeps_failing:
+                found[skill.name] = f"[keeps failing: {skill.keeps_failing[:LONGEST_REMARK]}]"
             elif skill.project:
                 found[skill.name] = f"[from {Path(skill.project).name}]"
         return found
-
-    def lines(self, skills: Sequence["Skill"]) -> list[str]:
-        remarks = self.remarks(skills) if skills else {}
-        return [f"{skill.summary} {remarks.get(skill.name, '')}".rstrip() for skill in skills]
 
     def lost(self, variables: list[Address], wanted: Container[str], here: str) -> Iterator[str]:
         """A changed file loses only those that are `wanted` by a skill."""

@@ -1,13 +1,14 @@
 """Answers what a kernel asks about skills."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Struct
 
 from agent_repl.kernel.skills.address import Address
 from agent_repl.keys import Keys
-from agent_repl.skills.catalogue import Catalogue, Skill
+from agent_repl.skills.catalogue import Catalogue
+from agent_repl.skills.finder import Finder
 from agent_repl.skills.folders import SkillFolders
 from agent_repl.skills.resolver import Resolver
 from agent_repl.skills.supply import Supply
@@ -27,7 +28,7 @@ class Questions(Struct, kw_only=True):
     keys: Keys
     held: Container[str]
     seen: set[str]
-    lines: Callable[[Sequence[Skill]], list[str]]
+    finder: Finder
 
     def entries(self, addresses: list[str], anywhere: list[str]) -> list[dict[str, Any]]:
         supply = Supply(self.resolver, self.catalogue, self.keys, self.here, self.held, self.seen)
@@ -41,12 +42,8 @@ class Questions(Struct, kw_only=True):
         return it and {"source": it.source, "path": str(it.path), "packages": it.packages}
 
     def search(self, query: str, limit: int) -> list[str]:
-        skills = self.catalogue.search(str(query), limit)
-        names = {skill.name for skill in skills}
-        folders = self.folders.search(str(query), limit)
-        others = [it.line() for it in folders if not (it.script and it.script.name in names)]
-        room = max(limit - len(others), (limit + 1) // 2)
-        return [*self.lines(skills[:room]), *others][:limit]
+        found = self.finder.search(str(query), int(limit))
+        return [self.keys.mask(line) for line in self.finder.lines(found)]
 
     def source(self, name: str) -> tuple[str, list[str]]:
         """With the addresses of the definitions that it shows."""

@@ -13,6 +13,7 @@ from agent_repl.skills.forms import read_form
 
 HELD_A_KEY = "held a key, which is masked and so not recorded (keep keys in os.environ)"
 MOST_NOTES = 20
+LONGEST_ERROR = 200
 LONGEST_NOTE = 4_000
 
 
@@ -36,6 +37,7 @@ class Report(Struct):
     entries: list[ReportedEntry] = []
     rewritten: dict[str, tuple[int, str]] = {}
     used: list[str] = []
+    ran: dict[str, str] = {}
     calls: list[tuple[str, str, str]] = []
     notes: list[str] = []
     outcomes: dict[str, list[Outcome]] = {}
@@ -54,6 +56,7 @@ def read_report(reply: Reply) -> Report:
         return Report(notes=["The kernel's report on skills was not valid, and is not recorded."])
     report.entries = [entry for entry in report.entries if _is_valid(entry)]
     report.notes = [note[:LONGEST_NOTE] for note in report.notes[:MOST_NOTES]]
+    report.ran = {at: " ".join(it.split())[:LONGEST_ERROR] for at, it in report.ran.items()}
     return report
 
 

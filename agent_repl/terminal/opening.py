@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from agent_repl.memory.transcript import Transcript
     from agent_repl.settings import Settings
     from agent_repl.skills.book import SkillBook
+    from agent_repl.skills.finder import Finder
 
 FOR_THE_FIRST_TURN = (
     "agent_repl.terminal.drawing.turn_view",
@@ -47,6 +48,7 @@ class Opening:
         self._notify: Callable[[], object] = lambda: None
         self._error: Exception | None = None
         self._advice: str | None = None
+        self._finder: Finder | None = None
         self._unshown: deque[list[str]] = deque()
         self.loaded = threading.Event()
         self.sandbox = ""
@@ -119,6 +121,9 @@ class Opening:
         time.sleep(IMPORTS_WAIT)
         for name in FOR_THE_FIRST_TURN:
             import_module(name)
+        if self._finder:
+            with suppress(Failure):  # the first message meets it again, and reports it
+                self._finder.warm_up()
         if not gc.isenabled():  # what the launch loaded is here to stay
             gc.freeze()
             gc.enable()
@@ -137,6 +142,7 @@ class Opening:
             from agent_repl.terminal.drawing.tail import tail_lines
 
             self._tell(tail_lines(session.transcript.live)[1:])
+        self._finder = session.skills.finder if self._screen.interactive else None
         self._advice = session.model.advice()
         session.model.status(session.transcript)  # the first one adds up the whole conversation
         session.model.warm_up()

@@ -42,7 +42,6 @@ def test_a_script_gives_its_name_and_other_folders_give_instructions(folders, us
     assert (script.signature, script.packages) == ("(n)", ["rich>=14"])
     assert folders.script("house_style") is None
     assert "Be brief." in folders.source("house-style")
-    assert [folder.name for folder in folders.search("write")][:1] == ["house-style"]
     assert folders.source("nothing") is None
 
 

@@ -58,7 +58,8 @@ def test_the_list_counts_uses_and_includes_folders(shell, users_skills):
     skill_folder(users_skills, "house-style", description="How we write.")
     cells(FIRST, "area(1)", "area(2)")
     rows = [line.split() for line in shell("skills").splitlines()]
-    assert rows[1] == ["area(r)", "2", "cell", "Area", "of", "a", "circle."]
+    assert rows[1] == ["area(r)", "2", rows[1][2], "Area", "of", "a", "circle."]
+    assert rows[1][2] in shell("conversations")
     assert ["house-style", "user", "How", "we", "write."] in rows
     assert sum(row[0].startswith("get_current_date") for row in rows) == 1
 

@@ -79,20 +79,11 @@ def test_search_source_and_use_counts(start):
     assert chat.run("skills.source('zzz')").error.endswith("There is no skill zzz.")
     catalogue = chat.session.skills.catalogue
     catalogue.refresh(thorough=True)
-    assert (catalogue.count(), catalogue.names("do"), catalogue.get("double").uses) == (
+    assert (catalogue.count(), catalogue.names("do"), catalogue.get("double").calls) == (
         2,
         ["double"],
-        2,
+        1,
     )
-
-
-def test_the_listing_is_bounded_and_sent_once(start):
-    start()("\n".join(f"def skill_{n}(x):\n    'Does {'é' * 300}.'" for n in range(200)))
-    book = start().session.skills
-    [note] = book.briefing()
-    assert 1500 < len(note.text.encode()) < 2500
-    assert note.text.endswith("use skills.search(query).")
-    assert book.briefing() == []
 
 
 def test_roll_back_forget_and_bring_back(start):

@@ -175,6 +175,9 @@ def test_recorded_calls_stay_in_their_project(start, other):
 def test_the_listing_marks_what_cannot_come_back(start, workspace, other):
     (workspace / "todo.json").write_text(json.dumps([]))
     start()(TODO, "def fine(): pass")
-    [note] = start(workspace=other).session.skills.briefing()
+    there = start(workspace=other)
+    [note] = there.session.skills.briefing()
     assert "- fine() [from workspace]" in note.text
-    assert "- add(item) [cannot come back: todos was read from todo.json in another" in note.text
+    assert "add(item)" not in note.text
+    found = there("skills.search('add')")
+    assert "add(item) [cannot come back: todos was read from todo.json in another" in found

@@ -14,6 +14,7 @@ from agent_repl.kernel.effects import Watch
 from agent_repl.kernel.names import words_in_strings
 from agent_repl.kernel.skills import code_names, describe, kinds, process, set_up
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.blame import failed_skills
 from agent_repl.kernel.skills.default_database import DefaultDatabase
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.ledger import Ledger
@@ -50,6 +51,7 @@ class Cell:
         self.scope = scope
         self.bound: set[str] = set()
         self.used: set[Address] = set()
+        self.ran: dict[Address, str] = {}  # the skills that it called, each with its error if any
         self.redefined: dict[Address, Address] = {}
         self.calls: list[list[str]] = []
 
@@ -142,6 +144,7 @@ class Keeper:
                 yield run
         except BaseException as error:
             step.raised = type(error)
+            cell.ran |= failed_skills(error, ledger)
             raise
         finally:
             step.seconds, step.value = perf_counter() - began, run.value
@@ -205,6 +208,8 @@ class Keeper:
         for name in names.read if isinstance(statement.node, ast.Expr) else names.now:
             if address := self._skill_address(name, scope):
                 self.cell.used.add(address)
+                if statement.makes_calls and statement.may_act:
+                    self.cell.ran.setdefault(address, "")
                 if not (scope or address.is_own):
                     self.mending.seen[name] = address
 

@@ -37,7 +37,7 @@ class Skills:
         self._keeper = keeper
 
     def search(self, query: str = "", limit: int = 10) -> list[str]:
-        """Find skills by words of their names, docstrings and source."""
+        """Find skills by what they do, in any words."""
         found: list[str] = call_host("_skill_search", query, limit)
         return found
 
@@ -110,6 +110,7 @@ class Service:
             "rewritten": rewritten,
             "entries": [it | {"checksum": checksum(it.get("form"))} for it in entries],
             "used": sorted(cell.used),
+            "ran": cell.ran,
             "calls": cell.calls,
             "notes": list(notes.values()),
         }

@@ -135,15 +135,18 @@ class SkillFolders:
         usable = (folder for folder in self.all(shipped=shipped) if not folder.problem)
         return list(islice(usable, limit))
 
-    def search(self, query: str, limit: int = 10) -> list[Folder]:
-        words = re.findall(r"[^\W_]+", query.casefold())
-
-        def score(folder: Folder) -> int:
-            text = f"{folder.name} {folder.description}".casefold()
-            return sum((word in text) + (word in folder.name) for word in words)
-
-        found = [folder for folder in self.listing() if score(folder) or not words]
-        return sorted(found, key=score, reverse=True)[:limit]
+    def stamp(self) -> object:
+        """Changes when a folder comes or goes, or its SKILL.md, its script or its trust does."""
+        paths = [f"{self._home}/trusted-skills.json"]
+        for _origin, path in self._everywhere():
+            script = f"scripts/{path.name.replace('-', '_')}.py"
+            paths += [f"{path}/{name}" for name in ("", "SKILL.md", script)]
+        stamps = {}
+        for name in paths:
+            with suppress(OSError):
+                status = os.stat(name)
+                stamps[name] = status.st_ino, status.st_size, status.st_ctime_ns
+        return stamps
 
     def all(self, *, shipped: bool = True) -> Iterator[Folder]:
         """Every folder, the broken and the untrusted too."""

@@ -23,7 +23,7 @@ from agent_repl.user import confirm
 LISTED = 100
 FOUND = 20
 LONGEST_SUMMARY = 100
-COLUMNS = ["skill", "uses", "from", "does"]
+COLUMNS = ["skill", "calls", "from", "does"]
 
 
 def run(agent: Agent, screen: Screen, words: list[str]) -> None:
@@ -34,7 +34,7 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     named = partial(actions.add, named=True)
     add = actions.add("list", _list, "the most used first (the default)")
     add("--all", action="store_true", help=f"not only the first {LISTED}")
-    add = actions.add("search", _search, "find skills by their names and descriptions")
+    add = actions.add("search", _search, "find skills by what they do, in any words")
     add("words", nargs="+", metavar="WORD")
     named("show", _show, "print a skill's source, or a folder's instructions")
     named("history", _history, "every version, with what changed")
@@ -59,48 +59,44 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
 
 
 def _list(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
-    skills = sorted(book.catalogue.all(), key=lambda skill: (-skill.uses, -skill.time))
+    skills = sorted(book.catalogue.all(), key=lambda it: (it.is_scratch, -it.calls, -it.time))
     folders = list(book.folders.all())
-    shown = len(skills) if arguments.all else LISTED
-    rows = _rows(skills, folders, book.outlook.remarks(skills[:shown]))
-    screen.table(COLUMNS, rows if arguments.all else rows[:LISTED])
-    if not arguments.all and len(rows) > LISTED:
-        screen.note(f"{len(rows) - LISTED:,} more: --all lists them, and `search` finds them.")
+    made = [it for it in skills if not it.address.is_from_folder]
+    usable = [it for it in folders if not it.problem and book.catalogue.is_in_force(it)]
+    found = sorted([*made, *usable], key=lambda it: isinstance(it, Skill) and it.is_scratch)
+    screen.table(COLUMNS, _rows(book, found if arguments.all else found[:LISTED]))
+    if not arguments.all and len(found) > LISTED:
+        screen.note(f"{len(found) - LISTED:,} more: --all lists them, and `search` finds them.")
     for folder in folders:
         if folder.problem:
             screen.warn(folder.problem)
 
 
 def _search(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
-    query = " ".join(arguments.words)
-    skills = book.catalogue.search(query, FOUND)
-    folders = book.folders.search(query, FOUND)
-    if rows := _rows(skills, folders, book.outlook.remarks(skills)):
-        screen.table(COLUMNS, rows)
+    if found := book.finder.search(" ".join(arguments.words), FOUND):
+        screen.table(COLUMNS, _rows(book, found))
     else:
         screen.note("No skill matches.")
 
 
-def _rows(
-    skills: Sequence[Skill], folders: Sequence[Folder], remarks: dict[str, str]
-) -> list[list[str]]:
-    def row(name: str, uses: object, origin: str, doc: str) -> list[str]:
+def _rows(book: SkillBook, found: Sequence[Skill | Folder]) -> list[list[str]]:
+    skills = [
+        it if isinstance(it, Skill) else it.script and book.catalogue.find(it.script.name)
+        for it in found
+    ]
+    remarks, rows = book.outlook.remarks([it for it in skills if it]), []
+    for it, skill in zip(found, skills, strict=True):
+        origin, doc = (it.scope, it.doc) if isinstance(it, Skill) else (it.origin, it.description)
         summary = doc.strip().partition("\n")[0]
-        cut = len(summary) > LONGEST_SUMMARY
-        return [name, str(uses), origin, summary[: LONGEST_SUMMARY - cut] + "…" * cut]
-
-    uses = {skill.name: skill.uses for skill in skills}
-    made = {skill.name: skill for skill in skills if not skill.address.is_from_folder}
-    rows = [row(_call(it.name, it.signature), it.uses, "cell", it.doc) for it in made.values()]
-    for cells, name in zip(rows, made, strict=True):
-        cells[-1] = f"{cells[-1]} {remarks.get(name, '')}".strip()
-    for folder in folders:
-        script, origin, description = folder.script, folder.origin, folder.description
-        if script and script.name not in made:
-            call = _call(script.name, script.signature)
-            rows.append(row(call, uses.get(script.name, 0), origin, description))
-        elif not (script or folder.problem):
-            rows.append(row(folder.name, "", origin, description))
+        if len(summary) > LONGEST_SUMMARY:
+            summary = summary[: LONGEST_SUMMARY - 1] + "…"
+        if not skill:
+            rows.append([it.name, "", origin, summary])
+            continue
+        marks = [remarks.get(skill.name, ""), "[scratch]" * skill.is_scratch]
+        calls = f"{skill.calls}" + f" ({skill.failures} failed)" * bool(skill.failures)
+        does = " ".join(filter(None, [summary, *marks]))
+        rows.append([_call(skill.name, skill.signature), calls, origin, does])
     return rows
 
 
@@ -119,6 +115,12 @@ def _show(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     found = look_up(book, arguments.name)
     if isinstance(found, Skill):
         screen.code(found.source)
+        screen.note(
+            f"From conversation {found.scope} in {found.project or 'this project'}, "
+            f"{local_time(found.time)}. Calls: {found.calls}, of which {found.failures} failed."
+        )
+        if found.keeps_failing:
+            screen.warn(f"It keeps failing: {found.keeps_failing}")
         return
     script = found.script if found.script and found.script.name == arguments.name else None
     if not script or found.name == arguments.name:

@@ -1,0 +1,81 @@
+"""The full-text index of skills and skill folders. It is brought up to date by each search."""
+
+import json
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+import msgspec
+
+from agent_repl.memory.skill_records import Entry
+from agent_repl.memory.words import key_words
+from agent_repl.skills.index import SkillIndex
+
+Texts = tuple[str, str, str, str]  # the key words of a name, a summary, the rest of a doc, code
+
+BATCH = 500
+MOST_MATCHES = 2_500  # ranking takes time by the match, and a common word says little
+NEW = f"""SELECT rowid, entry FROM entries NOT INDEXED WHERE kind = 'skill'
+    AND rowid > (SELECT coalesce(max(entry), 0) FROM described) ORDER BY rowid LIMIT {BATCH}"""
+BEST = """SELECT rowid, -bm25(words, 3, 2, 2, 1) AS score FROM words WHERE words MATCH :match
+    ORDER BY score DESC LIMIT :count"""
+
+
+def texts_of(name: str, doc: str, source: str) -> Texts:
+    summary, _, rest = doc.strip().partition("\n\n")
+    for line in doc.splitlines()[:50]:
+        source = source.replace(line.strip(), "", 1)
+    parts = [key_words(*it) for it in ((name, 12), (summary, 80), (rest, 100), (source, 200))]
+    return " ".join(parts[0]), " ".join(parts[1]), " ".join(parts[2]), " ".join(parts[3])
+
+
+class WordIndex:
+    """The key words of each version of a skill, and of each folder's description, by `row`."""
+
+    def __init__(self, index: SkillIndex) -> None:
+        self._index = index
+
+    def catch_up(self) -> None:
+        while self._index.query(f"SELECT 1 FROM ({NEW}) LIMIT 1"):
+            self._index.database.write(_add_batch)
+
+    def rows_of_folders(self, folders: Sequence[Texts]) -> list[int]:
+        """Folders are in no transcript, so they are known by their words."""
+
+        def row_of(database: Connection, texts: Texts) -> int:
+            key = json.dumps(texts)
+            known = database.execute("SELECT row FROM described WHERE folder = ?", [key]).fetchone()
+            return int(known[0]) if known else _add(database, None, key, texts)
+
+        return self._index.database.write(lambda database: [row_of(database, it) for it in folders])
+
+    def count(self, word: str) -> int:
+        sql = "SELECT count(*) FROM words WHERE words MATCH :word"
+        return int(self._index.query(sql, word=f'"{word}"')[0][0])
+
+    def best(self, counts: dict[str, int], limit: int) -> dict[int, float]:
+        """The rows that best match these words, with their BM25 scores."""
+        room, rare = MOST_MATCHES, []
+        for word in sorted(filter(counts.get, counts), key=counts.__getitem__):
+            if (room := room - counts[word]) >= 0 or not rare:
+                rare.append(f'"{word}"')
+        return dict(self._index.query(BEST, match=" OR ".join(rare), count=limit)) if rare else {}
+
+    def size(self) -> int:
+        """At least the number of rows."""
+        return int(self._index.query("SELECT coalesce(max(row), 0) FROM described")[0][0])
+
+
+def _add_batch(database: Connection) -> None:
+    for number, encoded in database.execute(NEW).fetchall():
+        entry = msgspec.json.decode(encoded, type=Entry)
+        assert entry.skill
+        _add(
+            database, number, None, texts_of(entry.place.name, entry.skill.doc, entry.skill.source)
+        )
+
+
+def _add(database: Connection, entry: int | None, folder: str | None, texts: Texts) -> int:
+    row = database.execute("INSERT INTO described VALUES (NULL, ?, ?)", [entry, folder]).lastrowid
+    sql = "INSERT INTO words (rowid, name, summary, rest, code) VALUES (?, ?, ?, ?, ?)"
+    database.execute(sql, [row, *texts])
+    return row or 0
