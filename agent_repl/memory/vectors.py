@@ -25,6 +25,13 @@ class Vectors:
         self._embed = embed
         self._clear()
 
+    def _clear(self) -> None:
+        self._matrix: Vector = numpy.empty((0, DIMENSIONS), numpy.float32)
+        self._rows: list[int] = []
+        self._positions: dict[int, int] = {}
+        self._last = 0
+        self._opening: int = self._index.openings
+
     def catch_up(self) -> None:
         while self._index.query(f"SELECT 1 FROM ({self._pending}) LIMIT 1"):
             self._index.write(self._add_batch)
@@ -57,9 +64,3 @@ class Vectors:
             for row, *texts in database.execute(self._pending).fetchall()
         ]
         database.executemany("INSERT INTO vectors (row, vector) VALUES (?, ?)", rows)
-
-    def _clear(self) -> None:
-        self._matrix: Vector = numpy.empty((0, DIMENSIONS), numpy.float32)
-        self._rows: list[int] = []
-        self._positions: dict[int, int] = {}
-        self._last, self._opening = 0, self._index.openings

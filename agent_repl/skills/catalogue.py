@@ -147,7 +147,8 @@ class Catalogue:
         """What these names and those of these `WordIndex` rows mean here, each with its own row."""
         named = """SELECT value FROM json_each(:names) UNION SELECT name FROM json_each(:rows)
             CROSS JOIN described ON row = value
-            CROSS JOIN entries ON entries.rowid = described.entry WHERE :scratch OR NOT is_scratch"""
+            CROSS JOIN entries ON entries.rowid = described.entry
+            WHERE :scratch OR NOT is_scratch"""
         sql = f"""SELECT name, (SELECT row FROM described WHERE described.entry = entries.rowid),
             {COLUMNS} FROM entries WHERE name IN ({named}) AND {CURRENT} {BEST_FIRST}"""
         lists = {"rows": json.dumps([*rows]), "names": json.dumps([*names])}

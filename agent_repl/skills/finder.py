@@ -38,7 +38,8 @@ class Finder:
         if query.strip():
             return self._search().best(query, limit, scratch=True)
         names = [*self._catalogue.most_used(limit), *self._catalogue.recent(limit)]
-        return [*self._named(names), *self._catalogue.usable_folders()][:limit]
+        found: list[Found] = [*self._named(names), *self._catalogue.usable_folders()]
+        return found[:limit]
 
     def all_if_few(self) -> list[Found] | None:
         """All that can be offered."""

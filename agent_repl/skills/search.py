@@ -4,7 +4,7 @@ import math
 import re
 import threading
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from agent_repl.memory.meaning import Vector, coverage, is_known, text_vector, unit
@@ -24,7 +24,7 @@ TEXTS = "SELECT rowid AS row, name, summary, code FROM words"
 COVERAGE = 0.3
 SHARED_WORDS = 0.35
 NAMED = 1.0
-LEAST_FIT = 0.15
+LEAST_FIT = 0.08
 # What is known of a skill then decides among those that fit about as well.
 EACH_DOUBLING_OF_CALLS, MOST_FOR_CALLS = 0.02, 0.1
 THIS_PROJECT = 0.05
@@ -70,8 +70,11 @@ class Search:
     def _matches(self, query: str, wanted: int, scratch: bool) -> Iterator[Match]:
         words = list(dict.fromkeys(key_words(query, 10 * MOST_WORDS)))[:MOST_WORDS]
         counts, size = {word: self._words.count(word) for word in words}, self._words.size()
-        words = [word for word in words if counts[word] or is_known(word)]
-        vector, weights = text_vector(words), [math.log(1 + size / (1 + counts[it])) for it in words]
+        words = words if any(counts[word] or is_known(word) for word in words) else []
+        vector, weights = (
+            text_vector(words),
+            [math.log(1 + size / (1 + counts[it])) for it in words],
+        )
         # A name that is also a word, such as `report`, is not taken to be meant as a name.
         names = {it for it in re.findall(r"\w+(?:-\w+)*", query) if re.search(r".[_A-Z-]", it)}
         names.add(query.strip())
@@ -85,7 +88,8 @@ class Search:
                 break
             count *= 4
         usual_score = 2 * math.sqrt(len(words) or 1) * math.log(size + 2)
-        for row, found in chain(skills, folders):
+        candidates: list[tuple[int, Skill | Folder]] = [*skills, *folders]
+        for row, found in candidates:
             about = found.description if isinstance(found, Folder) else found.doc
             summary = key_words(found.name + " " + about.strip().partition("\n\n")[0], 40)
             fit = self._vectors.likeness(row, vector) + COVERAGE * coverage(words, weights, summary)

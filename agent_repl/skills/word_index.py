@@ -54,7 +54,7 @@ class WordIndex:
 
     def best(self, counts: dict[str, int], limit: int) -> dict[int, float]:
         """The rows that best match these words, with their BM25 scores."""
-        room, rare = MOST_MATCHES, []
+        room, rare = MOST_MATCHES, list[str]()
         for word in sorted(filter(counts.get, counts), key=counts.__getitem__):
             if (room := room - counts[word]) >= 0 or not rare:
                 rare.append(f'"{word}"')

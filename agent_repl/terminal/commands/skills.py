@@ -63,7 +63,8 @@ def _list(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     folders = list(book.folders.all())
     made = [it for it in skills if not it.address.is_from_folder]
     usable = [it for it in folders if not it.problem and book.catalogue.is_in_force(it)]
-    found = sorted([*made, *usable], key=lambda it: isinstance(it, Skill) and it.is_scratch)
+    found: list[Skill | Folder] = [*made, *usable]
+    found.sort(key=lambda it: isinstance(it, Skill) and it.is_scratch)
     screen.table(COLUMNS, _rows(book, found if arguments.all else found[:LISTED]))
     if not arguments.all and len(found) > LISTED:
         screen.note(f"{len(found) - LISTED:,} more: --all lists them, and `search` finds them.")
