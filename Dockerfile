@@ -6,13 +6,17 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/source/co
 # The dependencies come first, so that a change to the code does not install them again.
 COPY pyproject.toml constraints.txt ./
 RUN python -m venv /opt/agent \
-    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > needs.txt \
+    && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*project['dependencies'], *project['optional-dependencies']['mcp'], sep='\n')" > needs.txt \
     && /opt/agent/bin/pip install --quiet -r needs.txt
 COPY . .
 RUN /opt/agent/bin/pip install --quiet --no-deps . \
     && /opt/agent/bin/pip uninstall --quiet --yes pip setuptools
 
 FROM ${BASE}
+ARG PACKAGES=""
+RUN apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends ca-certificates curl git make ${PACKAGES} \
+    && rm -rf /var/lib/apt/lists/*
 # Slim images leave out the standard library's bytecode, which only root could write later.
 # Any user can make a home in /data, so that --user can match the owner of the workspace.
 RUN python -m compileall -q -x 'site-packages|idlelib|lib2to3|/tests?/' \

@@ -18,7 +18,11 @@ from agent_repl.sandbox.skill_roots import readable_roots, skills_at
 from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
 from agent_repl.settings import Settings
 
-PROGRAMS = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
+PROGRAMS = """
+    /usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu
+    /var/cache/fontconfig /var/lib/ghostscript /var/lib/libreoffice /var/lib/texmf
+    /var/spool/libreoffice
+"""
 MAC_PROGRAMS = """
     /usr /bin /sbin /System/Library /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Fonts
     /Library/Frameworks /Library/Developer/CommandLineTools /private/var/db/timezone
@@ -30,9 +34,11 @@ CONFIGURATION = """
     alternatives ca-certificates crypto-policies fonts group hosts ld.so.cache localtime mime.types
     nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols
     services ssl/cert.pem ssl/certs ssl/openssl.cnf timezone magic apache2/mime.types
-    httpd/conf/mime.types debian_version
+    httpd/conf/mime.types debian_version chromium chromium.d libreoffice ghostscript groff texmf
+    ld.so.conf ld.so.conf.d locale.alias lsb-release papersize shells terminfo perl R sgml xml
+    maven/m2.conf maven/logging
 """
-VERSIONED_CONFIGURATION = ("java", "ImageMagick")
+VERSIONED_CONFIGURATION = ("java", "ImageMagick", "python3")
 # Not the whole of a prefix, which can be a folder of the user's such as ~/.local.
 PYTHON_PARTS = "bin lib lib64 include ssl share/zoneinfo pyvenv.cfg Python Resources"
 MOST_LINKS = 40

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 REMEMBERED = (
     "memory",
     "values",
+    "projects",
     "pictures",
     "traces",
     "history",

@@ -32,7 +32,9 @@ class Lookout:
         self._unread.register(reader, select.POLLIN)
         self._sent: set[str] = set()
         self._home = plan.own_home + "/" if plan.own_home else "\0"
-        self._writable = tuple(it + "/" for it in plan.writable if it != plan.own_home)
+        self._writable = tuple(
+            it + "/" for it in (*plan.writable, plan.scratch) if it != plan.own_home
+        )
         readable = (it.rstrip("/") + "/" for it in plan.readable)
         links = ("/bin/", "/lib/", "/lib64/", "/proc/", "/sys/", "/dev/", self._home + ".")
         self._unremarkable = (*links, *readable, *self._writable)
