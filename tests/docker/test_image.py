@@ -189,3 +189,18 @@ def test_the_compose_file_mounts_the_images_volumes():
     service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["agent"]
     declared = json.loads(engine("image", "inspect", IMAGE).stdout)[0]["Config"]["Volumes"]
     assert {mount.rpartition(":")[2] for mount in service["volumes"]} == set(declared)
+
+
+def test_ordinary_jobs_run_in_the_image(containers, kind):
+    script = """set -e
+        printf 'page:\\n\\tcurl -sS %s > page\\n' "$URL" > Makefile; make -s
+        git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm one
+        git show HEAD:page; echo kept > ~/.state"""
+    with WebServer() as web:
+        web.routes["/page"] = {"found": 42}
+        flags = ["--allow-host", web.url, "--env", f"URL={web.url}/page"]
+        done = containers.run(*flags, "eval", f"import os; assert not os.system({script!r})")
+    assert json.loads(done.stdout) == {"found": 42}
+    assert "The sandbox does not" not in done.stderr
+    reading = "import mcp, os; os.system('cat ~/.state')"
+    assert containers.run("eval", reading).stdout == "kept\n0\n"

@@ -113,10 +113,12 @@ class Files:
         if flags & os.O_CREAT and path.endswith("/"):
             os.stat(os.path.dirname(path.rstrip("/")) + "/")
             raise failure(errno.EISDIR)
-        if not flags & (os.O_NOFOLLOW | os.O_EXCL):
+        is_there = _is_there(path)
+        if is_there and not flags & (os.O_NOFOLLOW | os.O_EXCL):
             path = self._follow(path)
+            is_there = _is_there(path)
         own_flags = flags | os.O_NONBLOCK | os.O_NOCTTY  # the warden must never wait
-        is_new = flags & os.O_CREAT and not os.path.lexists(path)
+        is_new = flags & os.O_CREAT and not is_there
         if is_new or flags & os.O_TMPFILE == os.O_TMPFILE:
             self._adopt_umask()
         if is_new:
@@ -222,10 +224,10 @@ class Files:
 
     def place(self, path: str) -> str:
         """The same name, in a pinned folder that the kernel may write in."""
-        folder, name = os.path.split(path.rstrip("/") or "/")
-        pinned = self._existing(folder, follow=True)
+        folder, _slash, name = path.rstrip("/").rpartition("/")
+        pinned = self._existing(folder or "/", follow=True)
         target = f"{pinned}/{name}" + "/" * path.endswith("/")  # `mv a b/` needs a folder
-        self._real[target] = os.path.join(self._real[pinned], name)
+        self._real[target] = f"{self._real[pinned]}/{name}"
         return target
 
     def _follow(self, path: str) -> str:
@@ -267,7 +269,7 @@ class Files:
 
     def _new(self, folder: int, address: int) -> str:
         path = self._path(folder, address)
-        if os.path.lexists(path):  # `mkdir -p` passes through folders that it cannot change
+        if _is_there(path):  # `mkdir -p` passes through folders that it cannot change
             raise failure(errno.EEXIST)
         return self.place(path)
 
@@ -335,6 +337,11 @@ class Files:
 
     def _adopt_umask(self) -> None:
         os.umask(int(self._call.field("status", b"Umask"), 8))
+
+
+def _is_there(path: str) -> bool:
+    """`os.path.lexists`, without the cost of an exception for each new file."""
+    return os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False)
 
 
 def _is_pipe(path: str) -> bool:

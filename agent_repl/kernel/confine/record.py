@@ -21,7 +21,7 @@ class Record:
         self._advance(0)  # an empty file means that nothing is recorded
 
     def add(self, kind: str, path: str, to: str, *numbers: int) -> None:
-        entry = os.fsencode("\0".join([kind, path, to, *map(str, numbers), ""]))
+        entry = os.fsencode(f"{kind}\0{path}\0{to}\0") + b"%d\0" * len(numbers) % numbers
         start = self._count % RING_SIZE
         room = RING_SIZE - start
         try:

@@ -9,7 +9,7 @@ import signal
 import struct
 import time
 
-from agent_repl.kernel.confine import Plan, board, is_sqlite_scratch, within
+from agent_repl.kernel.confine import Plan, board, is_sqlite_scratch
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.record import Record
 
@@ -25,9 +25,9 @@ class Witness:
     def __init__(self, plan: Plan, kernels_board: board.Board, record: Record) -> None:
         self._board = kernels_board
         self._record = record
-        self._users = [path for path in plan.writable if path != plan.temporary]
-        self._caches = plan.caches
-        self._recorded = [path for path in self._users if path != plan.own_home]
+        self._users = tuple(path + "/" for path in plan.writable if path != plan.temporary)
+        self._caches = tuple(path + "/" for path in plan.caches)
+        self._own_home = (plan.own_home + "/",) if plan.own_home else ()
         self._writes_by_file = plan.kind == "container"
         self._noted: set[str] = set()
         self._noted_in = 0
@@ -115,7 +115,7 @@ class Witness:
     def changed(
         self, counted: list[str], kind: str, path: str, to: str = "", *, inode: int = 0
     ) -> None:
-        if any(self.is_users(it) and within(it, *self._recorded) for it in (path, to) if it):
+        if self._is_recorded(path) or (to and self._is_recorded(to)):
             mtimes = self._mtimes.get(path, 0), self._mtimes.get(to, 0)
             self._record.add(kind, path, to, self._time, *mtimes, inode)
         for each, mtime in self._mtimes.items():
@@ -162,8 +162,12 @@ class Witness:
         self._record.add_gap()
 
     def is_users(self, path: str) -> bool:
-        has_no_name = path.endswith(" (deleted)") and not os.path.lexists(path)
-        return within(path, *self._users) and not (has_no_name or within(path, *self._caches))
+        if not (path + "/").startswith(self._users) or (path + "/").startswith(self._caches):
+            return False
+        return not path.endswith(" (deleted)") or os.path.lexists(path)
+
+    def _is_recorded(self, path: str) -> bool:
+        return self.is_users(path) and not path.startswith(self._own_home)
 
     def _write(self, address: int, data: bytes) -> None:
         self._call.write(address, data, by_file=self._writes_by_file)
