@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 EVERY_PUBLIC_SITE = "*"
 LOCAL_ENDINGS = (".localhost", ".local", ".localdomain", ".internal", ".lan", ".home.arpa")
+LOOPBACK_NAMES = ("127.0.0.1", "::1", "localhost")
 NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")
 
 
@@ -34,6 +35,13 @@ class Host(NamedTuple):
         if self.name.startswith("*."):
             return destination.name.endswith(self.name[1:])
         return self.name == destination.name
+
+    def spellings(self) -> "list[Host]":
+        """It, and how else it may have been written: a program resolves `localhost` by itself."""
+        if self.name not in LOOPBACK_NAMES:
+            return [self]
+        others = LOOPBACK_NAMES[:2] if self.name == "localhost" else ("localhost",)
+        return [self, *(Host(name, self.port) for name in others)]
 
     def address(self) -> "IPv4Address | IPv6Address | None":
         """The IP address, if the host is written as one."""

@@ -222,7 +222,7 @@ class Session:
     def gate(self) -> "Gate":
         from agent_repl.gate import Gate
 
-        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript)
+        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript, self.remembered)
         self.on_close(gate.close)
         return gate
 

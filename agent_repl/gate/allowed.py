@@ -42,6 +42,13 @@ def rule_for(destination: Host) -> Host:
     return Host(destination.name) if is_site else destination
 
 
+def not_allowed(wanted: Host) -> str:
+    return (
+        f"Code may not reach {wanted}. The user can allow it with --allow-host {wanted} "
+        f"or, in the REPL, /allow {wanted}"
+    )
+
+
 class AllowedHosts:
     """The hosts that code may reach: by a setting, a key, or the user's answer to a question."""
 
@@ -70,10 +77,18 @@ class AllowedHosts:
             raise Failure(f"{self.saved.path}: {error}") from None
 
     def covers(self, destination: Host) -> bool:
-        return any(known.covers(destination) for known, _source in self.rules())
+        meant = destination.spellings()
+        return any(known.covers(host) for known, _source in self.rules() for host in meant)
 
     def names_port(self, destination: Host) -> bool:
-        return any(known == destination for known, _source in self.rules())
+        return any(known in destination.spellings() for known, _source in self.rules())
+
+    def choose(self, spellings: list[Host]) -> Host:
+        """Which name to serve a server under: an allowed one, and if possible a key's."""
+        hosts = [rule(text) for key in self._keys.everywhere() for text in key.hosts]
+        hosts += map(rule, self._keys.allowed_hosts())
+        keyed = [it for it in spellings if any(host.covers(it) for host in hosts)]
+        return next(filter(self.covers, keyed + spellings), (keyed + spellings)[0])
 
     def require(self, destination: Host) -> bool:
         """Raise `Refusal` unless the user allows it. Return whether that took a question."""
@@ -95,10 +110,7 @@ class AllowedHosts:
                     + how_to_allow(others)
                     + f". For the host alone, they can give --allow-host {wanted}"
                 )
-            raise Refusal(
-                f"Code may not reach {wanted}. The user can allow it with --allow-host {wanted} "
-                f"or, in the REPL, /allow {wanted}"
-            )
+            raise Refusal(not_allowed(wanted))
         return True
 
     def ask(self, question: Question) -> str | None:

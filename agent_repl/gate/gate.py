@@ -6,12 +6,18 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.errors import Failure
+from agent_repl.gate.allowed import AllowedHosts, not_allowed
 from agent_repl.gate.connection_pool import ConnectionPool
-from agent_repl.gate.reports import Reports
+from agent_repl.gate.publishing import Publisher, parse_port
+from agent_repl.gate.reports import Reports, nothing_listens
+from agent_repl.gate.warden_line import WardenLine
+from agent_repl.hosts import LOOPBACK_NAMES, Host
+from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, LISTENING, UDP_STOPPED
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.transcript import Transcript
+from agent_repl.remembered import Remembered
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,15 +26,26 @@ if TYPE_CHECKING:
 
 MOST_CONNECTIONS = 1000
 DESCRIPTORS_FOR_THE_REST = 96
+NO_UDP = (
+    "The sandbox stopped a UDP socket. Code has only TCP, and no setting changes that. "
+    "Names resolve to stand-in addresses, which lead to their hosts."
+)
 
 
 class Gate:
     """The HTTP proxy through which all of a kernel's connections go. Any thread may call it."""
 
     def __init__(
-        self, settings: Settings, keys: Keys, mailbox: Mailbox, transcript: Transcript
+        self,
+        settings: Settings,
+        keys: Keys,
+        mailbox: Mailbox,
+        transcript: Transcript,
+        remembered: Remembered,
     ) -> None:
         self._keys = keys
+        self._home = settings.home
+        self.publisher = Publisher(list, remembered, mailbox)
         self.allowed = AllowedHosts(settings, keys, mailbox, transcript)
         self._reports = Reports(keys, mailbox)
         self._pool: ConnectionPool[Server] = ConnectionPool()
@@ -56,6 +73,7 @@ class Gate:
     def close(self) -> None:
         with self._lock:
             self._capacity = 0
+            self.publisher.close()
             for client in self._clients:
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
@@ -64,22 +82,40 @@ class Gate:
         from agent_repl.gate.authority import Authority
 
         with self._lock:
-            self._made_authority = self._made_authority or Authority()
+            self._made_authority = self._made_authority or Authority(self._home)
             return self._made_authority
 
-    def _serve(self, client: socket.socket) -> None:
+    def _hear(self, news: WardenLine) -> None:
+        if news.kind == UDP_STOPPED:
+            self._reports.note(NO_UDP)
+        elif news.passed:
+            port = parse_port(news.text.decode("latin-1"))
+            refusals = (not_allowed(Host(name, port)) for name in LOOPBACK_NAMES)
+            self._reports.retract(nothing_listens(port), *refusals)
+            self.publisher.listening(port, news.passed)
+
+    def _carry(self, client: socket.socket, held: WardenLine | None) -> None:
         from agent_repl.gate.proxy_connection import ProxyConnection
 
+        ProxyConnection(
+            client,
+            self._keys,
+            self.allowed,
+            self._reports,
+            self._pool,
+            lambda host: self._authority().context_for(host),
+        ).serve(held)
+
+    def _serve(self, client: socket.socket) -> None:
         try:
-            with suppress(OSError):
-                ProxyConnection(
-                    client,
-                    self._keys,
-                    self.allowed,
-                    self._reports,
-                    self._pool,
-                    lambda host: self._authority().context_for(host),
-                ).serve()
+            with suppress(OSError, Failure):
+                client.setblocking(True)
+                kind = client.recv(1, socket.MSG_PEEK)
+                if kind in (LISTENING, UDP_STOPPED):
+                    self._hear(WardenLine(client))
+                else:
+                    is_held = kind in (CONNECT, CONNECT_FOR_KERNEL)
+                    self._carry(client, WardenLine(client) if is_held else None)
         finally:
             with self._lock:
                 self._clients.remove(client)

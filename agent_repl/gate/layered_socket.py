@@ -52,9 +52,14 @@ class LayeredSocket:
         self._unread = b""
         self._unsent = memoryview(b"")
         self._ended = False
-        # TCP reports a peer that has gone only as one that has stopped writing.
-        is_unix = line.family == socket.AF_UNIX
-        self._hang_up = select.POLLHUP | (0 if is_unix else getattr(select, "POLLRDHUP", 0))
+        self._hang_up = select.POLLHUP
+        if line.family != socket.AF_UNIX:
+            self.became_tcp()
+
+    def became_tcp(self) -> None:
+        """TCP reports a peer that has gone only as one that has stopped writing."""
+        self._socket.setblocking(False)
+        self._hang_up |= getattr(select, "POLLRDHUP", 0)
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -1,4 +1,4 @@
-"""Serves one connection from the kernel, which speaks the HTTP proxy protocol."""
+"""Serves one connection from the kernel, which the warden led here or which asks as of a proxy."""
 
 import re
 import select
@@ -11,20 +11,32 @@ from functools import lru_cache
 import h11
 
 from agent_repl.errors import Failure, UsageError
-from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.gate.allowed import AllowedHosts, not_allowed
 from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
 from agent_repl.gate.layered_socket import LayeredSocket, wait_for
 from agent_repl.gate.logins.dispatch import carry
 from agent_repl.gate.logins.tunnel import Tunnel
-from agent_repl.gate.reports import Abandoned, BadRequest, Dropped, Refusal, Reports
+from agent_repl.gate.reports import (
+    Abandoned,
+    BadRequest,
+    Dropped,
+    Refusal,
+    Reports,
+    Unreachable,
+    nothing_listens,
+)
 from agent_repl.gate.server_connection import Server, ServerSide
 from agent_repl.gate.substitution import Substitution
-from agent_repl.hosts import Host, parse_host
+from agent_repl.gate.warden_line import WardenLine
+from agent_repl.hosts import LOOPBACK_NAMES, Host, parse_host
+from agent_repl.kernel.confine import CONNECT_FOR_KERNEL
+from agent_repl.kernel.confine.addresses import is_taken
 from agent_repl.keys import Keys
 
 TLS_HANDSHAKE = b"\x16"
+FOR_LOCALHOST = b"\0\x09localhost"  # as a handshake names its server
 LOOKS_LIKE_HTTP = re.compile(rb"[A-Z-]+( (/|\* |https?://)|\Z| \Z)")
 ABSOLUTE_TARGET = re.compile(rb"(?i)(https?)://(?:[^/?#]*@)?([^/?#]*)(.*)")
 SILENCE_BEFORE_SERVER_SPEAKS = 1.0
@@ -54,10 +66,12 @@ class ProxyConnection:
         self._server = ServerSide(pool, allowed, self._client.link)
         self._failure: Refusal | None = None
 
-    def serve(self) -> None:
+    def serve(self, held: WardenLine | None = None) -> None:
+        """`held` is a connect() that the warden holds. Without it, the client says where to go."""
         try:
-            while self._serve_request():
-                pass
+            goes_on = self._take_over(held) if held else True
+            while goes_on:
+                goes_on = self._serve_request()
             self._client.link.finish()
             self._server.release_to_pool()
         except Dropped as error:
@@ -71,6 +85,47 @@ class ProxyConnection:
             pass
         finally:
             self._server.close()
+
+    def _take_over(self, held: WardenLine) -> bool:
+        try:
+            destination = self._admit(_host(held.text))
+            if not destination.is_loopback():
+                held.say_dialling()
+            self._server.prepare(destination)
+        except Failure as error:
+            self._reports.note(str(error))
+            held.refuse(error)
+            return False
+        held.take_client()
+        self._client.link.became_tcp()
+        self._is_python = held.kind == CONNECT_FOR_KERNEL
+        self._tunnel = destination
+        return self._enter_tunnel(destination)
+
+    def _admit(self, destination: Host) -> Host:
+        if (port := destination.port) is None:
+            raise Unreachable(f"The connection to {destination} names no port.")
+        if destination.name in LOOPBACK_NAMES:
+            # The sandbox resolves `localhost` to 127.0.0.1, but a server may have ::1 alone.
+            taken = next((it for it in LOOPBACK_NAMES[:2] if is_taken((it, port))), None)
+            first = "localhost" if "::1" in (taken, destination.name) else destination.name
+            names = dict.fromkeys([first, "localhost", *LOOPBACK_NAMES])
+            destination = self._allowed.choose([Host(name, port) for name in names])
+            # Code that waits for its own server to start must not raise a question.
+            if not (taken or self._allowed.covers(destination)):
+                self._reports.note(nothing_listens(port))
+                raise Unreachable(not_allowed(destination))
+        self._require(destination)
+        return destination
+
+    def _called(self, destination: Host, name: str) -> Host:
+        """The client has now said which of the names of this machine's loopback it meant."""
+        if name != destination.name and {name, destination.name} <= set(LOOPBACK_NAMES):
+            chosen = self._allowed.choose([Host(name, destination.port), destination])
+            if chosen in destination.spellings():
+                self._server.rename(chosen)
+                self._tunnel = destination = chosen
+        return destination
 
     def _serve_request(self) -> bool:
         """Return whether another can follow."""
@@ -111,7 +166,10 @@ class ProxyConnection:
             raise BadRequest("This is a proxy: a request to it must name an http or https URL.")
         # One address can serve many sites, and it picks one by this name.
         for host in map(_host, filter(None, named)):
-            if not host.covers(destination):
+            if self._tunnel and not secure:
+                destination = self._called(destination, host.name)
+            is_loopback = {host.name, destination.name} <= set(LOOPBACK_NAMES)
+            if not host.covers(Host(host.name, destination.port) if is_loopback else destination):
                 raise Refusal(f"A request to {destination} may not name another host, {host}.")
         return destination, secure, target
 
@@ -145,6 +203,10 @@ class ProxyConnection:
     def _enter_tunnel(self, destination: Host) -> bool:
         opening = self._opening(destination)
         if opening and opening.startswith(TLS_HANDSHAKE):
+            address = "127.0.0.1" if destination.name == "localhost" else destination.name
+            destination = self._called(
+                destination, "localhost" if FOR_LOCALHOST in opening else address
+            )
             self._start_tls(destination)
             opening = self._opening(destination)
         if opening == b"" or (opening and LOOKS_LIKE_HTTP.match(opening)):

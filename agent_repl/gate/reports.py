@@ -1,5 +1,6 @@
 """What the gate has to say: refusals to the client, notes to the model, requests to undo."""
 
+import errno
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from agent_repl.events import Irreversible
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 
+CONNECT_ERRORS = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 MOST_NOTES = 5
 MOST_REQUESTS_RECORDED = 100
 LONGEST_WAIT_FOR_A_NOTE = 0.5
@@ -31,6 +33,11 @@ class Unreachable(Refusal):
 
     status = 502
 
+    def __init__(self, text: str, cause: BaseException | None = None) -> None:
+        super().__init__(text)
+        code = errno.ETIMEDOUT if isinstance(cause, TimeoutError) else getattr(cause, "errno", None)
+        self.errno = code if code in CONNECT_ERRORS else errno.ECONNREFUSED
+
 
 class Dropped(Exception):
     """The client's connection is closed with no answer, as the message explains."""
@@ -38,6 +45,10 @@ class Dropped(Exception):
 
 class Abandoned(Exception):
     """The client hung up while the gate was waiting."""
+
+
+def nothing_listens(port: int) -> str:
+    return f"Nothing is listening on port {port} of loopback, in the sandbox or outside it."
 
 
 class Reports:
@@ -55,6 +66,10 @@ class Reports:
         with self._lock:
             if text not in self._notes and len(self._notes) < MOST_NOTES:
                 self._notes.append(text)
+
+    def retract(self, *texts: str) -> None:
+        with self._lock:
+            self._notes = [note for note in self._notes if note not in texts]
 
     def sent(self, what: str) -> None:
         with self._lock:

@@ -60,6 +60,11 @@ class ServerSide:
             self.current = server = server._replace(secure=True)
         return server
 
+    def rename(self, destination: Host) -> None:
+        """The client has another name for the server that was just connected to."""
+        if self.current and not self.current.secure:
+            self.current = self.current._replace(destination=destination)
+
     def end_request(self) -> None:
         server = self.current
         # Bytes beyond the end of a reply would be taken for the start of the next.

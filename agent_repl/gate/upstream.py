@@ -60,6 +60,7 @@ def usable_addresses(destination: Host, addresses: Sequence[Host], allowed: Allo
     """A public name leads to a private address only if the user has allowed that address too."""
     if destination.name == "localhost":
         usable = [address for address in addresses if address.is_loopback()]
+        usable = list(filter(allowed, usable)) or usable
     elif destination.is_public():
         usable = [address for address in addresses if address.is_public() or allowed(address)]
     else:
@@ -77,7 +78,7 @@ def connect(destination: Host, allowed: Allowed, client: LayeredSocket) -> Layer
     try:
         return _dial(usable_addresses(destination, _resolve(destination), allowed), client)
     except OSError as error:
-        raise Unreachable(f"Cannot connect to {destination}: {_cause(error)}.") from None
+        raise Unreachable(f"Cannot connect to {destination}: {_cause(error)}.", error) from None
 
 
 def connect_by_proxy(

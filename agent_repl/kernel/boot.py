@@ -77,10 +77,11 @@ def _be_warden(
     os.close(plan.control)
     gc.enable()
     warden = Warden(plan, kernel, messages)
-    if door:
+    is_supervisor = board and warden.answer_calls(to_kernel, board)
+    if door and is_supervisor:
+        door.close()
+    elif door:
         warden.lead_to_gate(door)
-    if board:
-        warden.answer_calls(to_kernel, board)
     # Under bubblewrap, the folder goes with the mount.
     warden.run(lambda: None if plan.kind == "bubblewrap" else _remove(plan.scratch))
 
@@ -100,11 +101,10 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board
     from agent_repl.kernel.serve import serve
 
     with to_warden:
-        steps.in_kernel(plan, to_warden, board)
+        is_supervised = steps.in_kernel(plan, to_warden, board)
     probe(plan)
     _settle_in(plan)
-    proxy_port = GATE_ADDRESS[1] if plan.kind in steps.BROKERED else None
-    network.install(own_loopback=plan.kind == "bubblewrap", proxy_port=proxy_port)
+    network.install(plan, is_supervised=is_supervised)
     if plan.kind == "restricted":
         from agent_repl.kernel import strict
 

@@ -17,11 +17,11 @@ ANNOUNCEMENTS = {
 }
 _WATCHED = "A change to .git/hooks and the like is caught after the cell, not prevented."
 _HELD = "A change to .git/hooks and the like waits for your yes."
-_SERVERLESS = "curl and git reach allowed hosts. Code cannot run a TCP server."
+_REACH = "Any program reaches allowed hosts."
 NOTES = {
-    "bubblewrap": [_HELD, "curl and git reach allowed hosts."],
-    "landlock": [_HELD, _SERVERLESS],
-    "container": [ANNOUNCEMENTS["container"], _HELD, _SERVERLESS],
+    "bubblewrap": [_HELD, _REACH],
+    "landlock": [_HELD, _REACH],
+    "container": [ANNOUNCEMENTS["container"], _HELD, _REACH],
     "seatbelt": [
         ".git/hooks and the like are read-only. Only Python code reaches allowed hosts.",
         "Memory is not capped, and a process that detaches itself can outlive the agent.",

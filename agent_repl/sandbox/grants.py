@@ -15,6 +15,7 @@ from agent_repl.remembered import Remembered, attachments_folder, project_folder
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.repository import find_repository
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
+from agent_repl.sandbox.trust import trust_folder
 from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
 from agent_repl.settings import Settings
 
@@ -27,11 +28,11 @@ MAC_PROGRAMS = """
     /usr /bin /sbin /System/Library /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Fonts
     /Library/Frameworks /Library/Developer/CommandLineTools /private/var/db/timezone
     /opt/homebrew/bin /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/Cellar /opt/homebrew/share
-    /private/var/db/dyld /private/var/select
+    /private/var/db/dyld /private/var/select /private/etc/hosts
 """
 # Not all of /etc, which also holds passwords and private keys.
 CONFIGURATION = """
-    alternatives ca-certificates crypto-policies fonts group hosts ld.so.cache localtime mime.types
+    alternatives ca-certificates crypto-policies fonts group ld.so.cache localtime mime.types
     nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols
     services ssl/cert.pem ssl/certs ssl/openssl.cnf timezone magic apache2/mime.types
     httpd/conf/mime.types debian_version chromium chromium.d libreoffice ghostscript groff texmf
@@ -61,6 +62,7 @@ class Grants:
         self.home = str(settings.home)
         self.workspace = str(workspace)
         self.packages = str(packages_folder(settings.home))
+        self.trust = trust_folder(settings.home)
         project = folder_identity(settings)
         attachments = str(attachments_folder(settings.home, project))
         for folder in (self.packages, attachments):
@@ -86,7 +88,7 @@ class Grants:
         self.granted = [self.workspace, *repository, *reads, *skills, *python, attachments]
         self.readable = [
             path
-            for path in dict.fromkeys([*self.system, *self.granted, self.packages])
+            for path in dict.fromkeys([*self.system, *self.granted, self.packages, self.trust])
             if os.path.exists(path) and not within(path, *self.writable)
         ]
         self.protected = {path: _identity(path) for path in self._protected()}

@@ -50,6 +50,7 @@ def plan(
         "home_links": grants.home_links,
         "in_tmp": bubblewrap.mounted_in_tmp(grants) if kind == "bubblewrap" else None,
         "packages": grants.packages,
+        "trust": grants.trust,
         "canary": str(_canary(settings.home)),
         "memory_mb": settings.memory_mb,
         "scratch": "/dev/shm" if kind == "bubblewrap" else _temporary_folder(grants),

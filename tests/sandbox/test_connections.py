@@ -72,14 +72,13 @@ await reader.readline()"""
     assert value(agent, code) == r"b'HELLO\n'"
 
 
-def test_a_cells_own_web_server_needs_a_network_namespace(agent, kind):
+def test_a_cell_reaches_its_own_web_server(agent):
     code = """
 import http.server, threading, urllib.request
 server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}").status"""
-    result = run(agent, code)
-    assert result.value == "200" if kind == "bubblewrap" else "PermissionError" in result.error
+    assert value(agent, code) == "200"
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("git")), reason="needs curl and git")

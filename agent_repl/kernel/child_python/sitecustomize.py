@@ -7,6 +7,29 @@ import os
 import site
 import sys
 
+
+class _CertifiTrustsTheGate:
+    """An import finder. Clients that take certifi's file would not look at SSL_CERT_FILE."""
+
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        if name != "certifi.core" or "SSL_CERT_FILE" not in os.environ:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            execute, authority = spec.loader.exec_module, os.environ["SSL_CERT_FILE"]
+
+            def execute_and_patch(module):  # type: ignore[no-untyped-def]
+                execute(module)
+                module.where = lambda: authority
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+sys.meta_path.insert(0, _CertifiTrustsTheGate())
+
 if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
     sys.dont_write_bytecode = True
     folders = os.environ["AGENT_REPL_PYTHON_PATH"].split(os.pathsep)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 GATE_ADDRESS = ("127.0.0.1", 3128)
+TRUST_FOLDER, AUTHORITY_FILE = "trust", "authority.pem"  # in the home, and in that folder
 INTERRUPT = b"i"
 END = b"e"
 READY = b"r"
@@ -16,6 +17,12 @@ READY = b"r"
 CALL, GATE, VALUES = b"c", b"g", b"v"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
 UNSUPERVISED = "the warden cannot supervise it"
+# On a connection to the gate, the warden sends one of these, some text and a line break.
+CONNECT, CONNECT_FOR_KERNEL, LISTENING, UDP_STOPPED = b"\1", b"\2", b"\3", b"\4"
+# The gate answers a connect with an errno, or with 0. This comes first, if that may take long.
+DIALLING = b"\xff"
+# What the gate asks about a port on which code has listened.
+IS_LISTENING, REACH = b"?", b">"
 MESSAGE_LIMIT = 32 * 2**20
 # The kernel's messages to the warden have 8 bytes, and start with one of these.
 FAREWELL, SPARE = b"f", b"s"
@@ -52,6 +59,7 @@ class Plan:
     in_tmp: list[str] | None
     canary: str
     packages: str
+    trust: str
     memory_mb: int
     control: int
     switchboard: int

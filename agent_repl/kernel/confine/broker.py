@@ -7,15 +7,14 @@ import fcntl
 import os
 import socket
 
-from agent_repl.kernel.confine import Plan, observed
-from agent_repl.kernel.confine.calls import Call, as_int, failure
+from agent_repl.kernel.confine import Plan, observed, sockets
+from agent_repl.kernel.confine.calls import LATER, Call, as_int, failure
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.lookout import Lookout
 from agent_repl.kernel.confine.own_files import OwnFiles
 from agent_repl.kernel.confine.protected import Hold
 from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, WRITING
-from agent_repl.kernel.confine.sockets import Sockets
 from agent_repl.kernel.confine.witness import Witness
 
 TYPE_CHECKING = False
@@ -37,12 +36,12 @@ class Broker:
         listener: int,
         witness: Witness,
         hold: Hold,
-        to_gate: Callable[[socket.socket], None],
+        dial_gate: Callable[[], socket.socket],
     ) -> None:
         self._plan = plan
         self._family = family
         self._listener = listener
-        self._sockets = Sockets(plan, witness, to_gate)
+        self.sockets = sockets.Sockets(plan, witness, dial_gate)
         self._witness = witness
         self._own_files = OwnFiles(plan, family)
         self._lookout = Lookout(plan)
@@ -62,7 +61,8 @@ class Broker:
                 result, code = 0, getattr(error, "errno", None) or errno.EINVAL
             self._witness.end()
             self._lookout.see(call, code, by_kernel=self._witness.watching)
-            call.answer(result, code)
+            if result != LATER:
+                call.answer(result, code)
         except OSError:
             pass  # the caller was interrupted or killed meanwhile
 
@@ -74,10 +74,10 @@ class Broker:
                 return opened
             if call.is_reading and self._plan.kind != "container" and not self._witness.watching:
                 return None
+        if call.name in sockets.CALLS or (call.name == "sendto" and call.arguments[4]):
+            return self.sockets.serve(call)
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
-        if call.name in ("connect", "bind"):
-            return self._sockets.serve(call)
         if call.name in ("setsid", "setpgid"):
             return None  # asked only so that none leaves its group while the warden kills them
         if call.name in PID_ARGUMENT:
@@ -93,7 +93,7 @@ class Broker:
         """A spared child may read, to import what it needs, and send on the lines that it has."""
         if call.name in ("open", "openat"):
             return not call.arguments[1 + (call.name == "openat")] & WRITING
-        return call.name in ("sendto", "sendmsg")
+        return call.name in ("sendto", "sendmsg", "getsockname")
 
     def _check_target(self, pid: int) -> None:
         if pid > 0 and not self._family.member(pid):

@@ -25,6 +25,7 @@ GO_ON = AT_THIS_NUMBER = 1
 AS_ANSWER = 2
 USUAL_PATH = 256
 PIPE_INTERVAL = 0.002
+LATER = -1  # in place of a result: the handler will answer the call itself
 LONGEST_PATH = 4096
 NOTICE = struct.Struct("=QIIiIQ6q")
 NAMES = {number: name for name, number in NUMBERS.items()}
@@ -124,6 +125,12 @@ class Call:
         """Answer with this descriptor. A path is a named pipe's, to open when it has a reader."""
         self._returned = held, flags
         return 0
+
+    def answer_if_waiting(self, error: int) -> None:
+        try:  # noqa: SIM105  (contextlib is slow to import)
+            self.answer(0, error)
+        except OSError:
+            pass  # the caller was killed meanwhile
 
     def answer(self, result: int | None, error: int = 0) -> None:
         """A result of None lets the call go on."""

@@ -40,6 +40,17 @@ IOCTLS = {
     "FS_IOC_ENABLE_VERITY": 0x40806685,
 }
 FCNTLS = {"F_SETOWN": 8, "F_SETOWN_EX": 15, "F_SETLEASE": 1024}
+# With these, a socket that the warden connects on loopback could send its packets elsewhere.
+ROUTING_OPTIONS = {
+    "IP_OPTIONS": (0, 4),
+    "SO_BINDTODEVICE": (1, 25),
+    "SO_BINDTOIFINDEX": (1, 62),
+    "IPV6_2292PKTOPTIONS": (41, 6),
+    "IPV6_RTHDR": (41, 57),
+}
+# The C library's resolver insists on the first two. The last would put off connecting.
+IGNORED_OPTIONS = {"IP_RECVERR": (0, 11), "IPV6_RECVERR": (41, 25), "TCP_FASTOPEN_CONNECT": (6, 30)}
+IP_ADDRESS_SIZES = (16, 28)
 
 AIMED_AT_A_PROCESS = """kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo prlimit64
     sched_setaffinity sched_setparam sched_setscheduler sched_setattr"""
@@ -73,8 +84,32 @@ def always() -> list[Rule]:
 
 
 def sockets() -> list[Rule]:
-    """The warden connects and binds for the kernel. What it binds is listening already."""
-    return [rule("connect bind", ASK_WARDEN), rule("listen", FAIL_WITH)]
+    """The warden makes, connects and binds for the kernel. What it binds is listening already."""
+    kinds = {socket.SOCK_STREAM: socket.IPPROTO_TCP, socket.SOCK_DGRAM: socket.IPPROTO_UDP}
+    return [
+        *(
+            rule(
+                "socket", ASK_WARDEN, equals(0, family), equals(1, kind, SOCKET_TYPE), equals(2, n)
+            )
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for kind, protocol in kinds.items()
+            for n in (0, protocol)
+        ),
+        rule("connect bind getsockname getpeername", ASK_WARDEN),
+        rule("listen", FAIL_WITH),
+        *(
+            rule("setsockopt", action, equals(1, level), equals(2, option))
+            for action, options in ((REFUSE, ROUTING_OPTIONS), (FAIL_WITH, IGNORED_OPTIONS))
+            for level, option in options.values()
+        ),
+        # These two only with an IP address, which is how UDP uses them.
+        rule("recvfrom", ALLOW, equals(4, 0)),
+        rule("recvfrom", ASK_WARDEN),
+        *(
+            rule("sendto", ASK_WARDEN, equals(5, size), equals(3, 0, socket.MSG_FASTOPEN))
+            for size in IP_ADDRESS_SIZES
+        ),
+    ]
 
 
 def without_namespaces() -> list[Rule]:

@@ -1,6 +1,7 @@
-"""The kernel's connections. The warden makes each, and puts it in place of the caller's socket.
+"""The kernel's sockets. One can lead only to the gate, or to a server that code itself runs.
 
-One can lead only to the gate, or to a server that the kernel's own processes run.
+The warden makes each TCP socket, and keeps a copy until it is bound or connected. It acts on that
+copy, so the options that the caller set and its place in an epoll set all hold.
 """
 
 from __future__ import annotations
@@ -10,116 +11,184 @@ import os
 import socket
 import struct
 
-from agent_repl.kernel.confine import GATE_ADDRESS, Plan
-from agent_repl.kernel.confine.calls import Call, as_int, failure
-from agent_repl.kernel.confine.files import Files
+from agent_repl.kernel.confine import LISTENING, UDP_STOPPED, Plan, addresses, resolver
+from agent_repl.kernel.confine.addresses import LOOPBACK, Endpoint
+from agent_repl.kernel.confine.calls import LATER, Call, as_int, failure
+from agent_repl.kernel.confine.datagrams import Datagrams
+from agent_repl.kernel.confine.loopback import Loopback
+from agent_repl.kernel.confine.rules import SOCKET_TYPE
+from agent_repl.kernel.confine.tunnels import Tunnel, Tunnels
+from agent_repl.kernel.confine.unix_sockets import UnixSockets
+from agent_repl.kernel.confine.waiting import Waiting
 from agent_repl.kernel.confine.witness import Witness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    Address = str | tuple[str, int]
-
+CALLS = frozenset(["socket", "connect", "bind", "getsockname", "getpeername", "recvfrom"])
 LONGEST_ADDRESS = 128
-PATIENCE = 2.0
+MOST_UNUSED = 256
+MOST_REMEMBERED = 20_000
+
+
+class _Seeming:
+    """The addresses that code gave a socket, which differ from those that it really has."""
+
+    local: Endpoint | None = None
+    peer: Endpoint | None = None
+    tunnel: Tunnel | None = None
 
 
 class Sockets:
-    """The handler of the system calls that give a socket an address."""
+    """The handler of the system calls that make a socket, or that give or read its address."""
 
-    def __init__(
-        self, plan: Plan, witness: Witness, to_gate: Callable[[socket.socket], None]
-    ) -> None:
+    def __init__(self, plan: Plan, witness: Witness, dial: Callable[[], socket.socket]) -> None:
         self._witness = witness
-        self._plan = plan
-        self._to_gate = to_gate
-        self._own_network = plan.kind == "bubblewrap"
-        self._bound: set[tuple[int, int, int]] = set()
+        self._dial = dial
+        self._writes_by_file = plan.kind == "container"
+        self.waiting = Waiting()
+        self._unix = UnixSockets(plan, witness)
+        self._resolver = resolver.Resolver()
+        self._datagrams = Datagrams(self._resolver, self.waiting, lambda: self._tell(UDP_STOPPED))
+        self._loopback = Loopback(self.waiting, has_namespace=plan.kind == "bubblewrap")
+        self.tunnels = Tunnels(self._loopback.door, self.waiting, dial)
+        self._unused: dict[int, socket.socket] = {}  # by inode, oldest first, as is the next
+        self._seeming: dict[int, _Seeming] = {}
 
-    def serve(self, call: Call) -> int:
-        descriptor, pointer, size = call.arguments[:3]
-        descriptor = as_int(descriptor)
-        flags = int(call.field(f"fdinfo/{descriptor}", b"flags"), 8)
-        family, address = _parse(call.read(pointer, min(size & 0xFFFF, LONGEST_ADDRESS)))
-        # The C library tries the socket of a name service whenever it looks up a user.
-        if call.name == "bind" or "/nscd/" not in str(address):
-            self._witness.effect("network")
-        with socket.socket(family) as made:
-            made.settimeout(PATIENCE)
-            if family != socket.AF_UNIX:
-                made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            (self._bind if call.name == "bind" else self._connect)(made, address, call)
-            self._witness.connected(made.fileno())
-            call.give(made.fileno(), flags, instead_of=descriptor)
+    def serve(self, call: Call) -> int | None:
+        if call.name == "socket":
+            return self._make(call, *map(as_int, call.arguments[:2]))
+        try:
+            inode = os.stat(f"{call.proc}/fd/{as_int(call.arguments[0])}").st_ino
+        except OSError:
+            inode = 0
+        if call.name in ("getsockname", "getpeername"):
+            return self._show_address(call, inode)
+        if inode in self._datagrams.families:
+            return self._serve_datagrams(call, inode)
+        if call.name not in ("connect", "bind"):
+            return None
+        address = _read_address(call, *call.arguments[1:3])
+        if isinstance(address, str):
+            return self._unix.serve(call, address)
+        self._witness.effect("network")
+        return (self._bind if call.name == "bind" else self._connect)(call, inode, address)
+
+    def _make(self, call: Call, family: int, kind: int) -> int:
+        if kind & SOCKET_TYPE == socket.SOCK_DGRAM:
+            return self._datagrams.open(call, family, kind)
+        made = socket.socket(family)
+        self._unused[os.fstat(made.fileno()).st_ino] = made
+        if len(self._unused) > MOST_UNUSED:
+            self._unused.pop(next(iter(self._unused))).close()
+        return call.give(made.fileno(), kind)
+
+    def _take(self, call: Call, inode: int, address: Endpoint) -> tuple[socket.socket, _Seeming]:
+        """The warden's copy of the caller's socket, or else a new one that takes its place."""
+        line, family = self._unused.get(inode), addresses.family_of(address)
+        if line and line.family != family:
+            raise failure(errno.EAFNOSUPPORT)
+        if line:
+            del self._unused[inode]
+        else:
+            descriptor = as_int(call.arguments[0])
+            flags = int(call.field(f"fdinfo/{descriptor}", b"flags"), 8)
+            line = socket.socket(family)
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, call.name == "bind")
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            call.give(line.fileno(), flags, instead_of=descriptor)
+        self._witness.connected(line.fileno())
+        return line, self._remember(os.fstat(line.fileno()).st_ino)
+
+    def _remember(self, inode: int) -> _Seeming:
+        self._seeming[inode] = seeming = _Seeming()
+        if len(self._seeming) > MOST_REMEMBERED:
+            del self._seeming[next(iter(self._seeming))]
+        return seeming
+
+    def _bind(self, call: Call, inode: int, address: Endpoint) -> int:
+        line, seeming = self._take(call, inode, address)
+        with line:
+            port = self._loopback.listen(line, address)
+        seeming.local = address[0], port
+        message = LISTENING + str(port).encode()
+        return self._tell(message, call, passing=self._loopback.line_for_gate())
+
+    def _connect(self, call: Call, inode: int, address: Endpoint) -> int:
+        if (earlier := self._seeming.get(inode)) and earlier.peer:
+            # Clients call again to learn how a connection that was in progress has turned out.
+            code = earlier.tunnel.outcome if earlier.tunnel else errno.EISCONN
+            if code in (errno.EISCONN, errno.EALREADY):
+                raise failure(code)
+        line, seeming = self._take(call, inode, address)
+        if self._loopback.reach(line, address):
+            seeming.peer = address
+            line.close()
+            return 0
+        name = self._resolver.name_of(addresses.meant_by(address[0]))
+        target = addresses.spelled(name, address[1])
+        seeming.tunnel = self.tunnels.open(call, line, target, is_kernel=self._witness.is_kernel)
+        seeming.peer = address
+        return LATER
+
+    def _show_address(self, call: Call, inode: int) -> int | None:
+        address = None
+        if call.name == "getsockname" and (family := self._datagrams.families.get(inode)):
+            address = LOOPBACK if family == socket.AF_INET else "::1", 0
+        elif seeming := self._seeming.get(inode):
+            is_connected = not seeming.tunnel or seeming.tunnel.outcome == errno.EISCONN
+            peer = seeming.peer if is_connected else None
+            address = seeming.local if call.name == "getsockname" else peer
+        if address is None:
+            return None
+        self._put_address(call, address, *call.arguments[1:3])
         return 0
 
-    def _bind(self, made: socket.socket, address: Address, call: Call) -> None:
-        if isinstance(address, str) and not address.startswith("\0"):
-            os.chdir(call.proc + "/cwd")
-            if self._plan.kind == "container":
-                _check_plain(os.path.dirname(address))
-                Files(self._plan, call, self._witness).place(os.path.abspath(address))
-            made.bind(address)  # by this very path, which the caller expects of getsockname()
-            self._bound.add(_identity(os.lstat(address)))
-        elif self._own_network:
-            made.bind(address)
-        else:
-            raise failure(errno.EACCES)
-        made.listen(socket.SOMAXCONN)
+    def _put_address(self, call: Call, address: Endpoint, place: int, size_place: int) -> None:
+        packed, (room,) = addresses.pack(address), struct.unpack("I", call.read(size_place, 4))
+        call.write(place, packed[:room], by_file=self._writes_by_file)
+        call.write(size_place, struct.pack("I", len(packed)), by_file=self._writes_by_file)
 
-    def _connect(self, made: socket.socket, address: Address, call: Call) -> None:
-        if isinstance(address, str) and not address.startswith("\0"):
-            self._connect_by_file(
-                made, Files(self._plan, call, self._witness).locate(address), call
-            )
-        elif self._own_network:
-            made.connect(address)
-        elif address == GATE_ADDRESS:
-            self._connect_to_gate(made)
-        else:
-            raise failure(errno.EACCES)
+    def _serve_datagrams(self, call: Call, inode: int) -> int | None:
+        if call.name == "recvfrom":  # a resolver checks that the answer is from whom it asked
+            if (seeming := self._seeming.get(inode)) and seeming.peer:
+                self._put_address(call, seeming.peer, *call.arguments[4:6])
+            return None
+        place = call.arguments[4:6] if call.name == "sendto" else call.arguments[1:3]
+        address = _read_address(call, *place)
+        if isinstance(address, str):
+            raise failure(errno.EAFNOSUPPORT)
+        if call.name == "bind" and address in (("0.0.0.0", 0), ("::", 0)):
+            return 0
+        if call.name != "bind" and address[1] == resolver.PORT:
+            self._remember(inode).peer = address
+            return 0 if call.name == "connect" else None
+        # Clients connect so, and send nothing, to learn whether there is a route for IPv6.
+        if call.name == "connect" and ":" in address[0]:
+            raise failure(errno.ENETUNREACH)
+        return self._tell(UDP_STOPPED, call, errno.EACCES)
 
-    def _connect_by_file(self, made: socket.socket, path: str, call: Call) -> None:
-        """Even in a folder that code was given, another program's socket is out of its reach."""
-        file = call.hold(os.open(path, os.O_PATH))
-        if _identity(os.fstat(file)) not in self._bound:
-            raise failure(errno.EACCES)
-        made.connect(f"/proc/self/fd/{file}")
-        # The file may have been swapped between its making and the warden's look at it.
-        if made.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) != os.getpid():
-            raise failure(errno.EACCES)
+    def _tell(
+        self, news: bytes, call: Call | None = None, code: int = 0, passing: int | None = None
+    ) -> int:
+        """The call gets `code` once the gate has heard, so the news is in its cell's result."""
 
-    def _connect_to_gate(self, made: socket.socket) -> None:
-        """Real TCP, which every client expects. No port stays open for other programs to use."""
-        with socket.create_server((GATE_ADDRESS[0], 0)) as door:
-            door.settimeout(PATIENCE)
-            made.connect(door.getsockname())
-            far, peer = door.accept()
-        with far:
-            if peer != made.getsockname():
-                raise failure(errno.ECONNREFUSED)
-            self._to_gate(far)
+        def finish() -> None:
+            self.waiting.close(line)
+            if call:
+                call.answer_if_waiting(code)
+
+        try:
+            line = self._dial()
+            socket.send_fds(line, [news + b"\n"], [] if passing is None else [passing])
+        except OSError:
+            if code:
+                raise failure(code) from None
+            return 0
+        self.waiting.add(line, finish)
+        return LATER
 
 
-def _parse(raw: bytes) -> tuple[int, Address]:
-    family, port = struct.unpack("H", raw[:2])[0], int.from_bytes(raw[2:4], "big")
-    if family == socket.AF_INET:
-        return family, (socket.inet_ntop(family, raw[4:8]), port)
-    if family == socket.AF_INET6:
-        return family, (socket.inet_ntop(family, raw[8:24]), port)
-    if family == socket.AF_UNIX and raw[2:]:
-        abstract = raw[2] == 0
-        return family, os.fsdecode(raw[2:] if abstract else raw[2:].partition(b"\0")[0])
-    raise failure(errno.EAFNOSUPPORT)
-
-
-def _check_plain(folder: str) -> None:
-    """A way through /proc could be turned elsewhere between the check and the use."""
-    if ".." in folder.split("/") or os.path.realpath(folder) != os.path.abspath(folder):
-        raise failure(errno.EACCES)
-
-
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_dev, status.st_ino, status.st_mtime_ns
+def _read_address(call: Call, pointer: int, size: int) -> str | Endpoint:
+    return addresses.parse(call.read(pointer, min(size & 0xFFFF, LONGEST_ADDRESS)))

@@ -30,7 +30,8 @@ def before_fork(plan: Plan) -> None:
         landlock.confine_warden(plan)
 
 
-def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> None:
+def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> bool:
+    """Return whether the warden gets the kernel's system calls."""
     if ON_LINUX:
         from agent_repl.kernel.confine import linux
 
@@ -47,6 +48,8 @@ def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> None
     if board and (listener := _filter_calls(plan, board.libc)) is not None:
         with open(listener, "rb", buffering=0):  # with it, code could answer its own calls
             socket.send_fds(to_warden, [b"."], [listener])
+        return True
+    return False
 
 
 def _filter_calls(plan: Plan, libc: range) -> int | None:
@@ -54,7 +57,7 @@ def _filter_calls(plan: Plan, libc: range) -> int | None:
 
     kind = plan.kind
     chosen = [] if kind == "container" else rules.quiet_reading()
-    chosen += rules.always() + rules.sockets()
+    chosen += rules.sockets() + rules.always()
     if kind != "bubblewrap" or os.geteuid() == 0:  # root owns the devices that bubblewrap shares
         chosen += rules.extended_attributes()
     if kind != "bubblewrap":

@@ -12,6 +12,8 @@ NEWEST_KNOWN = 462
 TABLE = {
     "socket": (41, 198), "socketpair": (53, 199), "connect": (42, 203), "bind": (49, 200),
     "listen": (50, 201), "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
+    "getsockname": (51, 204), "getpeername": (52, 205), "recvfrom": (45, 207),
+    "setsockopt": (54, 208),
 
     "open": (2, -1), "openat": (257, 56), "openat2": (437, 437), "creat": (85, -1),
     "mkdir": (83, -1), "mkdirat": (258, 34), "mknod": (133, -1), "mknodat": (259, 33),

@@ -6,6 +6,7 @@ The host holds the far end of the lifeline, which so closes however the host end
 from __future__ import annotations
 
 import os
+import resource
 import select
 import signal
 import socket
@@ -46,6 +47,7 @@ class Warden:
         self._host_left = float("inf")
         self._patience = TIME_TO_LEAVE
         self._ending = ""
+        self._wake_held_calls: Callable[[], None] = lambda: None
         self._bell, ringer = os.pipe()
         os.set_blocking(ringer, False)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
@@ -59,7 +61,8 @@ class Warden:
         self._handlers[descriptor] = handler
         self._poller.register(descriptor, select.POLLIN)
 
-    def answer_calls(self, from_kernel: socket.socket, board: Board) -> None:
+    def answer_calls(self, from_kernel: socket.socket, board: Board) -> bool:
+        """Return whether the kernel sends any."""
         # These load while the kernel starts, which then sends its filter's descriptor.
         from agent_repl.kernel.confine.broker import Broker
         from agent_repl.kernel.confine.protected import Hold
@@ -69,8 +72,15 @@ class Warden:
         for listener in socket.recv_fds(from_kernel, 1, 1)[1]:
             witness = Witness(self._plan, board, Record(self._plan.record))
             hold = Hold(self._plan, self._switchboard, self._excess)
-            broker = Broker(self._plan, self._family, listener, witness, hold, self._to_gate)
+            broker = Broker(self._plan, self._family, listener, witness, hold, self._dial_gate)
             self.watch(listener, broker.answer_one)
+            self.watch(broker.sockets.waiting.fileno(), broker.sockets.waiting.handle_one)
+            self._wake_held_calls = broker.sockets.tunnels.interrupt
+            # The warden holds a few descriptors for each connection that is being made.
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+            return True
+        return False
 
     def lead_to_gate(self, door: socket.socket) -> None:
         def accept() -> None:
@@ -150,6 +160,7 @@ class Warden:
         if order == INTERRUPT:
             if self._family.status is None:
                 self._family.interrupt()
+                self._wake_held_calls()
             return
         self._host_left = min(self._host_left, time.monotonic())
         if order != END:
@@ -166,6 +177,12 @@ class Warden:
                 self._patience = TIME_TO_SAVE
             elif len(self._family.spared) < MOST_PROCESSES:
                 self._family.spare(int.from_bytes(messages[start + 1 : start + 8]))
+
+    def _dial_gate(self) -> socket.socket:
+        near, far = socket.socketpair()
+        with far:
+            socket.send_fds(self._switchboard, [GATE], [far.fileno()])
+        return near
 
     def _to_gate(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -71,6 +71,11 @@ class Witness:
         return self._fields[board.MODE] != board.OFF
 
     @property
+    def is_kernel(self) -> bool:
+        """Whether the caller is the kernel or a fork of it, and not a program that it started."""
+        return bool(self._fields[board.TOKEN])
+
+    @property
     def guarding(self) -> bool:
         return self._fields[board.MODE] == board.GUARDING
 

@@ -1,0 +1,152 @@
+"""Opens the servers that code runs to this machine's loopback, as far as the user agrees."""
+
+import errno
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from agent_repl.errors import UsageError
+from agent_repl.gate.layered_socket import LayeredSocket, splice
+from agent_repl.gate.warden_line import receive_socket
+from agent_repl.kernel.confine import IS_LISTENING, REACH
+from agent_repl.kernel.confine.addresses import LOOPBACK, is_taken
+from agent_repl.remembered import Remembered
+from agent_repl.user import User
+
+TOPIC = "publish"
+WARDEN_SECONDS = 5
+MOST_VISITORS = 64
+MOST_NEWS = 3
+
+
+def parse_port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 2**16):
+        raise UsageError(f"{text[:300]!r} is not a port. Write a number from 1 to 65535.")
+    return int(text)
+
+
+class Publisher:
+    """Code's servers, each with a door on the machine's loopback if it is published.
+
+    `given` are the ports of `--publish`. A door is open only while its server lasts.
+    """
+
+    def __init__(self, given: Callable[[], list[int]], remembered: Remembered, user: User) -> None:
+        self._given = given
+        self._remembered = remembered
+        self._user = user
+        self._lock = threading.RLock()
+        self._warden: socket.socket | None = None
+        self._told: dict[int, str] = {}  # what the model has last heard of each port
+        self._doors: dict[int, socket.socket] = {}
+        self._room = threading.Semaphore(MOST_VISITORS)
+
+    def listening(self, port: int, warden: socket.socket) -> None:
+        """Code has begun to listen. `warden` is a line on which to ask about its servers."""
+        with self._lock:
+            if self._warden:
+                self._warden.close()
+            self._warden = warden
+            self._told.setdefault(port, "")
+            self.update(port)
+
+    def review(self) -> list[str]:
+        """Notes on the servers that outlast a cell. A test's is gone by now, and asks nothing."""
+        with self._lock:
+            for port in [
+                port for port in self._told if not self._ask_warden(IS_LISTENING, port)[0]
+            ]:
+                del self._told[port]
+                self._close_door(port)
+            told = dict(self._told)
+        notes: list[str] = []
+        for port, before in told.items():
+            if len(notes) == MOST_NEWS:
+                break
+            if not (before or self._is_allowed(port)):
+                text = f"Code runs a server on port {port}. Open it to this machine, for a browser?"
+                self._remembered.ask(self._user, TOPIC, str(port), text)
+            self._told[port] = state = self.update(port)
+            notes += [state] * (state != before)
+        return notes
+
+    def update(self, port: int) -> str:
+        """Open or close the port's door, as is allowed now. Return how things stand."""
+        with self._lock:
+            if not self._is_allowed(port):
+                self._close_door(port)
+                return (
+                    f"The server on port {port} can be reached only from inside the sandbox, not "
+                    f"from the user's browser. The user can publish it with /allow {port}, or "
+                    f"--publish {port}"
+                )
+            if port not in self._told:
+                return f"A server that code starts on port {port} will be open to this machine."
+            try:
+                door = self._doors.get(port) or self._open_door(port)
+            except OSError as error:
+                return f"The server on port {port} cannot be published: {error.strerror}."
+            own = door.getsockname()[1]
+            why = "" if own == port else f", since {port} is not free there"
+            return f"The user can open the server on port {port} at http://{LOOPBACK}:{own}{why}"
+
+    def close(self) -> None:
+        with self._lock:
+            for port in list(self._doors):
+                self._close_door(port)
+            if self._warden:
+                self._warden.close()
+
+    def _is_allowed(self, port: int) -> bool:
+        return port in self._given() or str(port) in self._remembered.values(TOPIC)
+
+    def _open_door(self, port: int) -> socket.socket:
+        try:
+            # A browser that is given `localhost` would find the user's own server there first.
+            door = socket.create_server((LOOPBACK, 0 if is_taken(("::1", port)) else port))
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                raise
+            door = socket.create_server((LOOPBACK, 0))
+        self._doors[port] = door
+        threading.Thread(target=self._attend, args=(door, port), daemon=True).start()
+        return door
+
+    def _close_door(self, port: int) -> None:
+        if door := self._doors.pop(port, None):
+            with suppress(OSError):
+                door.shutdown(socket.SHUT_RDWR)  # wakes the thread that is waiting at it
+
+    def _attend(self, door: socket.socket, port: int) -> None:
+        with door, suppress(OSError):
+            while True:
+                visitor = door.accept()[0]
+                self._room.acquire()
+                threading.Thread(target=self._carry, args=(visitor, port), daemon=True).start()
+
+    def _carry(self, visitor: socket.socket, port: int) -> None:
+        try:
+            with visitor, suppress(OSError):
+                if server := self._is_allowed(port) and self._ask_warden(REACH, port)[1]:
+                    with server:
+                        for line in (visitor, server):
+                            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                        splice(LayeredSocket(visitor), LayeredSocket(server))
+        finally:
+            self._room.release()
+
+    def _ask_warden(self, what: bytes, port: int) -> tuple[bool, socket.socket | None]:
+        """Whether the answer is yes, and the connection that came with it."""
+        question = what + port.to_bytes(2)
+        with self._lock:
+            if warden := self._warden:
+                with suppress(OSError):
+                    warden.settimeout(WARDEN_SECONDS)
+                    warden.send(question)
+                    answer, line = receive_socket(warden)
+                    if answer.startswith(question):
+                        return answer == question + b"\1", line
+                warden.close()  # it has gone, or is out of step
+                self._warden = None
+        return False, None

@@ -1,0 +1,132 @@
+"""The TCP servers that code runs, and the warden's way of connecting a caller's socket."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import signal
+import socket
+
+from agent_repl.kernel.confine import REACH
+from agent_repl.kernel.confine.addresses import (
+    MAPPED,
+    Endpoint,
+    family_of,
+    is_loopback,
+    is_taken,
+    meant_by,
+)
+from agent_repl.kernel.confine.calls import failure
+from agent_repl.kernel.confine.waiting import Waiting
+
+PATIENCE = 2.0
+
+
+class Loopback:
+    """The sandbox's own loopback, on which a server is apart from the machine's servers.
+
+    Bubblewrap gives it a network namespace. Without one it is a few random addresses of the
+    machine's loopback, so a server takes no port from the user, and gets none of their clients.
+    """
+
+    def __init__(self, waiting: Waiting, *, has_namespace: bool) -> None:
+        self._waiting = waiting
+        self._has_namespace = has_namespace
+        first, second, third = os.urandom(3)
+        block = f"127.{first % 250 + 2}.{second}."
+        self.door, self._guard, *self._own = (block + str(third % 250 + n) for n in range(1, 5))
+        self._ports: dict[int, set[str]] = {}  # where each has been bound, as `reach` takes it
+        self._gates_end: socket.socket | None = None
+        signal.signal(signal.SIGALRM, _give_up)
+
+    def listen(self, line: socket.socket, address: Endpoint) -> int:
+        """Return the port."""
+        if not is_loopback(name := meant_by(address[0])):
+            raise failure(errno.EADDRNOTAVAIL)
+        if not self._has_namespace:
+            address = _for_socket(line, (self._own[line.family == socket.AF_INET6], address[1]))
+        line.bind(address)
+        line.listen(socket.SOMAXCONN)
+        real, port = line.getsockname()[:2]
+        self._ports.setdefault(port, set()).add(name if self._has_namespace else meant_by(real))
+        return int(port)
+
+    def line_for_gate(self) -> int:
+        """A descriptor on which the gate can ask about a port, in order to publish it."""
+        if self._gates_end is None:
+            near, self._gates_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self._waiting.add(near, lambda: self._answer_gate(near))
+        return self._gates_end.fileno()
+
+    def reach(self, line: socket.socket, address: Endpoint) -> bool:
+        """Connect to code's own server at that address. Return whether there is one."""
+        name, port = meant_by(address[0]), address[1]
+        if port not in self._ports or not is_loopback(name):
+            return False
+        if self._has_namespace:
+            return _connected(line, address)
+        # A server of the user's that listens on every address would take the connection too. This
+        # bind fails if there is one, and keeps one from starting meanwhile.
+        with socket.socket() as guard:
+            try:
+                guard.bind((self._guard, port))
+            except OSError:
+                return False
+            return any(_connected(line, _for_socket(line, (own, port))) for own in self._own)
+
+    def _answer_gate(self, line: socket.socket) -> None:
+        """The answer is the question again, and then a byte that says yes or no."""
+        question = line.recv(3)
+        port = int.from_bytes(question[1:], "big")
+        for address in ((name, port) for name in self._ports.get(port, ())):
+            with socket.socket(family_of(address)) as made:
+                if not question.startswith(REACH):
+                    if is_taken(address):
+                        line.send(question + b"\1")
+                        return
+                elif self.reach(made, address):
+                    socket.send_fds(line, [question + b"\1"], [made.fileno()])
+                    return
+        line.send(question + b"\0")
+
+
+def start_connecting(line: socket.socket, address: Endpoint) -> None:
+    """Connect to an IPv4 address, whichever family the socket has, and do not wait."""
+    if code := _start(line, _for_socket(line, address)):
+        raise failure(code)
+
+
+def _for_socket(line: socket.socket, address: Endpoint) -> Endpoint:
+    if line.family == socket.AF_INET:
+        return address
+    line.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    return MAPPED + address[0], address[1]
+
+
+def _connected(line: socket.socket, address: Endpoint) -> bool:
+    if _start(line, address):
+        return False
+    poller = select.poll()
+    poller.register(line, select.POLLOUT)
+    if not poller.poll(PATIENCE * 1000):
+        line.shutdown(socket.SHUT_RDWR)
+        raise failure(errno.ETIMEDOUT)
+    return _start(line, address) in (0, errno.EISCONN)  # after a refusal, this resets the socket
+
+
+def _start(line: socket.socket, address: Endpoint) -> int:
+    """Code shares the socket, and could make it block at any moment: hence the alarm."""
+    was_blocking = os.get_blocking(line.fileno())
+    os.set_blocking(line.fileno(), False)
+    signal.setitimer(signal.ITIMER_REAL, PATIENCE)
+    try:
+        code = line.connect_ex(address)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        os.set_blocking(line.fileno(), was_blocking)
+    return 0 if code == errno.EINPROGRESS else code
+
+
+def _give_up(*_: object) -> None:
+    raise failure(errno.ETIMEDOUT)
