@@ -6,7 +6,7 @@ import socket
 
 from agent_repl.errors import Failure
 from agent_repl.gate.reports import Unreachable
-from agent_repl.kernel.confine import DIALLING
+from agent_repl.kernel.confine import CONNECT_FOR_KERNEL, DIALLING
 
 LONGEST_MESSAGE = 512
 HANDOVER_SECONDS = 30
@@ -27,7 +27,9 @@ class WardenLine:
         self._line.sendall(DIALLING)
 
     def refuse(self, error: Failure) -> None:
-        code = error.errno if isinstance(error, Unreachable) else errno.EACCES
+        # Some programs, such as wget, try again for minutes after EACCES.
+        denied = errno.EACCES if self.kind == CONNECT_FOR_KERNEL else errno.EHOSTUNREACH
+        code = error.errno if isinstance(error, Unreachable) else denied
         self._line.sendall(bytes([code]))
 
     def take_client(self) -> None:

@@ -168,7 +168,7 @@ def test_hosts_are_allowed_listed_and_revoked(start, web, plain):
 def test_a_damaged_list_of_hosts_allows_nothing_and_is_named(start, web, home):
     agent = start()
     (home / "hosts.json").write_text('{"hosts": ["not a host"]}')
-    assert "hosts.json" in run(agent, get(web.url)).error
+    assert "hosts.json" in run(agent, get(web.url)).notes[0]
 
 
 def test_undo_hears_of_requests(start, web):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 CALLS = frozenset(["socket", "connect", "bind", "getsockname", "getpeername", "recvfrom"])
 LONGEST_ADDRESS = 128
+IPV6_PROBE = ("::1", 0)  # urllib3 binds this as it is imported, which need not wake the gate
 MOST_UNUSED = 256
 MOST_REMEMBERED = 20_000
 
@@ -82,7 +83,7 @@ class Sockets:
         self._unused[os.fstat(made.fileno()).st_ino] = made
         if len(self._unused) > MOST_UNUSED:
             self._unused.pop(next(iter(self._unused))).close()
-        return call.give(made.fileno(), kind)
+        return call.return_descriptor(made.fileno(), kind)
 
     def _take(self, call: Call, inode: int, address: Endpoint) -> tuple[socket.socket, _Seeming]:
         """The warden's copy of the caller's socket, or else a new one that takes its place."""
@@ -112,6 +113,8 @@ class Sockets:
         with line:
             port = self._loopback.listen(line, address)
         seeming.local = address[0], port
+        if address == IPV6_PROBE:
+            return 0
         message = LISTENING + str(port).encode()
         return self._tell(message, call, passing=self._loopback.line_for_gate())
 

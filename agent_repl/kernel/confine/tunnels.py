@@ -5,12 +5,10 @@ The socket stays real TCP, whose far end the gate gets once it has reached the s
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
 import signal
 import socket
-import struct
 
 from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, DIALLING
 from agent_repl.kernel.confine.addresses import Endpoint, meant_by
@@ -22,8 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-SO_ATTACH_FILTER = 26
-DROP_EVERY_PACKET = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+IP_MINTTL = 21
 
 
 class Tunnel:
@@ -110,8 +107,7 @@ class Tunnels:
     def _leave_connecting(self, tunnel: Tunnel, code: int) -> None:
         """Have the socket knock at a door that does not answer, so the caller can wait its way."""
         tunnel.silent_door = door = socket.create_server((self._address, 0), reuse_port=True)
-        program = struct.pack("HP", 1, ctypes.addressof(DROP_EVERY_PACKET))
-        door.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
+        door.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)  # drops ordinary packets in silence
         start_connecting(tunnel.client, door.getsockname())
         tunnel.source = _source(tunnel.client)
         tunnel.answer(code)
