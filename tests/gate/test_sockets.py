@@ -186,6 +186,9 @@ def test_a_damaged_query_is_dropped_or_answered(kept, rest):
 @given(st.ip_addresses(), st.integers(0, 65535), st.integers(0, 28))
 def test_an_address_is_read_whole_or_refused(address, port, size):
     packed = addresses.pack((str(address), port))
-    with suppress(OSError) if size < len(packed) else suppress():
+    try:
         name, read_port = addresses.parse(packed[:size])
+    except OSError:
+        assert size < len(packed)
+    else:
         assert (type(address)(name), read_port) == (address, port)
