@@ -47,12 +47,14 @@ class _Saved(Struct):
 class Authority:
     """A certificate authority. It signs for each host, so the gate can read HTTPS requests."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path | None = None) -> None:
+        """With no home, it is a new one that nobody trusts."""
         self._server_key = ec.generate_private_key(ec.SECP256R1())
         saved = _new()
         with suppress(Failure, OSError):  # the home is read-only or full: only Python will trust it
-            saved = _kept(JsonFile(home / SAVED_FILE, _Saved), saved)
-            write_trust_stores(home / TRUST_FOLDER, _load(saved)[1])
+            if home:
+                saved = _kept(JsonFile(home / SAVED_FILE, _Saved), saved)
+                write_trust_stores(home / TRUST_FOLDER, _load(saved)[1])
         self._key, own = _load(saved)
         self.certificate = own.public_bytes(PEM).decode()
         self.context_for = lru_cache(maxsize=128)(self._context_for)
