@@ -4,14 +4,27 @@ import os
 from importlib.machinery import PathFinder
 from pathlib import Path
 from sys import stdlib_module_names
+from typing import NamedTuple
 
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.origins import Origin
+from agent_repl.kernel.skills.origins import Change, Origin
 from agent_repl.memory.skill_records import Entry
 from agent_repl.skills.forms import Form, read_form
 from agent_repl.skills.resolver import Resolver
 
 MOST_ENTRIES = 500  # looked at for one skill
+
+
+class Obstacle(NamedTuple):
+    """Why something will not come back, or may not. Its text is a sentence without a subject."""
+
+    culprit: str
+    reason: str
+    is_certain: bool
+
+    def __str__(self) -> str:
+        verdict = "cannot" if self.is_certain else "may not"
+        return f"{verdict} come back: {self.culprit} {self.reason}"
 
 
 class Obstacles:
@@ -22,8 +35,8 @@ class Obstacles:
         self._workspace = workspace
         self._module_folders = module_folders
 
-    def describe(self, address: Address, *, stale: bool = True) -> str | None:
-        """A sentence without its subject. A file that has changed counts only if `stale`."""
+    def find(self, address: Address, *, stale: bool = True) -> Obstacle | None:
+        """A certain one comes before a doubt. A file that has changed counts only if `stale`."""
         found: dict[Address, str] = {address: address.name}  # each with the variable that holds it
         pending, doubt = [address], None
         for place in pending:
@@ -31,12 +44,11 @@ class Obstacles:
             if version is None:
                 continue
             entry = version.entry
-            if obstacle := self._obstacle(entry, stale=stale):
-                reason, is_certain = obstacle
-                subject = "it" if found[place] == address.name else found[place]
-                if is_certain:
-                    return f"cannot come back: {subject} {reason}"
-                doubt = doubt or f"may not come back: {subject} {reason}"
+            if reason := self._obstacle(entry, stale=stale):
+                obstacle = Obstacle("it" if found[place] == address.name else found[place], *reason)
+                if obstacle.is_certain:
+                    return obstacle
+                doubt = doubt or obstacle
             is_step = "time" in entry.form  # it may well do without an input
             for other in map(
                 Address, () if is_step else filter(None, (entry.link, *entry.needs, *entry.uses))
@@ -64,8 +76,8 @@ class Obstacles:
         )
         for path, stamp in entry.files.items() if stale and not is_read_anew else ():
             change = self._change(path, stamp)
-            if change and (why := Origin(private=entry.private).explain(path, change[0])):
-                return why, change[1]
+            if change and (why := Origin(private=entry.private).explain(path, change)):
+                return str(why), change is not Change.TOUCHED
         return (form.doubt, False) if form.doubt else None
 
     def _can_import(self, module: str, form: Form) -> bool:
@@ -78,15 +90,15 @@ class Obstacles:
             PathFinder.find_spec(package, [*self._module_folders, str(self._workspace)]) is not None
         )
 
-    def _change(self, path: str, stamp: str) -> tuple[str, bool] | None:
+    def _change(self, path: str, stamp: str) -> Change | None:
         """The path is the kernel's word, so the host opens nothing and stays in the workspace."""
         if os.path.isabs(path) or ".." in path.split("/") or "*" in path:
             return None
         try:
             status = os.stat(self._workspace / path)
         except (OSError, ValueError):
-            return None if stamp == "missing" else ("is gone", True)
+            return None if stamp == "missing" else Change.GONE
         if not stamp.startswith(f"{status.st_size} "):
-            return "has changed", True
+            return Change.DIFFERS
         is_touched = not stamp.startswith(f"{status.st_size} {status.st_mtime_ns} ")
-        return ("has been saved since", False) if is_touched else None
+        return Change.TOUCHED if is_touched else None

@@ -9,7 +9,7 @@ from agent_repl.memory.skill_records import Entry
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.workspace import libraries
 from agent_repl.skills.index import SkillIndex
-from agent_repl.skills.obstacles import Obstacles
+from agent_repl.skills.obstacles import Obstacle, Obstacles
 from agent_repl.skills.own_entries import OwnEntries
 from agent_repl.skills.resolver import Resolver
 
@@ -32,15 +32,15 @@ class Outlook:
         self._values = values
         self._home = home
         self._workspace = workspace
-        self._warned: set[tuple[Address, str]] = set()
+        self._warned: set[tuple[Address, Obstacle]] = set()
         self._troubled: set[str] = set()
 
     def remarks(self, skills: Sequence["Skill"]) -> dict[str, str]:
         """By name, for those that cannot come back, keep failing or are another project's."""
         obstacles, found = self._obstacles(), {}
         for skill in skills:
-            if not skill.address.is_from_folder and (why := obstacles.describe(skill.address)):
-                found[skill.name] = f"[{why[:LONGEST_REMARK]}]"
+            if not skill.address.is_from_folder and (why := obstacles.find(skill.address)):
+                found[skill.name] = f"[{str(why)[:LONGEST_REMARK]}]"
             elif skill.keeps_failing:
                 found[skill.name] = f"[keeps failing: {skill.keeps_failing[:LONGEST_REMARK]}]"
             elif skill.project:
@@ -51,8 +51,8 @@ class Outlook:
         """A changed file loses only those that are `wanted` by a skill."""
         obstacles = self._obstacles()
         for address in (it for it in variables if it.name not in HIDDEN_NAMES):
-            why = obstacles.describe(address.moved("", here), stale=address in wanted)
-            if why and why.startswith("cannot"):
+            why = obstacles.find(address.moved("", here), stale=address in wanted)
+            if why and why.is_certain:
                 yield address.name
 
     def warnings(self, written: list[Entry], own: OwnEntries, here: str) -> Iterator[str]:
@@ -62,9 +62,9 @@ class Outlook:
         if not troubled <= self._troubled:
             self._troubled, self._warned = self._troubled | troubled, set()
         skills += [it.place for it in own.latest.values() if it.skill and troubled]
-        reasons: dict[str, list[str]] = {}
+        reasons: dict[Obstacle, list[str]] = {}
         for address in list(dict.fromkeys(skills))[:100]:
-            why = obstacles.describe(address.moved("", here), stale=False)
+            why = obstacles.find(address.moved("", here), stale=False)
             if why and (address, why) not in self._warned:
                 self._warned.add((address, why))
                 reasons.setdefault(why, []).append(address.name)

@@ -2,7 +2,9 @@ import ast
 import asyncio
 import decimal
 import os
+import subprocess
 import sys
+from textwrap import dedent
 from types import ModuleType
 from unittest.mock import patch
 
@@ -81,3 +83,28 @@ def plain_python(monkeypatch):
 
     with patch.dict(os.environ), decimal.localcontext():
         yield interpreter
+
+
+@pytest.fixture
+def same_after_restarts(start, tmp_path, workspace):
+    """Checks a program against plain Python, with a restart before each of its cells.
+
+    Cells are separated by `---`. The last prints, and is run twice. Both sides get the `files`.
+    """
+
+    def check(program, files=()):
+        *cells, question = dedent(program).split("---\n")
+        (plain := tmp_path / "plain").mkdir()
+        for name, text in dict(files).items():
+            for folder in (plain, workspace):
+                (folder / name).write_text(dedent(text))
+        whole = "\n".join([*cells, question, question])
+        expected = subprocess.check_output([sys.executable, "-c", whole], cwd=plain, text=True)
+        chat = start()
+        for cell in cells:
+            chat.restart()(cell)
+        results = [chat.restart().run(question) for _again in range(2)]
+        assert "".join(it.output for it in results) == expected, [it.text() for it in results]
+        return results
+
+    return check

@@ -485,6 +485,32 @@ if sys.version_info >= (3, 12):
         ---
         first((1, 2)), Box[int](3).item"""
 
+if sys.version_info >= (3, 14):
+    CASES["annotations that name what is defined later"] = """
+        from dataclasses import dataclass, field, fields
+        from typing import ClassVar, get_type_hints
+        @dataclass
+        class Order:
+            made: ClassVar[int] = 0
+            lines: list[Line] = field(default_factory=list)
+            parent: Order | None = None
+            def add(self, line: Line, seen: list[Missing] = []) -> Total:
+                seen.append(line); Order.made += 1; self.lines.append(line)
+                return len(seen)
+        def total(order: Order, unit: Unit = 1) -> Total: return sum(it.n for it in order.lines)
+        def scaled(by):
+            def scale(line: Line, never: Missing = None): return line.n * by
+            return scale
+        double = scaled(2)
+        ---
+        @dataclass(frozen=True, slots=True)
+        class Line: n: int
+        Total, Unit, order = float, int, Order()
+        order.add(Line(2))
+        ---
+        (order.add(Line(1)), order, Order.made, total(order), double(Line(4)),
+            get_type_hints(total), get_type_hints(Order), [it.name for it in fields(Order)])"""
+
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_restart_changes_nothing(case, start, plain_python):

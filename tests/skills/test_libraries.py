@@ -1,9 +1,5 @@
 """Programs on real libraries, and odd objects, give after a restart what plain Python gives."""
 
-import subprocess
-import sys
-from textwrap import dedent
-
 import pytest
 
 # Cells are separated by `---`. The last prints, and is run again after each restart.
@@ -191,13 +187,5 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_restart_changes_nothing(case, start, tmp_path):
-    *cells, question = dedent(CASES[case]).split("---\n")
-    (plain := tmp_path / "plain").mkdir()
-    program = "\n".join([*cells, question, question])
-    expected = subprocess.check_output([sys.executable, "-c", program], cwd=plain, text=True)
-    chat = start()
-    for cell in cells:
-        chat.restart()(cell)
-    results = [chat.restart().run(question) for _again in range(2)]
-    assert "".join(it.output for it in results) == expected, results[-1].text()
+def test_a_restart_changes_nothing(case, same_after_restarts):
+    same_after_restarts(CASES[case])

@@ -1,7 +1,5 @@
 """Objects that belong to a session, a database or a document still do so after a restart."""
 
-import subprocess
-import sys
 from textwrap import dedent
 
 import pytest
@@ -159,16 +157,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_restart_changes_nothing(case, start, tmp_path):
-    *cells, question = dedent(CASES[case]).split("---\n")
-    (plain := tmp_path / "plain").mkdir()
-    program = "\n".join([*cells, question, question])
-    expected = subprocess.check_output([sys.executable, "-c", program], cwd=plain, text=True)
-    chat = start()
-    for cell in cells:
-        chat.restart()(cell)
-    results = [chat.restart().run(question) for _again in range(2)]
-    assert "".join(it.output for it in results) == expected, [it.text() for it in results]
+def test_a_restart_changes_nothing(case, same_after_restarts):
+    same_after_restarts(CASES[case])
 
 
 def test_a_session_that_has_flushed_and_not_committed_is_reported(start):

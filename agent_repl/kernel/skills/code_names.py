@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+    from agent_repl.kernel.cells import Statement
+
 # Code that uses one of these can reach names that it does not spell out.
 INDIRECT = frozenset(["eval", "exec", "globals"])
 NAMESPACES = frozenset(["globals", "locals", "vars", "dir"])
@@ -26,6 +28,25 @@ QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
 MOST_PARTS = 200  # of one value, that are looked at for the text of a query
 
 names_in = lru_cache(1000)(Names)
+
+
+def only_defines(statement: Statement) -> bool:
+    """Whether it is a `def` with no decorator, so that nothing in its body runs yet."""
+    node = statement.node
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
+
+
+def needed_by(statement: Statement, scope: str) -> list[Address]:
+    """The globals that must be in memory before it runs."""
+    if only_defines(statement):
+        return [Address.of(scope, name) for name in statement.names.now]
+    names = list(statement.names.read)
+    if isinstance(statement.node, ast.Import):  # `xml` may need other submodules too
+        names += [
+            alias.name.partition(".")[0] for alias in statement.node.names if "." in alias.name
+        ]
+    optional = optional_names(statement.program, statement.text, scope)
+    return [*(Address.of(scope, name) for name in names), *optional]
 
 
 def optional_names(code: CodeType, source: str, scope: str) -> Iterator[Address]:

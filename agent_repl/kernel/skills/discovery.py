@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SMALL = 128 * 2**10  # bytes: such a value is pickled after each statement that can reach it
 SLOW_SECONDS = 0.02
 MOST_OPAQUE = 20  # objects in one value that are made again, before the whole value is
+ANNOTATE = "__annotate__"  # the function that gives annotations, from Python 3.14 on
 HOLDERS = (list, tuple, dict, partial, MethodType, SimpleNamespace)
 
 
@@ -226,7 +227,13 @@ def look_inside(made: Made, ledger: Ledger) -> Contents | None:
         made.holds |= contents.holds
     for function in functions:
         code, scope = function.__code__, ledger.scope_of(function.__globals__)
-        if scope is not None and code not in made.code:
+        if scope is None:
+            continue
+        annotate = function if code.co_name == ANNOTATE else getattr(function, ANNOTATE, None)
+        if kinds.is_users_function(annotate):  # only a look at the annotations needs their names
+            names = code_names.names_in(annotate.__code__).read  # type: ignore[union-attr]
+            made.may_use |= {Address.of(scope, name): None for name in names}
+        if function is not annotate and code not in made.code:
             made.code[code] = statement = statement_of.get(id(code))
             made.uses |= {Address.of(scope, name): None for name in code_names.names_in(code).read}
             source = statement.text if statement else ""

@@ -90,31 +90,32 @@ class Keeper:
             return self._around(statement)
         return nullcontext(Run(self.ledger.namespace(self.cell.scope)))
 
-    def prepare(self, statement: Statement, scope: str | None = None) -> list[Place]:
+    def prepare(self, statement: Statement, scope: str) -> list[Place]:
         """Restore what it names, and return all that it can reach."""
-        scope = self.cell.scope if scope is None else scope
-        node, names, ledger = statement.node, statement.names, self.ledger
-        self.database.expect(names.mentioned)
-        if isinstance(node, ast.Delete):
+        self.database.expect(statement.names.mentioned)
+        if isinstance(statement.node, ast.Delete):
             self._stand_in_for_deleted(statement, scope)
-        is_plain = (
-            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
-        )
-        needed = [*(names.now if is_plain else names.read)]
-        if isinstance(node, ast.Import):  # `xml` may need other submodules too
-            needed += [it.name.partition(".")[0] for it in node.names if "." in it.name]
-        addresses = [Address.of(scope, name) for name in needed]
-        if not is_plain:
-            addresses += code_names.optional_names(statement.program, statement.text, scope)
-        probed = probed_names(statement)
-        borrowed = [Address.of(scope, name) for name in names.borrowed if name not in probed]
-        anywhere = [it for it in borrowed if it in addresses or it not in ledger.known]
-        if is_plain and scope:
-            anywhere = [it for it in anywhere if it in addresses or not self.loader.has(it)]
-        words = partial(words_in_strings, statement.program)
+        needed = code_names.needed_by(statement, scope)
         return self.loader.load(
-            addresses, anywhere, words, makes_calls=not is_plain and statement.makes_calls
+            needed,
+            self._may_be_skills(statement, scope, needed),
+            partial(words_in_strings, statement.program),
+            makes_calls=statement.makes_calls and not code_names.only_defines(statement),
         )
+
+    def _may_be_skills(
+        self, statement: Statement, scope: str, needed: list[Address]
+    ) -> list[Address]:
+        """The globals that it reads without binding, which may mean another conversation's skill.
+
+        A function's body is tied to such a skill as it is defined, unless its scope has the name.
+        """
+        probed = probed_names(statement)
+        borrowed = (
+            Address.of(scope, name) for name in statement.names.borrowed if name not in probed
+        )
+        is_in_scope = self.loader.has if scope else self.ledger.known.__contains__
+        return [address for address in borrowed if address in needed or not is_in_scope(address)]
 
     def _returned(self, restoration: Restoration, named: list[Address]) -> None:
         self.database.after_replay()

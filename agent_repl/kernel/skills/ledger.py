@@ -36,7 +36,7 @@ class Ledger:
         # The places that have no format 2 entry yet, each with the objects that it was read from.
         self.format1: dict[Address, list[Address]] = {}
         self.notes: dict[str, str] = {}  # for the model
-        self.restored_data: dict[str, None] = {}  # for the model too, as one note
+        self.restored_data: dict[str, bool] = {}  # for the model too, as one note
 
     def namespace(self, scope: str) -> dict[str, Any]:
         if scope not in self.scopes:

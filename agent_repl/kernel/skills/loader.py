@@ -38,7 +38,7 @@ class Loader:
         self._spare: dict[Address, object] = {}
         self._nothing_at: set[Address] = set()
         self._everything_in: dict[str, list[Address]] = {}
-        self.failed: set[Address] = set()  # in this cell
+        self.failed: dict[Address, str] = {}  # in this cell, each with a sentence that says why
         self.accepted: set[str] = set()
 
     def load(
@@ -177,6 +177,7 @@ class Loader:
     def _withdraw_users_of_failures(self, restoration: Restoration) -> None:
         """A skill that would fail halfway through, for lack of its data, is not offered at all."""
         from agent_repl.kernel.skills.replay import NotRestored
+        from agent_repl.kernel.skills.reporting import why_not_restored
 
         failures = restoration.failures
         users: dict[Address, list[Place]] = {}
@@ -195,9 +196,10 @@ class Loader:
             culprit = cause.culprit or (None if address.is_object else address)
             for user in users.get(address, ()):
                 if user.address not in failures:
-                    failures[user.address] = NotRestored(str(cause), culprit)
+                    failures[user.address] = NotRestored(cause.reason, culprit)
                     failed.append(user.address)
                     if isinstance(user, Variable):
                         self._ledger.dirty.pop(user, None)
                         self._ledger.drop(user)
-        self.failed.update(it for it in failures if it not in self._ledger.places)
+        for address in failures.keys() - self._ledger.places.keys():
+            self.failed[address] = why_not_restored(address, restoration)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from contextlib import suppress
+from enum import StrEnum
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,31 @@ ANY = "/*"
 NAMES = "/**"  # after a folder: the names in it, whatever the files hold
 
 workspace = ""
+
+
+class Change(StrEnum):
+    """What has become of a file. Only a kernel can tell whether one that was touched differs."""
+
+    DIFFERS = "has changed"
+    TOUCHED = "has been saved since"
+    GONE = "is gone"
+    UNSEEN = "is gone or out of reach"
+
+
+class Staleness:
+    """A file that has changed since data was read from it, or was saved to it.
+
+    Its text goes on from the name of a variable.
+    """
+
+    def __init__(self, path: str, change: Change, *, was_saved: bool) -> None:
+        self.path = path
+        self.source = (SAVED if was_saved else READ) + path
+        self.mended = f"read anew from {path}, which {change}"
+        self._change = change
+
+    def __str__(self) -> str:
+        return f"{self.source}, which {self._change}"
 
 
 class Origin:
@@ -48,6 +74,9 @@ class Origin:
     def without_files(self) -> Origin:
         return Origin(private=self.private) if self.files else self
 
+    def as_now(self) -> Origin:
+        return Origin({path: stamp(path) for path in self.files}, self.private)
+
     def listings(self) -> set[str]:
         return {it.removesuffix(NAMES) for it in self.files if it.endswith(NAMES)}
 
@@ -65,20 +94,19 @@ class Origin:
         files |= {name: stamp(name) for name, old in files.items() if not old}
         return self if files == self.files else Origin(files, self.private)
 
-    def staleness(self) -> str | None:
-        """How the first file that is no longer as it was read has changed."""
+    def staleness(self) -> Staleness | None:
+        """Of the first file that is no longer as it was read."""
         for path, old in self.files.items():
             if not is_unchanged(path, old):
-                gone = stamp(path, hashed=False) == MISSING
-                if why := self.explain(path, "is gone or out of reach" if gone else "has changed"):
+                is_gone = stamp(path, hashed=False) == MISSING
+                if why := self.explain(path, Change.UNSEEN if is_gone else Change.DIFFERS):
                     return why
         return None
 
-    def explain(self, path: str, change: str) -> str | None:
+    def explain(self, path: str, change: Change) -> Staleness | None:
         """Nothing is lost by writing again a file that has gone."""
-        if self.private != SAVED + path:
-            return f"{READ}{path}, which {change}"
-        return None if change.startswith("is gone") else f"{self.private}, which {change}"
+        was_saved, is_gone = self.private == SAVED + path, change in (Change.GONE, Change.UNSEEN)
+        return None if was_saved and is_gone else Staleness(path, change, was_saved=was_saved)
 
 
 NOWHERE = Origin()

@@ -10,7 +10,7 @@ from agent_repl.kernel.skills import state
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import relative
 from agent_repl.kernel.skills.places import ABSENT, Made
-from agent_repl.kernel.skills.replay import FAILURES, NotRestored, Replay, compiled, reason_for
+from agent_repl.kernel.skills.replay import FAILURES, NotRestored, Replay, compiled, failure_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -120,19 +120,13 @@ class Remaker:
                     self._take_result(address, replay, error)
                 elif any(it["at"] == step for it in form.get("history", ())):
                     self._judge_change(address, step, replay, error)
-            self._spare.update(
-                {
-                    it: value
-                    for it, value in (replay.results if replay else {}).items()
-                    if it not in forms
-                }
-            )
+            results = replay.results if replay else {}
+            self._spare.update({address: results[address] for address in results.keys() - forms})
         for address in forms:
             made = self._ledger.places.get(address)
             if isinstance(made, Made) and made.is_backed:
-                with suppress(
-                    Exception
-                ):  # what the replay left pending was committed the first time
+                # What the replay left pending was committed the first time.
+                with suppress(Exception):
                     type(made.value).rollback(made.value)
 
     def _take_result(
@@ -187,7 +181,9 @@ class Remaker:
                         present.append((made := self.get(place), state.whole_state(made)))
                         state.set_state(made, value)
                 except FAILURES as error:
-                    value, first_failure = ABSENT, first_failure or (place, error)
+                    value, failure = ABSENT, failure_from(error)
+                    failure.culprit = failure.culprit or (None if place.is_object else place)
+                    first_failure = first_failure or failure
                 if not place.is_object:
                     inputs[place] = value
             for given in form.get("inputs", ()):
@@ -207,9 +203,7 @@ class Remaker:
             for made, whole in present:
                 state.set_state(made, whole, whole=True)
         if replay.error and first_failure and not isinstance(replay.error, Blocked):
-            place, cause = first_failure
-            culprit = getattr(cause, "culprit", None) or (None if place.is_object else place)
-            replay.error = NotRestored(reason_for(cause), culprit)
+            replay.error = first_failure
         return replay
 
     def _make_directly(self, address: Address) -> None:
@@ -238,8 +232,7 @@ class Remaker:
         return made
 
     def fail(self, address: Address, error: BaseException) -> None:
-        culprit = getattr(error, "culprit", None)
-        self._failed.setdefault(address, NotRestored(reason_for(error), culprit))
+        self._failed.setdefault(address, failure_from(error))
 
 
 HOW_IT_IS_MADE = ("step", "type", "source", "lazy_annotations", "code", "globals", "format1")

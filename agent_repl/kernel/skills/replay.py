@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.origins import Staleness
 
 FAILURES = (Exception, effects.Blocked, SystemExit)
 
@@ -29,8 +30,9 @@ FAILURES = (Exception, effects.Blocked, SystemExit)
 class NotRestored(Exception):
     """The text goes on from a variable's name: that of the `culprit`, if another is at fault."""
 
-    def __init__(self, reason: str, culprit: Address | None = None) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str | Staleness, culprit: Address | None = None) -> None:
+        super().__init__(str(reason))
+        self.reason = reason
         self.culprit = culprit
 
 
@@ -93,8 +95,14 @@ def compiled(source: str, lazy_annotations: bool) -> Statement:
     return compile_restored(source, lazy_annotations)[0]
 
 
-def reason_for(error: BaseException) -> str:
-    if isinstance(error, NotRestored | NotImportable):
+def failure_from(error: BaseException) -> NotRestored:
+    return NotRestored(reason_for(error), getattr(error, "culprit", None))
+
+
+def reason_for(error: BaseException) -> str | Staleness:
+    if isinstance(error, NotRestored):
+        return error.reason
+    if isinstance(error, NotImportable):
         return str(error)
     if isinstance(error, effects.Blocked):
         return f"was made by code that {error}, and that is never repeated"

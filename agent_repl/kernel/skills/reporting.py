@@ -6,7 +6,7 @@ import time
 
 from agent_repl.kernel.skills import kinds
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.origins import READ, SAVED
+from agent_repl.kernel.skills.origins import Staleness
 from agent_repl.kernel.skills.places import Variable
 
 TYPE_CHECKING = False
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.places import Entry
     from agent_repl.kernel.skills.restoration import Restoration
 
 LONGEST_SOURCE = 3_000
@@ -25,40 +26,35 @@ def notes_on(
     restoration: Restoration, named: list[Address], ledger: Ledger
 ) -> Iterator[tuple[str, str]]:
     """Each with its topic. A later note on the same topic replaces it."""
-    failures = restoration.failures
+    failures, entries = restoration.failures, restoration.entries
     blamed = {failure.culprit for address, failure in failures.items() if address in named}
     for address, failure in failures.items():
         is_the_cause = failure.culprit in (None, address) and address not in blamed
         is_untold = is_the_cause and not _is_linked(address, restoration)
         if not address.is_object and (address in named or is_untold):
-            yield address, _failure(address, restoration)
+            yield address, why_not_restored(address, restoration) + _source(address, entries)
     for place in restoration.restored:
         if isinstance(place, Variable) and ledger.places.get(place.address) is place:
             is_skills = place.address in ledger.wanted and place.address not in named
-            if text := _data(place, restoration, with_age=is_skills):
-                ledger.restored_data[text] = None
+            ledger.restored_data |= _data(place, restoration, with_age=is_skills)
     for name, file in restoration.upgrades.items():
         if file:
             yield name, f"{name} has changed since a restored skill first imported it."
-    for address, entry in restoration.entries.items():
-        if (
-            "note" in entry
-            and address not in failures
-            and (address in named or address in ledger.places)
-        ):
+    for address, entry in entries.items():
+        is_in_use = address in named or address in ledger.places
+        if "note" in entry and is_in_use and address not in failures:
             yield entry["note"], entry["note"]
 
 
-def restored_data(texts: list[str]) -> str:
-    """One note for a whole cell. What is different comes first."""
-    texts = sorted(texts, key=lambda text: ";" not in text)
+def restored_data(has_remark: dict[str, bool]) -> str:
+    """One note for a whole cell, from each variable's text. What is different comes first."""
+    texts = sorted(has_remark, key=lambda text: not has_remark[text])
     more = f" and {len(texts) - MOST_LISTED} more" * (len(texts) > MOST_LISTED)
     return f"Restored data: {', '.join(texts[:MOST_LISTED])}{more}."
 
 
-def _failure(address: Address, restoration: Restoration) -> str:
+def why_not_restored(address: Address, restoration: Restoration) -> str:
     failure, entries = restoration.failures[address], restoration.entries
-    entry = entries.get(Address(entries[address].get("link", address)), {})
     culprit = failure.culprit or address
     is_itself = culprit.name == address.name
     note = f"{address.name} was not restored: {'it' if is_itself else culprit.name} {failure}."
@@ -68,25 +64,28 @@ def _failure(address: Address, restoration: Restoration) -> str:
             note += f" {culprit.name} was made by `{source}`."
         if not is_itself or source:
             note += f" Bind {culprit.name} again to mend that"
-            if str(failure).startswith((READ, SAVED)) and "another project" not in str(failure):
+            if isinstance(failure.reason, Staleness):
                 note += f', or take its old value with skills.keep_stale("{culprit.name}")'
             note += "."
-    if source := entry.get("skill", {}).get("source"):
-        note += f" Its source:\n{source[:LONGEST_SOURCE]}" + "\n..." * (
-            len(source) > LONGEST_SOURCE
-        )
     return note
+
+
+def _source(address: Address, entries: dict[Address, Entry]) -> str:
+    entry = entries.get(Address(entries[address].get("link", address)), {})
+    source = entry.get("skill", {}).get("source", "")
+    more = "\n..." * (len(source) > LONGEST_SOURCE)
+    return f" Its source:\n{source[:LONGEST_SOURCE]}{more}" if source else ""
 
 
 def _is_linked(address: Address, restoration: Restoration) -> bool:
     return any(entry.get("link") == address for entry in restoration.entries.values())
 
 
-def _data(variable: Variable, restoration: Restoration, *, with_age: bool) -> str | None:
-    """A variable's age, and whatever is known to be different about it."""
+def _data(variable: Variable, restoration: Restoration, *, with_age: bool) -> dict[str, bool]:
+    """A text with its age and what is different about it, and whether anything is."""
     entries, value = restoration.entries, variable.value
     if variable.link or variable.name.startswith("__"):
-        return None
+        return {}
     inside = [
         variable.address,
         *(it.address for it in (*variable.snapshot.made, *variable.stored.made)),
@@ -95,9 +94,10 @@ def _data(variable: Variable, restoration: Restoration, *, with_age: bool) -> st
     form = entries[variable.address].get("form", {})
     is_fixed = "import" in form or ("literal" in form and "(" not in (variable.source or "("))
     if not remarks and (kinds.is_code(value) or variable.skill or is_fixed or not with_age):
-        return None
+        return {}
     recorded = max(entries.get(it, {}).get("time", 0) for it in inside)
-    return f"{variable.name} ({'; '.join([f'{_age(time.time() - recorded)} old', *remarks[:2]])})"
+    details = "; ".join([f"{_age(time.time() - recorded)} old", *remarks[:2]])
+    return {f"{variable.name} ({details})": bool(remarks)}
 
 
 def _age(seconds: float) -> str:

@@ -12,10 +12,10 @@ from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import look_inside
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.histories import public_pickles
-from agent_repl.kernel.skills.origins import NAMES, READ, Origin, after_own_writes, origin_of, stamp
+from agent_repl.kernel.skills.origins import NAMES, Origin, after_own_writes, origin_of
 from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.remaking import Remaker
-from agent_repl.kernel.skills.replay import FAILURES, NotRestored, reason_for
+from agent_repl.kernel.skills.replay import FAILURES, NotRestored, failure_from, reason_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.skills.format1.reader import Reader
     from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.origins import Staleness
     from agent_repl.kernel.skills.places import Entry
     from agent_repl.kernel.skills.saving import Saving
 
@@ -122,15 +123,14 @@ class Restoration:
         try:
             (self.remaker.get if address.is_object else self._bind)(address)
         except FAILURES as error:
-            self.failures[address] = NotRestored(reason_for(error), getattr(error, "culprit", None))
+            self.failures[address] = failure_from(error)
         finally:
             self._binding.discard(address)
 
     def _bind(self, address: Address) -> None:
         self.fetch([address])
-        if not self.entries[address] or (self.entries[address].keys() & {"gone", "problem"}) == {
-            "gone"
-        }:
+        found = self.entries[address]
+        if not found or ("gone" in found and "problem" not in found):
             return
         ledger, entry = self._ledger, self.entry(address)
         form, link = entry.get("form", {}), entry.get("link")
@@ -138,14 +138,11 @@ class Restoration:
             entry["files"] = self.format1.origin_files(entry)
         files = after_own_writes(entry.get("files", {}), ledger.rewritten if address.is_own else {})
         origin, is_reread = Origin(files, entry.get("private", "")), False
+        may_reread = "reread" in form and not (self._lenient or address.name in self.accepted)
         if link:
             value = self._linked(Address(link))
-        elif (
-            (why := origin.staleness())
-            and "reread" in form
-            and not (self._lenient or address.name in self.accepted)
-        ):
-            (value, origin), is_reread = self._reread(address, form, why), True
+        elif (why := origin.staleness()) and may_reread:
+            (value, origin), is_reread = self._reread(address, origin, why), True
         else:
             origin = self._tolerate(address, origin, why) if why else origin
             value = self._value(form, address, entry.get("needs", ()))
@@ -169,21 +166,22 @@ class Restoration:
             return variable.value
         raise self.failures.get(origin) or NotRestored("is missing from the transcripts")
 
-    def _reread(self, address: Address, form: dict[str, Any], why: str) -> tuple[object, Origin]:
+    def _reread(self, address: Address, old: Origin, why: Staleness) -> tuple[object, Origin]:
+        form = self.entries[address]["form"]
         try:
             replay = self.remaker.run_step(Address(form["reread"]["at"]), [address.name])
         except NotRestored:
             raise NotRestored(why) from None
         if replay.error or address.name not in replay.results:
-            origin = self._tolerate(address, Origin(self.entries[address]["files"], why), why)
+            origin = self._tolerate(address, old, why)
             return self._value(form, address, ()), origin
-        self.remarks[address] = why.replace("was read", "read anew", 1)
-        origin = origin_of(replay.watch, lists=why.startswith(f"{READ}.{NAMES}"))
-        return replay.results[address.name], origin | Origin(private=why.partition(",")[0])
+        self.remarks[address] = why.mended
+        origin = origin_of(replay.watch, lists=why.path == f".{NAMES}")
+        return replay.results[address.name], origin | Origin(private=why.source)
 
-    def _tolerate(self, address: Address, origin: Origin, why: str) -> Origin:
+    def _tolerate(self, address: Address, origin: Origin, why: Staleness) -> Origin:
         if address.name in self.accepted or (address.is_object and self.accepted):
-            return Origin({path: stamp(path) for path in origin.files}, origin.private)
+            return origin.as_now()
         if not self._lenient:
             raise NotRestored(why)
         self.remarks[address] = f"it {why} since"
@@ -276,10 +274,7 @@ class Restoration:
             if "stored" in form or made.skipped or made.has_old_inputs:
                 made.origin = self._tolerate(made.address, made.origin, why)
             else:
-                made.origin = Origin(
-                    {it: stamp(it) for it in made.origin.files}, made.origin.private
-                )
-                self.remarks[made.address] = why.replace("was read", "read anew", 1)
+                made.origin, self.remarks[made.address] = made.origin.as_now(), why.mended
         if "stored" in form:
             objects = (it for it in entry.get("needs", ()) if it != form.get("step", {}).get("at"))
             stored_state = self._value(form, made.address, objects)

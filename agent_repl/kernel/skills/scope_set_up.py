@@ -6,7 +6,7 @@ import sys
 
 from agent_repl.kernel.skills import code_names, kinds, process
 from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.origins import Origin
+from agent_repl.kernel.skills.origins import Origin, Staleness
 from agent_repl.kernel.skills.places import Made, shortened
 from agent_repl.kernel.skills.set_up import SET_UP, options_set
 
@@ -223,7 +223,7 @@ class ScopeSetUp:
             self._tell(NOT_REPEATED, [{"text": f"os.chdir({folder!r})"}])
 
     def _read_anew(
-        self, item: Item, why: str, standing: dict[str, Any], restoration: Restoration
+        self, item: Item, why: Staleness, standing: dict[str, Any], restoration: Restoration
     ) -> None:
         """The values in `standing` were set later, or by this conversation."""
         if standing.keys() >= {*item["keys"]}:

@@ -101,7 +101,7 @@ class Service:
         self.keeper.database.note_changes()
         entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
         notes, self._ledger.notes = self._ledger.notes, {}
-        if data := list(self._ledger.restored_data):
+        if data := self._ledger.restored_data:
             from agent_repl.kernel.skills.reporting import restored_data
 
             notes["data"], self._ledger.restored_data = restored_data(data), {}
@@ -267,11 +267,9 @@ class Service:
     def _require(self, address: Address) -> None:
         self.begin(address.scope)
         self.keeper.loader.load([address])
-        notes, self._ledger.notes, self._ledger.restored_data = self._ledger.notes, {}, {}
+        self._ledger.notes, self._ledger.restored_data = {}, {}
         if address not in self._ledger.places:
-            raise LookupError(
-                notes.get(address, "It is not recorded.").partition(" Its source:")[0]
-            )
+            raise LookupError(self.keeper.loader.failed.get(address, "It is not recorded."))
 
 
 def checksum(form: object) -> int:

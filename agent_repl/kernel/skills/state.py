@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.skills.places import Made
 
-FUNCTION_FIELDS = ("name", "qualname", "doc", "defaults", "kwdefaults", "dict", "annotations")
+FUNCTION_FIELDS = ("name", "qualname", "doc", "defaults", "kwdefaults", "dict")
 METHODS = (classmethod, staticmethod)
 DESCRIPTORS = (property, GetSetDescriptorType, MemberDescriptorType)
 ORDINARY_METACLASSES = ("builtins", "abc", "__main__")
@@ -28,6 +28,8 @@ def whole_state(made: Made) -> dict[str, Any]:
     value = made.value
     if made.kind == "function":
         fields = {name: getattr(value, f"__{name}__") for name in FUNCTION_FIELDS}
+        if "step" not in made.form:
+            fields["annotations"] = _annotations(value)
         return {name: dict(it) if type(it) is dict else it for name, it in fields.items()}
     if made.kind == "cell":
         return {} if _is_empty(value) else {"contents": value.cell_contents}
@@ -43,7 +45,7 @@ def note_as_made(made: Made, *, is_repeatable: bool) -> None:
     if made.kind == "class" or (made.kind == "function" and "step" in made.form):
         made.as_made = whole_state(made)
         for name, value in list(made.as_made.items()) if not is_repeatable else ():
-            if not (callable(value) or hasattr(type(value), "__get__") or name == "annotations"):
+            if not (callable(value) or hasattr(type(value), "__get__")):
                 del made.as_made[name]
     elif made.kind == "function":
         bare = FunctionType(made.value.__code__, {}, None, None, made.value.__closure__)
@@ -185,7 +187,7 @@ def _set_public(value: Any, name: str, item: Any) -> None:
 def _is_as_made(value: Any, first: Any, made: Made, name: str) -> bool:
     """Whether making the object gives this, and nothing inside it can have changed since."""
     if made.kind == "function" and name == "annotations":
-        return "step" in made.form or not value
+        return not value
     if made.kind == "function" and type(value) is dict:  # a copy
         same = type(first) is dict and list(map(id, value.values())) == list(
             map(id, first.values())
@@ -222,12 +224,23 @@ def _class_attributes(cls: type) -> dict[str, Any]:
 
     def is_users(name: str, value: Any) -> bool:
         if kinds.is_users_function(value.__func__ if type(value) in METHODS else value):
-            return True
+            return name != "__annotate_func__"  # its closure holds the whole namespace
         if name in MACHINERY or name in members or (name[0] == "_" and name[-1] == "_"):
             return False
         return not by_library or not (name[0] == "_" or kinds.is_from_package(value))
 
     return {name: value for name, value in list(vars(cls).items()) if is_users(name, value)}
+
+
+def _annotations(function: Any) -> Any:
+    """From Python 3.14 on they are worked out on demand, and may name what is not defined."""
+    if not getattr(function, "__annotate__", None):
+        return function.__annotations__
+    library = __import__("annotationlib")
+    try:
+        return library.call_annotate_function(function.__annotate__, library.Format.VALUE)
+    except Exception:
+        return library.get_annotations(function, format=library.Format.STRING)
 
 
 def _is_empty(cell: CellType) -> bool:

@@ -36,6 +36,8 @@ RECONSTRUCTOR = copyreg._reconstructor  # type: ignore[attr-defined]
 BASES = (list, dict, set, frozenset, tuple, str, bytes, int, float, BaseException, object)
 STATELESS = ("builtins", "abc", "collections.abc", "typing")
 PICKLING = {"__reduce__", "__reduce_ex__", "_member_map_"}  # an enum has its own way too
+# Pickle keeps only a logger's name, and a parser compares its texts with argparse's by identity.
+SPOILED = ("Logger", "ArgumentParser")
 FORMULA_WORDS = ("C", "I", "Q", "Treatment", "Sum", "reference", "center", "standardize", "scale")
 QUOTED = r"""'[^']*'|"[^"]*\""""
 SLOT_SIZE = 16  # bytes, in the table of a set
@@ -59,14 +61,14 @@ def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
         return reducer
     if _inherits_defaultdicts_way(kind):
         return _default_dict
+    if any(base.__name__ in SPOILED and not kinds.is_users_class(base) for base in kind.__mro__):
+        return _refuse
     if kinds.is_users_class(kind):
         return _instance if is_all_users(kind) else _subclass_instance
     if issubclass(kind, io.IOBase):
         return _file
     if issubclass(kind, tuple) and hasattr(kind, "_fields") and not kinds.import_path(kind):
         return lambda row: (named_row, (kind.__name__, row._fields, tuple(row)))
-    if any(base.__name__ == "Logger" for base in kind.__mro__):  # pickle keeps only its name
-        return _refuse
     # A session or a connection is known to its library, and a copy of one would not be.
     is_resource = hasattr(kind, "rollback") or (
         hasattr(kind, "close") and hasattr(kind, "__exit__")

@@ -51,44 +51,28 @@ class Tracker:
             sharing.join_inputs(step, ledger)
 
     def finish(self, watch: Watch) -> None:
+        """Call it once the statement has run."""
         ledger, step = self._ledger, self._step
-        imports.note_submodules(step.statement, ledger.submodules)
-        self.bound = self._find_bound()
-        for variable in self.bound:
-            self._note_binding(variable)
-        if self._is_inert and self._binds_only_atoms():
-            self._only_read = {it for it in self._reached if it.snapshot.large}
-            self._leave_out_read()
-        held_before = {
-            made for place in (*self.bound, *self._reached) for made in place.snapshot.made
-        }
-        named = filter(None, map(ledger.places.get, step.addresses(step.statement.names.bound)))
-        mates = (mate for variable in self.bound for mate in variable.mates)
-        places = list(dict.fromkeys([*self.bound, *self.written, *named, *mates]))
         step.is_repeatable = not (watch.effects or chance.NAMES & self.mentions)
-        roots = [it for it in places if isinstance(it, Variable) and it.value is not ABSENT]
-        discovery = Discovery(ledger, step, roots)
-        is_function = is_declaration(step.statement.node) and not step.statement.has_class
-        discovery.functions_by_step = is_function and not (watch.effects or step.problem)
-        discovery.did_work = bool(watch.effects)
-        libraries = [it for it in places if isinstance(it, Made) and it.kind == "library"]
-        self.changed = [it for it in places if it not in libraries and self._refresh(it, discovery)]
+        self._note_bindings()
+        held_before = _objects_in([*self.bound, *self._reached])
+        places = self._may_have_changed()
+        discovery = self._new_discovery(watch, places)
+        # A library's object shows its changes only to `_follow_objects`, which needs the origin.
+        libraries = [made for made in places if isinstance(made, Made) and made.kind == "library"]
+        data = [place for place in places if place not in libraries]
+        self.changed = [place for place in data if self._refresh(place, discovery)]
+
         provenance = Provenance(ledger, step, self._reached, self.code)
         is_kept = bool(self.changed or libraries or step.address in ledger.steps)
         step.origin = provenance.origin(watch, is_kept=is_kept)
         self._follow_objects(watch, discovery, places, libraries)
         provenance.spread(watch, self.bound, self.changed, discovery.found)
+
         sharing.suspect_in_large(places, self.changed)
         link_sharers([*places, *discovery.found, *self._reached])
-        for place in [*self.changed, *discovery.found]:
-            ledger.dirty |= dict.fromkeys([place, *place.mates])
-        for place in places:
-            if place.snapshot.large:
-                place.edits += place not in self._only_read or place in self.bound
-                ledger.dirty |= dict.fromkeys([place, *place.mates])
-        if step.address in ledger.steps:
-            self._check_large_inputs()
-        if held_before - {made for it in places for made in it.snapshot.made}:
+        self._mark_for_saving(places, discovery.found)
+        if held_before - _objects_in(places):
             ledger.release_unused()
 
     def give_up(self, problem: str) -> None:
@@ -97,29 +81,65 @@ class Tracker:
             place.snapshot, place.mates, place.is_huge = Snapshot(problem=problem), set(), False
             self._ledger.dirty[place] = None
 
+    def _note_bindings(self) -> None:
+        imports.note_submodules(self._step.statement, self._ledger.submodules)
+        self.bound = self._find_bound()
+        for variable in self.bound:
+            self._note_binding(variable)
+        if self._is_inert and self._binds_only_atoms():  # so it kept no part of a large value
+            self._only_read = {place for place in self._reached if place.snapshot.large}
+            self._leave_out_read()
+
+    def _may_have_changed(self) -> list[Place]:
+        """With the variables that it assigns, as a new value can have the id of the old one."""
+        assigned = self._step.addresses(self._step.statement.names.bound)
+        known = filter(None, map(self._ledger.places.get, assigned))
+        mates = (mate for variable in self.bound for mate in variable.mates)
+        return list(dict.fromkeys([*self.bound, *self.written, *known, *mates]))
+
+    def _new_discovery(self, watch: Watch, places: list[Place]) -> Discovery:
+        step = self._step
+        variables = (place for place in places if isinstance(place, Variable))
+        roots = [variable for variable in variables if variable.value is not ABSENT]
+        discovery = Discovery(self._ledger, step, roots)
+        is_function = is_declaration(step.statement.node) and not step.statement.has_class
+        discovery.functions_by_step = is_function and not (watch.effects or step.problem)
+        discovery.did_work = bool(watch.effects)
+        return discovery
+
     def _follow_objects(
         self, watch: Watch, discovery: Discovery, places: list[Place], libraries: list[Made]
     ) -> None:
-        histories = Histories(self._ledger, self._step, watch, answers=self._answers())
-        older = [it for it in places if isinstance(it, Made)]
-        looks = [histories.extend(made) for made in older]
+        """Add the statement to the replays of the objects that it changed, and of those it made."""
+        ledger, step = self._ledger, self._step
+        can_replay = not (watch.effects or step.problem or step.raised)
+        histories = Histories(ledger, step, watch, answers=self._answers())
+        insides = {made: histories.extend(made) for made in places if isinstance(made, Made)}
         self.changed += [made for made in libraries if discovery.refresh(made)]
-        self._ledger.dirty |= dict.fromkeys(libraries)
-        if not (watch.effects or self._step.problem or self._step.raised):
-            self.changed += sharing.adopt_split(
-                self._step, self._ledger, discovery, self.bound, places
-            )
+        ledger.dirty |= dict.fromkeys(libraries)
+        if can_replay:
+            self.changed += sharing.adopt_split(step, ledger, discovery, self.bound, places)
+        results = self.bound if step.statement.makes_calls else []
         done = 0
-        while done < len(discovery.found) or looks:
+        while insides or done < len(discovery.found):  # each look inside may find more objects
             for made in discovery.found[done:]:
                 done += 1
-                looks.append(histories.begin(made))
+                insides[made] = histories.begin(made)
                 discovery.refresh(made)
-            if not (watch.effects or self._step.problem or self._step.raised):
-                results = self.bound if self._step.statement.makes_calls else []
-                inside = [it.ids for it in looks if it]
-                self.changed += sharing.adopt_held(inside, discovery, results, places)
-            looks = []
+            if can_replay:
+                held = [contents.ids for contents in insides.values() if contents]
+                self.changed += sharing.adopt_held(held, discovery, results, places)
+            insides = {}
+
+    def _mark_for_saving(self, places: list[Place], new: list[Made]) -> None:
+        """Only a save can tell whether a large value has changed."""
+        large = [place for place in places if place.snapshot.large]
+        for place in large:
+            place.edits += place not in self._only_read or place in self.bound
+        for place in [*self.changed, *new, *large]:
+            self._ledger.dirty |= dict.fromkeys([place, *place.mates])
+        if self._step.address in self._ledger.steps:
+            self._check_large_inputs()
 
     def _refresh(self, place: Place, discovery: Discovery) -> bool:
         """Return whether it has changed. For a large value, that goes by the statement's form."""
@@ -224,3 +244,7 @@ class Tracker:
     def _identities_now(self) -> dict[str, dict[str, int]]:
         namespaces = ((scope, dict(vars(it))) for scope, it in self._ledger.scopes.items())
         return {scope: dict(zip(it, map(id, it.values()), strict=True)) for scope, it in namespaces}
+
+
+def _objects_in(places: list[Place]) -> set[Made]:
+    return {made for place in places for made in place.snapshot.made}

@@ -6,7 +6,14 @@ import ast
 from collections import defaultdict
 from functools import lru_cache
 
-from agent_repl.kernel.skills.writes import CALLS_BACK, COMPUTING, IN_PLACE, MUTATORS, READERS
+from agent_repl.kernel.skills.writes import (
+    CALLS_BACK,
+    COMPUTING,
+    READERS,
+    Chain,
+    method_of,
+    mutates,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +62,7 @@ class Uses:
             self.goes_deep |= not all(map(self._is_shallow, _opened_by(node)))
             if isinstance(node, ast.Name):
                 self.takes_by_text |= node.id in NAMESPACES and not self._is_asked(node)
-                self._follow(node.id, node)
+                self._judge(node, Chain(node, self._parents))
             elif isinstance(node, ast.Call):
                 self._note_call(node)
             elif isinstance(node, ast.Attribute | ast.Subscript):
@@ -80,7 +87,7 @@ class Uses:
         return False
 
     def _note_call(self, call: ast.Call) -> None:
-        self.stores_inside |= _mutates(call)
+        self.stores_inside |= mutates(call)
         self.is_inert &= all(it.arg for it in call.keywords)
         for callee in (call.func, *(it.value for it in call.keywords if it.arg == "key")):
             if isinstance(callee, ast.Name) and callee.id not in self._unknown:
@@ -88,39 +95,28 @@ class Uses:
             elif not isinstance(callee, ast.Lambda):
                 self.is_inert &= getattr(callee, "attr", "") in READING_METHODS
 
-    def _follow(self, name: str, start: ast.Name) -> None:
-        """Out from a name, through the attributes, items and calls that are taken of it."""
-        uses, is_result = self.of[name], False
-        node: ast.AST = start
-        parent = self._parents[node]
-        while getattr(parent, "func" if isinstance(parent, ast.Call) else "value", None) is node:
-            if not isinstance(parent, ast.Attribute | ast.Subscript | ast.Call):
-                break
-            if isinstance(parent, ast.Call):
-                method = getattr(node, "attr", "")
-                is_result |= bool(method)
-                if _mutates(parent):
-                    uses.add("changes")
-                elif method in CALLS_BACK:
-                    uses.add("gives")
-                elif method not in READING_METHODS:
-                    uses.add("runs" if node is start else "calls")
-            node, parent = parent, self._parents[parent]
-        is_alone = not isinstance(parent, ast.Tuple)
-        while isinstance(parent, ast.Tuple) and isinstance(parent.ctx, ast.Load):
-            parent = self._parents[parent]
-        callee = getattr(getattr(parent, "func", None), "id", "")
+    def _judge(self, name: ast.Name, chain: Chain) -> None:
+        uses, user = self.of[name.id], chain.user
+        for call in chain.calls:
+            if mutates(call):
+                uses.add("changes")
+            elif method_of(call) in CALLS_BACK:
+                uses.add("gives")
+            elif method_of(call) not in READING_METHODS:
+                uses.add("runs" if call.func is name else "calls")
+        is_result = any(map(method_of, chain.calls))
+        callee = getattr(getattr(user, "func", None), "id", "")
         callee *= callee not in self._unknown
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+        if chain.is_assigned:
             uses.add("changes")
-        elif callee in KEEP_PARTS or isinstance(parent, ast.BinOp):
+        elif callee in KEEP_PARTS or isinstance(user, ast.BinOp):
             uses.add("gives computed")
-        elif callee in READERS or isinstance(parent, COMPUTING):
+        elif callee in READERS or isinstance(user, COMPUTING):
             pass
-        elif isinstance(parent, ast.Return):
-            self.returned_by[name].add(self._function_around(parent))
-        elif callee and is_alone and not is_result:
-            self.passed_to[name].add(callee)
+        elif isinstance(user, ast.Return):
+            self.returned_by[name.id].add(self._function_around(user))
+        elif callee and not (chain.in_tuple or is_result):
+            self.passed_to[name.id].add(callee)
         else:
             uses.add("gives result" if is_result else "gives")
 
@@ -144,11 +140,6 @@ def _opened_by(node: ast.AST) -> list[ast.expr]:
         case ast.Call(func, arguments) if getattr(func, "id", "") not in SHALLOW_READERS:
             return arguments
     return []
-
-
-def _mutates(call: ast.Call) -> bool:
-    is_in_place = any(it.arg in IN_PLACE for it in call.keywords)
-    return is_in_place or getattr(call.func, "attr", "") in MUTATORS
 
 
 def _bound_by(node: ast.AST, root: ast.stmt) -> str | None:

@@ -20,6 +20,36 @@ HARMLESS = (*READERS, "time", "datetime")
 COMPUTING = (ast.Expr, ast.FormattedValue, ast.BinOp, ast.Compare, ast.UnaryOp)
 
 
+class Chain:
+    """A name with the attributes, items and calls that are taken of it, as in `a.b[0].c()`.
+
+    `end` is the whole expression, and `user` the node that takes it, alone or `in_tuple`.
+    """
+
+    def __init__(self, name: ast.Name, parents: dict[ast.AST, ast.AST]) -> None:
+        self.calls: list[ast.Call] = []
+        self.end: ast.expr = name
+        parent = parents[name]
+        while isinstance(parent, ast.Attribute | ast.Subscript | ast.Call):
+            if (parent.func if isinstance(parent, ast.Call) else parent.value) is not self.end:
+                break
+            self.calls += [parent] if isinstance(parent, ast.Call) else []
+            self.end, parent = parent, parents[parent]
+        self.in_tuple = isinstance(parent, ast.Tuple)
+        while isinstance(parent, ast.Tuple) and isinstance(parent.ctx, ast.Load):
+            parent = parents[parent]
+        self.user = parent
+        self.is_assigned = not isinstance(getattr(self.end, "ctx", ast.Load()), ast.Load)
+
+
+def method_of(call: ast.Call) -> str:
+    return getattr(call.func, "attr", "")
+
+
+def mutates(call: ast.Call) -> bool:
+    return method_of(call) in MUTATORS or any(word.arg in IN_PLACE for word in call.keywords)
+
+
 class Store:
     """One change to a global's value, or with no `name` to a parameter's, in this `function`.
 
@@ -46,35 +76,25 @@ class Writes:
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         for node in nodes:
             if isinstance(node, ast.Name):
-                self._follow(node.id, node)
+                self._judge(node.id, Chain(node, self._parents))
 
-    def _follow(self, name: str, node: ast.expr) -> None:
-        """Out from a name, through the attributes, items and calls that are taken of it."""
-        parent = self._parents[node]
-        while getattr(parent, "func" if isinstance(parent, ast.Call) else "value", None) is node:
-            if not isinstance(parent, ast.Attribute | ast.Subscript | ast.Call):
-                break
-            if isinstance(parent, ast.Call):
-                method = getattr(node, "attr", "")
-                if method in MUTATORS or any(it.arg in IN_PLACE for it in parent.keywords):
-                    self._note_store(name, parent, [*parent.args, *parent.keywords])
-                elif method in CALLS_BACK:
-                    self.escapes.add(name)
-            node, parent = parent, self._parents[parent]
-        while isinstance(parent, ast.Tuple) and isinstance(parent.ctx, ast.Load):
-            parent = self._parents[parent]
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-            is_assigned = isinstance(parent, ast.Assign | ast.AugAssign | ast.AnnAssign)
-            given = [getattr(parent, "value", None), getattr(node, "slice", None)]
-            self._note_store(name, node, [it for it in given if it] if is_assigned else [parent])
-        elif isinstance(parent, ast.Call):
-            if getattr(parent.func, "id", "") not in READERS:
-                is_procedure = (
-                    isinstance(self._parents[parent], ast.Expr) and type(node) is ast.Name
-                )
+    def _judge(self, name: str, chain: Chain) -> None:
+        for call in chain.calls:
+            if mutates(call):
+                self._note_store(name, call, [*call.args, *call.keywords])
+            elif method_of(call) in CALLS_BACK:
                 self.escapes.add(name)
-                self.changes.update([name] * is_procedure)
-        elif not isinstance(parent, (ast.Return, *COMPUTING)):
+        end, user = chain.end, chain.user
+        if chain.is_assigned:
+            has_value = isinstance(user, ast.Assign | ast.AugAssign | ast.AnnAssign)
+            given = [getattr(user, "value", None), getattr(end, "slice", None)]
+            self._note_store(name, end, [*filter(None, given)] if has_value else [user])
+        elif isinstance(user, ast.Call):
+            if getattr(user.func, "id", "") not in READERS:
+                self.escapes.add(name)
+                if isinstance(self._parents[user], ast.Expr) and type(end) is ast.Name:
+                    self.changes.add(name)  # a call whose result is dropped is made to change it
+        elif not isinstance(user, (ast.Return, *COMPUTING)):
             self.escapes.add(name)
 
     def _note_store(self, name: str, place: ast.AST, given: list[ast.AST]) -> None:
@@ -87,16 +107,9 @@ class Writes:
         parameters = {it.arg for it in inside if isinstance(it, ast.arg)} - rebound
         used = {it.id for part in given for it in ast.walk(part) if isinstance(it, ast.Name)}
         used -= {name, *HARMLESS} - parameters
-        takes = (
-            "anything"
-            if used - (parameters - {"self", "cls"})
-            else "arguments"
-            if used
-            else "constants"
-        )
-        self.stores.append(
-            Store(None if name in parameters else name, getattr(function, "name", ""), takes)
-        )
+        takes = "arguments" if used <= parameters - {"self", "cls"} else "anything"
+        owner, where = None if name in parameters else name, getattr(function, "name", "")
+        self.stores.append(Store(owner, where, takes if used else "constants"))
 
 
 writes_of = lru_cache(1000)(Writes)

@@ -54,7 +54,7 @@ def _construction(
             code = INNER_CODE.format(code, part)
         outer = imports.imported(node["inner"][0], outermost)
         lines = [f"{name} = function_({code}, vars(module_), closure=cells_)"]
-        fields = {it: getattr(value, f"__{it}__") for it in state.FUNCTION_FIELDS[:-1]}
+        fields = {it: getattr(value, f"__{it}__") for it in state.FUNCTION_FIELDS}
         lines += [f"{name}.__{field}__ = {field}_" for field, it in fields.items() if it]
         inputs = {"function_": FunctionType, "outer_": outer, "cells_": value.__closure__}
         inputs["module_"] = imports.imported(node["inner"][0], "")

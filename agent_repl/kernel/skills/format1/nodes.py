@@ -93,7 +93,7 @@ class Decoder:
         elif kind == "cell" and content:
             value.cell_contents = self.decode(content[0])
         elif kind in ("function", "inner"):
-            for field in (*state.FUNCTION_FIELDS, "module"):
+            for field in (*state.FUNCTION_FIELDS, "annotations", "module"):
                 if field in node:
                     setattr(value, f"__{field}__", self.decode(node[field]))
         elif kind == "call":
@@ -149,15 +149,19 @@ class Decoder:
         if "function" in node:
             statement, name, number, scope = self._all(node["function"])
             code = [it for it in statement.inner_code if it.co_name == name][number]
+            cells = node.get("closure", [])
         else:
             module, name, free = node["inner"]
             outer = imports.imported(module, name.partition(".<locals>")[0])
             while hasattr(outer, "__wrapped__"):
                 outer = outer.__wrapped__
-            inner = nested_code(outer.__code__)
-            [code] = [it for it in inner if (it.co_qualname, [*it.co_freevars]) == (name, free)]
+            inner = [it for it in nested_code(outer.__code__) if it.co_qualname == name]
+            # In another version of the library, the function may need fewer of its cells.
+            same = [it for it in inner if [*it.co_freevars] == free]
+            [code] = same or [it for it in inner if {*it.co_freevars} < {*free}]
+            cells = [node["closure"][free.index(variable)] for variable in code.co_freevars]
             scope = sys.modules[module]
-        closure = tuple(self._all(node.get("closure", [])))
+        closure = tuple(self._all(cells))
         return FunctionType(code, vars(scope), None, None, closure or None)
 
     def _fill_instance(self, value: Any, node: Node) -> None:

@@ -69,8 +69,8 @@ class Plan:
             if place := self._ledger.places.get(address):
                 self._add(place)
             elif address in self._loader.failed:
-                note = self._ledger.notes.pop(address, f"{address.name} was not restored.")
-                raise LookupError(note.partition(" Its source:")[0])
+                self._ledger.notes.pop(address, None)
+                raise LookupError(self._loader.failed[address])
 
     def _add(self, place: Place) -> None:
         if place in self.places or (isinstance(place, Variable) and place.value is ABSENT):
