@@ -49,8 +49,8 @@ def coverage(words: Sequence[str], weights: Sequence[float], others: Iterable[st
 
 
 def is_known(word: str) -> bool:
-    """An English word that falls into tokens of a letter or two gets a vector that is noise."""
-    return not word.isascii() or any(2 * len(tokens(it)) <= len(it) for it in [word, *_stems(word)])
+    """The model knows English. A word that falls into tokens of a letter or two is noise to it."""
+    return word.isascii() and any(2 * len(tokens(it)) <= len(it) for it in [word, *_stems(word)])
 
 
 def unit(vectors: Vector) -> Vector:

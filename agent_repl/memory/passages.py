@@ -17,6 +17,7 @@ from agent_repl.events import (
 )
 from agent_repl.memory.format import Conversation
 from agent_repl.memory.index import Index
+from agent_repl.memory.words import UNSPACED
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS bookmarks (conversation TEXT PRIMARY KEY, folder, time, turn, recalling);
@@ -27,11 +28,11 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
 );
 CREATE TRIGGER IF NOT EXISTS drop_words AFTER DELETE ON passages BEGIN
     INSERT INTO words (words, rowid, text) VALUES ('delete', old.id, old.text);
+    DELETE FROM vectors WHERE row = old.id;
 END;
 """
 PASSAGE = re.compile(r"(?s).{1,1500}(?:\s|\Z)|.{1,1500}")
 # Scripts written without spaces are indexed a character at a time, and searched as phrases.
-UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
 WORD_BREAK = "\x1f"
 # The output of a cell that calls recall() copies other passages, and would crowd them out.
 RECALLS = re.compile(r"""(?<![\w.])recall\(\s*(query\s*=\s*)?f?["']""")

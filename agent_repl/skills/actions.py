@@ -29,9 +29,11 @@ class Bundle(NamedTuple):
     left_out: list[str]  # statements that changed what it uses, and are not in it
 
 
-def run_tests(book: SkillBook, name: str) -> list[Outcome]:
+def run_tests(book: SkillBook, name: str, instead: Skill | None = None) -> list[Outcome]:
+    """With `instead`, that skill answers this one's examples and recorded calls."""
     address = book.relative(book.catalogue.get(name).address)
-    return book.request("test", address=address).outcomes.get(address, [])
+    other = book.relative(instead.address) if instead else ""
+    return book.request("test", address=address, instead=other).outcomes.get(address, [])
 
 
 def bundle(book: SkillBook, name: str) -> Bundle:
@@ -46,6 +48,13 @@ def roll_back(book: SkillBook, name: str, version: int | None = None) -> Skill:
     current = book.catalogue.find(name)
     if not versions:
         _recorded(book, name)
+    own = [it for it in versions if it.project == book.index.project]
+    if version is None and own and not book.catalogue.scopes_with(name, in_project=True):
+        # If its name now means another project's skill, that one must stay as it is.
+        ending = book.index.latest(own[-1].entry.place)
+        everywhere = bool(not ending or ending.everywhere)
+        _impose(book, [replace(own[-1].entry, base=None)], everywhere=everywhere)
+        return book.catalogue.get(name)
     if version is None:
         earlier = [it for it in versions if not current or it.time < current.time]
         if not earlier:
@@ -65,6 +74,11 @@ def forget(book: SkillBook, name: str) -> None:
     _recorded(book, name)
     addresses = [Address.of(scope, name) for scope in book.catalogue.scopes_with(name)]
     _impose(book, [Entry(str(it), gone=True, problem="was forgotten") for it in addresses])
+
+
+def retire(book: SkillBook, addresses: list[Address], why: str) -> None:
+    """Of a copy of another project's skill, only the copy goes."""
+    _impose(book, [Entry(str(it), gone=True, problem=why) for it in addresses], everywhere=False)
 
 
 def redefine(book: SkillBook, name: str, source: str) -> list[str]:
@@ -98,10 +112,10 @@ def _require_definition(name: str, source: str) -> None:
         raise Failure(f"The new source does not define {name}.")
 
 
-def _impose(book: SkillBook, entries: list[Entry]) -> None:
+def _impose(book: SkillBook, entries: list[Entry], *, everywhere: bool = True) -> None:
     entries = [rescoped(entry, book.transcript().header.id, "") for entry in entries]
     with _own_turn(book):
-        book.write(entries, everywhere=True)
+        book.write(entries, everywhere=everywhere)
         book.revert([entry.address for entry in entries])
 
 

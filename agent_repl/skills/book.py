@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -183,6 +184,11 @@ class SkillBook:
                 self.transcript().header.id,
             )
         notes = report.notes + self.write(entries)
+        if new := [it.name for it in events if isinstance(it, SkillChanged) and it.change == "new"]:
+            from agent_repl.skills.offers import notes_on_repeats
+
+            with suppress(Failure):  # advice must not cost the cell its result
+                notes += notes_on_repeats(new, self.finder)
         calls = [RecordedCall(*call) for call in report.calls]
         for address, outcomes in report.outcomes.items():
             if outcomes:

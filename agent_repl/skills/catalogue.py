@@ -178,8 +178,10 @@ class Catalogue:
             distinct.setdefault(row[1], version_from(*row))  # a fork has copies
         return list(distinct.values())[::-1]
 
-    def scopes_with(self, name: str) -> list[str]:
+    def scopes_with(self, name: str, *, in_project: bool = False) -> list[str]:
+        self.refresh()
         sql = f"SELECT DISTINCT scope FROM entries WHERE name = :name AND {CURRENT}"
+        sql += " AND folder = :project" * in_project
         return [scope for (scope,) in self._index.query(sql, name=name)]
 
     def made_in(self, conversation: str) -> list[str]:

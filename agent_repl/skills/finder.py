@@ -57,6 +57,20 @@ class Finder:
     def most_used(self) -> list[Found]:
         return self._offerable(self._named(self._catalogue.most_used(MOST_USED)))
 
+    def repeated_by(self, name: str) -> list[Found]:
+        """The skills that could have been offered, and that this one nearly repeats."""
+        from agent_repl.skills.repeats import repeated_by
+        from agent_repl.skills.word_index import WordIndex
+
+        skill = self._catalogue.find(name)
+        found = repeated_by(skill, self._catalogue, WordIndex(self._index)) if skill else []
+        return self._offerable(found)
+
+    def twins_of(self, skill: Skill) -> list[Skill]:
+        """This project's skills that may do what it does. A wider net than `repeated_by`."""
+        found = [*self.repeated_by(skill.name), *self._search().paraphrases(skill)]
+        return [it for it in found if isinstance(it, Skill) and not it.project]
+
     def lines(self, found: Sequence[Found]) -> list[str]:
         skills = [it for it in found if isinstance(it, Skill)]
         remarks = self._outlook().remarks(skills) if skills else {}

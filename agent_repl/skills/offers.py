@@ -1,4 +1,4 @@
-"""The note that goes before a message, and offers the model the skills that fit it."""
+"""What the model is told of its skills: those that fit a message, and those that it repeats."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from agent_repl.skills.finder import Finder, Found
 TOPIC = "skills"
 MOST_BYTES = 1_600
 LONGEST_LINE = 480  # bytes
+MOST_COMPARED = 8
 HEADING = "Skills, ready to call:"
 REMINDER = "Listed earlier, and may fit: "
 MORE = "There are more: use skills.search(query)."
@@ -43,6 +44,16 @@ def offer(
     if MORE not in told or new:
         parts = [*(parts or ["No skill seems to fit this message."]), MORE]
     return Note(text="\n".join(parts), topic=TOPIC) if parts else None
+
+
+def notes_on_repeats(new: list[str], finder: Finder) -> list[str]:
+    """For the result of the cell that defined these skills. Those of one cell may well be alike."""
+    notes = []
+    for name in new[:MOST_COMPARED]:
+        if older := [it for it in finder.repeated_by(name) if it.name not in new]:
+            line = _cut(finder.lines(older[:1])[0]).rstrip(".")
+            notes.append(f"{name} nearly repeats the skill {line}. If that serves, `del {name}`.")
+    return notes
 
 
 def _in_sight(records: Sequence[Record]) -> tuple[set[str], set[str]]:

@@ -25,6 +25,7 @@ COVERAGE = 0.3
 SHARED_WORDS = 0.35
 NAMED = 1.0
 LEAST_FIT = 0.08
+PARAPHRASE = 0.8
 # What is known of a skill then decides among those that fit about as well.
 EACH_DOUBLING_OF_CALLS, MOST_FOR_CALLS = 0.02, 0.1
 THIS_PROJECT = 0.05
@@ -57,6 +58,16 @@ class Search:
             ranked = sorted(found, key=lambda it: -it.fit - _standing(it.found))
         in_force = (it.found for it in ranked if self._catalogue.is_in_force(it.found))
         return list(islice(in_force, limit))
+
+    def paraphrases(self, skill: Skill) -> list[Skill]:
+        """The others that mean nearly what it does."""
+        name, summary, _rest, code = texts_of(skill.name, skill.doc, skill.source)
+        vector = _embed(name, summary, code)
+        with self._lock:
+            self._catch_up()
+            nearest = self._catalogue.described_by(self._vectors.nearest(vector, 10))
+            close = (it for row, it in nearest if self._vectors.likeness(row, vector) >= PARAPHRASE)
+            return [it for it in close if it.name != skill.name]
 
     def _catch_up(self) -> None:
         self._words.catch_up()

@@ -55,6 +55,32 @@ def test_passages_with_every_word_come_first_and_quotes_make_a_phrase(home):
     assert texts(home, '"red fox"') == ["the red fox"]
 
 
+@pytest.mark.parametrize(
+    ("said", "query"),
+    [
+        ("My puppy is named Biscuit.", "what is the dog called"),
+        ("The physician wants to see me on Friday.", "doctor appointment"),
+        ("We rent an apartment in Lyon.", "where is our home"),
+    ],
+)
+def test_passages_are_found_by_meaning(home, said, query):
+    for other in ("What is the capital of Peru?", "Sort this list.", "Is our build green?", said):
+        conversation(home, other)
+    assert texts(home, query)[0] == said
+    assert texts(home, f'"{query}"') == []
+
+
+def test_meaning_follows_undo_and_deletion(home):
+    transcript = start_conversation(home)
+    turn = add_turn(transcript, "My puppy barks.")
+    assert texts(home, "dog") == ["My puppy barks."]
+    transcript.append(TurnUndone(turn=turn))
+    add_turn(transcript, "The physician called.")
+    assert (texts(home, "dog"), texts(home, "doctor")) == ([], ["The physician called."])
+    transcript.path.unlink()
+    assert texts(home, "doctor") == []
+
+
 def test_any_query_is_safe(home):
     conversation(home, "a needle")
     syntax = st.sampled_from([*"\"'*^:(){}+-\0\ud800\\%_ ", "NEAR(", "OR", "text:", "é", "\u0301"])

@@ -71,7 +71,7 @@ class Conversations(Struct, kw_only=True):
         raise Failure("This folder has no conversation.")
 
     def search(self, query: str, limit: int) -> list[recall.Hit]:
-        """The passages that have all the words or, if none has, those that have some."""
+        """The passages that have all the words or, if none has, the nearest."""
         if not query.strip() or limit < 1:
             raise UsageError("Give some words to search for, and a limit of 1 or more.")
         hits = recall.search(self.home, query, limit)

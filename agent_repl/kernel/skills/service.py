@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from typing import Any
 
+    from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.skills.restoration import Restoration
 
     Reply = dict[str, Any]
@@ -125,9 +126,14 @@ class Service:
                 outcomes = self._examples(address, earlier, [variable.skill["doc"]])
                 report.setdefault("outcomes", {})[address] = outcomes
 
-    def test(self, address: str) -> Reply:
+    def test(self, address: str, instead: str = "") -> Reply:
+        """Run a skill's examples: on itself, or on the skill at `instead`."""
+        swapped = {}
+        if instead:
+            self._require(other := Address(instead))
+            swapped[Address(address).name] = self._ledger.namespace(other.scope)[other.name]
         self._require(skill := Address(address))
-        return {"outcomes": {address: self._examples(skill, skill, [])}}
+        return {"outcomes": {address: self._examples(skill, skill, [], swapped)}}
 
     def export(self, address: str) -> Reply:
         from agent_repl.kernel.skills.standalone import Standalone
@@ -252,17 +258,21 @@ class Service:
         raise AttributeError(f"module '__main__' has no attribute {name!r}")
 
     def _examples(
-        self, address: Address, earlier: Address, docs: list[str]
+        self,
+        address: Address,
+        earlier: Address,
+        docs: list[str],
+        swapped: dict[str, Any] | None = None,
     ) -> list[dict[str, Any]]:
         tests = call_host("_skill_tests", address, earlier)
         from agent_repl.kernel.skills.examples import run_examples
 
-        return run_examples(
-            docs + tests["docs"],
-            tests["calls"],
-            self._ledger.namespace(address.scope),
-            lambda statement: self.keeper.prepare(statement, address.scope),
-        )
+        def prepare(statement: Statement) -> None:  # it runs in the copy of the kernel
+            self.keeper.prepare(statement, address.scope)
+            namespace.update(swapped or {})
+
+        namespace = self._ledger.namespace(address.scope)
+        return run_examples(docs + tests["docs"], tests["calls"], namespace, prepare)
 
     def _require(self, address: Address) -> None:
         self.begin(address.scope)

@@ -139,7 +139,7 @@ def _search(agent: Agent, screen: Screen, arguments: Namespace) -> None:
     if not hits:
         screen.note("Nothing found.")
     elif hits[0].partial:
-        screen.note("No passage has all the words. These have some.")
+        screen.note("No passage has all the words. These are the nearest.")
     for hit in hits:
         screen.note(f"{hit.conversation}  {local_time(hit.time)}  {hit.role}")
         screen.say("  " + " ".join(hit.snippet.split()))

@@ -15,6 +15,7 @@ from agent_repl.skills.book import SkillBook
 from agent_repl.skills.catalogue import Skill
 from agent_repl.skills.folders import Folder
 from agent_repl.skills.folders.actions import forget_folder, look_up, made_by_cell
+from agent_repl.skills.tidy import Proposal, tidy
 from agent_repl.terminal.commands import skill_folders
 from agent_repl.terminal.commands.arguments import Actions
 from agent_repl.terminal.screen import Screen
@@ -44,6 +45,8 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     add("version", nargs="?", type=int, metavar="VERSION", help="default: the one before")
     add = named("forget", _forget, "take a skill out of every conversation")
     add("--yes", action="store_true", help="do not ask before deleting an imported folder")
+    add = actions.add("tidy", _tidy, "propose skills to merge and to retire")
+    add("--yes", action="store_true", help="agree to every proposal")
     named("edit", _edit, "change a skill in $EDITOR")
     add = named("export", export, "save a skill as an Agent Skills folder")
     add("folder", nargs="?", default=".", metavar="DIR", help="where to put it (default: here)")
@@ -193,6 +196,30 @@ def _forget(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
         screen.say(f"Forgot {found.name}. `skills rollback {found.name}` brings it back.")
     else:
         screen.say(forget_folder(book.folders, found, screen, ask=not arguments.yes))
+
+
+def _tidy(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+    declined = []
+
+    def agree(proposal: Proposal) -> bool:
+        names = ", ".join(it.name for it in proposal.retired)
+        if kept := proposal.kept:
+            change = f"Merge {names} into {kept.name}"
+            screen.code(f"{proposal.retired[0].source}\n\n{kept.source}")
+        else:
+            change = f"Retire {names}"
+        screen.say(f"{change}. {proposal.reason}")
+        question = "Merge them?" if kept else "Retire them?" if "," in names else "Retire it?"
+        agreed = bool(arguments.yes or confirm(screen, question))
+        declined.extend([proposal] * (not agreed))
+        return agreed
+
+    if retired := [it.name for done in tidy(book, agree, screen.note) for it in done.retired]:
+        screen.say(f"Retired {', '.join(retired)}. `skills rollback NAME` brings one back.")
+    elif declined:
+        screen.note("Nothing was changed." + " --yes agrees to all." * (not screen.interactive))
+    else:
+        screen.note("Nothing to tidy.")
 
 
 def _edit(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
