@@ -41,7 +41,10 @@ def _password(kind: str, chance: random.Random) -> str:
 def sets() -> dict[str, list[str]]:
     text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
     parts = (part.splitlines() for part in re.split(r"(?m)^## ", text)[1:])
-    return {title: [line.replace("\\n", "\n") for line in lines] for title, *lines in parts}
+    return {
+        title: [line.replace("\\n", "\n").replace("\\t", "\t") for line in lines]
+        for title, *lines in parts
+    }
 
 
 def filled(templates: list[str], times: int) -> Iterator[tuple[str, str]]:

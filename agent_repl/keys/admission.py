@@ -101,7 +101,7 @@ class _Admission:
         keys = self._keys
         is_code = self._is_code or pattern(_CODE_COMMAND).match(self._text)
         self._text = text = self._unwrapped(self._text if is_code else self._without_key_files())
-        found = keys.masker().find(text, find_called_keys(text, reply))
+        found = keys.masker().find(text, find_called_keys(text, reply, passwords=not is_code))
         if is_code:
             found = [key for key in map(_as_in_code, found) if key]
         else:
@@ -270,7 +270,7 @@ def _as_in_code(found: Found) -> Found | None:
 
 def _is_it_a_key(token: str) -> Question:
     return Question(
-        f"Is the token that starts with {token[:4]} ({len(token)} characters) a key?",
+        f"Is the token that starts with {token[: min(len(token) // 4, 4)]} ({len(token)} characters) a key?",
         {"yes": "yes, keep it secret", "no": "not a key"},
     )
 

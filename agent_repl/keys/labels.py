@@ -54,10 +54,11 @@ _CURLY_QUOTES = "“”‘’"
 _VALUES = {
     "quoted": r"""(?:(?!\\?QUOTE)[^\r\n“”‘’])""",
     "variable": r"""[^\s"'`\\]""",
+    "password": r"""(?:[!#-%(-+\--:=?-\[\]^_a-~]|&(?!\w+=))""",
     "bare": r"""[!#-%(-+\--:=?-\[\]^_a-~]""",  # printable, but for quotes and `&,;<>\`
 }
 
-_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pw)|_pwd)$"
+_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd?))$"
 _SECRET = (
     r"(?:(?:api|access|secret|private|auth|licen[cs]e|subscription|app|application|client|master"
     r"|encryption|signing|service|account|consumer|admin|shared|developer)_?key"
@@ -99,7 +100,9 @@ def find_labelled(text: str, data: bytes) -> Iterator[Found]:
         if label.start in last and label.end <= last.stop:
             continue
         value = text[label.start : label.end]
-        if label.style == "variable" and not label.quoted:
+        if label.style != "variable" and not label.quoted and pattern(_PASSWORD).search(label.name):
+            value = value.removesuffix("**").rstrip(".:?)]},")
+        elif label.style == "variable" and not label.quoted:
             value = value.rstrip(",;)" if "pass" in label.name else ",;).")
         elif not label.quoted:
             value = value.rstrip(".:?!)]}*")
@@ -175,6 +178,8 @@ def _read_label(text: str, match: re.Match[bytes]) -> _Labelled | None:
     if quote and quote not in "\"'`" + _CURLY_QUOTES:
         return None
     kind = "quoted" if quote else "variable" if style == "variable" else "bare"
+    if kind == "bare" and style != "query" and pattern(_PASSWORD).search(name):
+        kind = "password"
     character = _VALUES[kind].replace("QUOTE", quote)
     value = pattern(f"{character}*+").match(text, match.end(), match.end() + LONGEST_KEY)
     assert value
@@ -189,6 +194,8 @@ def _is_key(label: _Labelled, value: str) -> bool:
     is_secret = is_password or name == "my_key" or bool(pattern(_SECRET).search(name))
     said_to_be_key = label.variable or label.style in ("query", "prose")
     if not (is_secret or (said_to_be_key and pattern(_MAYBE_SECRET).search(name))):
+        return False
+    if name == "pwd" and pattern(r"[/~]|\w:").match(value):  # the working folder
         return False
     if pattern(NOT_SECRET + "$").search(name) or is_placeholder(value):
         return False

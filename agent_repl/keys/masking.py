@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.labels import find_labelled, unfinished_label
+from agent_repl.keys.logins import find_logins, unfinished_login
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.shapes import find_shapes, unfinished_shape
 from agent_repl.keys.tokens import LONGEST_KEY, SHORTEST_KEY, Found, one_byte_each
@@ -32,7 +33,7 @@ class Masker:
         data = one_byte_each(text)
         found = list(self._known.find(text, data))
         if self._by_shape:
-            more = (*find_shapes(text, data), *find_labelled(text, data), *more)
+            more = (*find_shapes(text, data), *find_labelled(text, data), *find_logins(text), *more)
         if more:
             found += (unknown for unknown in more if unknown.secret not in self._not_keys)
         return _merged(text, found) if len(found) > 1 else found
@@ -42,6 +43,7 @@ class Masker:
         safe = self._known.unfinished(text)
         if self._by_shape:
             safe = min(safe, unfinished_shape(text), unfinished_label(text, one_byte_each(text)))
+            safe = min(safe, unfinished_login(text))
         return safe
 
     def mask(self, text: str) -> str:

@@ -15,15 +15,6 @@ _FOREIGN_CUES = (
     r"|kunci|khóa|kulcs|avain)|schl(?:ü|ue)ssel|sleutel|ключ|токен|κλειδ|מפתח|مفتاح|کلید|कुंजी|คีย์"
     r"|密钥|密鑰|秘钥|金鑰|令牌|鍵|キー(?![ボワ])|トークン|(?<![가-힣])키(?![보워])|토큰"
 )
-_FOREIGN_PASSWORDS = (
-    "passwort|kennwort|wachtwoord|contraseña|senha|mot de passe|hasło|пароль|Пароль|密码|密碼"
-    "|パスワード|비밀번호"
-)
-_FOREIGN_PASSWORD = (
-    rf"(?i)(?:{_FOREIGN_PASSWORDS})"
-    r"(?: ?(?:ist|lautet|is|est|es|é|to|是|は|는|:|：))+ ?[`'\"]?"
-    r"((?=[!-~]{0,99}\d)(?=[!-~]{0,99}[a-z])[!#-&(-+\--_a-~]{6,99}(?<!\.))"
-)
 NEAR = 30
 # As a noun: "the key to the API", but not "the key change".
 _CALLED_A_KEY = (
@@ -65,12 +56,22 @@ _LONGEST_PROSE = 100_000
 _SHORT_MESSAGE = 400
 
 
-def find_called_keys(text: str, reply: str = "") -> Iterator[Found]:
-    """The tokens that the text calls keys, all marked doubtful so that the user is asked.
+def find_called_keys(text: str, reply: str, *, passwords: bool) -> Iterator[Found]:
+    """The tokens that the text calls keys and, if wanted, the words that it gives as passwords.
 
     Of a very long text only the two ends are read, as the middle is pasted data. If the model's
     last `reply` asked for a key, a short answer need not call it one again.
     """
+    by_end = {key.end: key for key in _passwords(text, reply)} if passwords else {}
+    for key in _called_tokens(text, reply):
+        inner = by_end.get(key.end, key).start
+        if inner <= key.start or text[inner - 1] not in ":/":  # in `deploy:SECRET`, a user's name
+            yield key
+    yield from by_end.values()
+
+
+def _called_tokens(text: str, reply: str) -> Iterator[Found]:
+    """All are marked doubtful, so that the user is asked."""
     if reply and len(text) <= _SHORT_MESSAGE and not is_marked(text):
         for start, token in _tokens(text, 0, len(text)):
             if name := _asked_for(reply):
@@ -88,15 +89,26 @@ def find_called_keys(text: str, reply: str = "") -> Iterator[Found]:
         yield from _in_prose(text, len(text) - LONGEST_KEY, len(text))
 
 
+def _passwords(text: str, reply: str) -> Iterator[Found]:
+    from agent_repl.keys.passwords import find_passwords
+
+    if len(text) <= _LONGEST_PROSE:
+        yield from find_passwords(text, reply)
+        return
+    head = pattern(r"(?s).*\s|").match(text, 0, LONGEST_KEY)
+    tail = pattern(r"\s|\Z").search(text, len(text) - LONGEST_KEY)
+    assert head and tail
+    yield from find_passwords(head[0])
+    for key in find_passwords(text[tail.end() :]):
+        yield key._replace(start=tail.end() + key.start, end=tail.end() + key.end)
+
+
 def _is_lone_token(text: str) -> bool:
     is_token = 20 <= len(text) <= 200 and text.replace("-", "").replace("_", "").isalnum()
     return is_token and looks_random(text) and not is_hash(text)
 
 
 def _in_prose(text: str, start: int, end: int) -> Iterator[Found]:
-    if any(map(text[start:end].lower().__contains__, _FOREIGN_PASSWORDS.split("|"))):
-        for match in pattern(_FOREIGN_PASSWORD).finditer(text, start, end):
-            yield Found(*match.span(1), match[1], "PASSWORD", doubtful=True)
     is_short = len(text) <= _SHORT_MESSAGE
     for place, token in _tokens(text, start, end):
         past = place + len(token)

@@ -51,13 +51,6 @@ _FRAMES = (
         r"""[A-Za-z0-9+/=\s\\'",]*+-{0,5}E?N?""",
     ),
     _Frame(
-        "PASSWORD",
-        "://",
-        r"""://[^\s/:@"']{0,99}+:""",
-        r"""[^\s/@"']{6,256}+(?=@)""",
-        r"""[^\s/@"']{0,256}+""",
-    ),
-    _Frame(
         "SLACK_WEBHOOK_TOKEN",
         "hooks.slack.com",
         r"hooks\.slack\.com/services/\w{1,20}/\w{1,20}/",
@@ -180,12 +173,6 @@ def _is_sample(rest: str) -> bool:
     return bool(pattern(r"(?i)x{12}|0{16}|your.{0,20}(?:key|token)|example").search(rest))
 
 
-def _is_sample_password(word: str) -> bool:
-    return is_placeholder(word) or bool(
-        pattern(r"(?i)(?:my|test)?_?(?:pass|secret)\D*$").match(word)
-    )
-
-
 def _inside_base64(text: str, start: int) -> bool:
     before = text[max(start - 40, 0) : start]
     encoded = pattern(rf"(?:{_BASE64}|\n){{39}}[+/]").fullmatch(before)
@@ -199,14 +186,6 @@ def _framed_keys(text: str, frame: _Frame) -> Iterator[Found]:
         if frame.name == "PRIVATE_KEY":  # it signs only with its first and last lines
             if closing := pattern(_GAP + _PEM_LINE.format("END")).match(text, match.end()):
                 secret = (match[0] + closing[0]).replace("\\n", "\n")
-        elif _is_sample_password(secret) or (frame.must_look_random and not looks_random(secret)):
+        elif is_placeholder(secret) or (frame.must_look_random and not looks_random(secret)):
             continue
-        elif frame.cue == "://" and "%" in secret:
-            from urllib.parse import unquote
-
-            secret = (
-                plain
-                if (plain := unquote(secret)).isprintable() and "\ufffd" not in plain
-                else secret
-            )
         yield Found(*match.span(1), secret, frame.name, services)

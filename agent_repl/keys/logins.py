@@ -1,0 +1,147 @@
+"""Finds passwords by their place in a URL, or in a common tool's command line or settings file."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agent_repl.keys.tokens import (
+    PATH_OR_URL,
+    SHORTEST_KEY,
+    Found,
+    is_placeholder,
+    is_wordy,
+    pattern,
+)
+
+LONGEST_PASSWORD = 256
+_LINE = 250  # how far before a password its tool is looked for; a stream keeps that much
+
+
+class _Form(NamedTuple):
+    """A password follows a match of `lead`, which ends the text that comes before it."""
+
+    lead: str
+    is_whole_line: bool = False
+
+
+def _option(tools: str, flag: str) -> _Form:
+    return _Form(rf"(?<![\w.-])(?:{tools})(?:\.exe)?(?= )(?:[^\n|;]|\\\r?\n)*? {flag}")
+
+
+_START = r"""(?:^|(?<=[\s"'`])|(?<=\\n))"""
+_LOGIN = r"""["']?[^\s:%"']{1,99}"""
+# The text is searched for each cue, which starts with a literal and so is fast. The `_Form`s are
+# tried only where a cue ends.
+_FORMS = {
+    r""" -(?:[pP] ?|[awW] |[uU] ?["']?[^\s:%"']{1,99}[:%]|-user[ =]["']?[^\s:%"']{1,99}[:%])""": (
+        _option(r"mysql\w*|mariadb[\w-]*|mycli|7z[az]?|(?:un)?rar", "-p"),
+        _option(r"(?:redis|valkey|keydb)-(?:cli|benchmark)", "-a "),
+        _option(
+            r"mongo\w*|(?:docker|podman|helm registry|oc|az|cf) login|cqlsh|cypher-shell", "-p "
+        ),
+        _Form(r"\bsshpass -p ?"),
+        _option(r"sqlcmd|bcp|[io]sql|mosquitto_[ps]ub|(?:un)?zip|ipmitool", "-P ?"),
+        _option(r"ldap[a-z]+", "-w "),
+        _option(r"curl|smbclient|rpcclient", f"(?:-[uU] ?|--user[ =]){_LOGIN}[:%]"),
+    ),
+    r"ass(?:word|wd|phrase)?[ \t]+": (
+        _Form(
+            r"(?i)(?<![\w-])(?:requirepass|--?(?:[a-z]+-?)?pass(?:word|wd|phrase)?|auth-pass \S+)[ \t]+"
+        ),
+        _Form(r"\b(?:machine \S+|default)\s+(?:login \S+\s+)?password[ \t]+"),
+        _Form(r"(?m)^[ \t]*(?:login|user) +\S+\s+password[ \t]+", is_whole_line=True),
+        _Form(r"(?i)\b(?:create|alter) (?:user|role) [^;]*password "),
+    ),
+    "PASSWORD ": (_Form(r"(?i)\b(?:create|alter) (?:user|role) [^;]*password "),),
+    "masterauth ": (_Form("masterauth "),),
+    r"IDENTIFIED (?:WITH \w+ )?BY ": (_Form("BY "),),
+    r":(?:\d{4,5}|\*):[A-Za-z_*][\w.-]{0,63}+:[A-Za-z_*][\w.@-]{0,63}+:": (
+        _Form(
+            rf"{_START}(?:(?:\*|localhost|[\w.-]+\.(?!(?:py|js|ts|go|rs|log|txt|c|h):)\w+):[\d*]+"
+            r"|[\w.-]+:(?:[56]43\d|\*)):[^:]+:[^:]+:",
+            is_whole_line=True,
+        ),
+    ),
+}
+_VALUE = (
+    r"""(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\r\n])*+)"""
+    r"""|(?P<bare>(?:[^\s"'`\\]|\\[^\snr"']|\\\Z)*+)"""
+)
+_IN_URL = r"""[^\s"'`]"""
+_URL_LOGIN = r"""://[^\s/:"'`]{0,99}+:(?!\d{1,5}(?:[/?#,;]|(?![^\s"'`])))"""
+_GO_LOGIN = r"""(?<![\w:/@.-])[A-Za-z_][\w.-]{0,63}+:(?!//)"""
+# The password ends at the first @ that a plain host follows, or else at the last @.
+_PLAIN_HOST = r"@(?:(?:[a-z\d-]+\.)+[a-z\d]+|localhost|[\w-]+(?=:\d))(?::\d+)?(?![\w@#!$%*+^=-])"
+_SAMPLE = (
+    r"(?i)(?:my|test|the|some)?_?(?:pass|secret|pwd)\D*$|[A-Z]+(?:_[A-Z]+)+$(?<=(?-i:[A-Z]))|-"
+)
+
+
+def find_logins(text: str, shortest: int = SHORTEST_KEY) -> Iterator[Found]:
+    for start, end, secret in (*_in_forms(text), *_in_addresses(text)):
+        if shortest <= end - start <= LONGEST_PASSWORD and not is_sample_password(secret):
+            yield Found(start, end, secret, "PASSWORD")
+
+
+def unfinished_login(text: str) -> int:
+    """Where a password may have begun that more text would go on with, or the text's length."""
+    offset = max(len(text) - LONGEST_PASSWORD - 2 * _LINE, 0)
+    tail = text[offset:]
+    starts = [start for start, end, _ in _in_forms(tail) if tail[end:] in ("", "\\")]
+    word = len(tail) - pattern(f"{_IN_URL}*").match(tail[::-1]).end()  # type: ignore[union-attr]
+    if ":" in tail[word:] and (
+        login := pattern(f"{_URL_LOGIN}|{_GO_LOGIN}|://.*?:").search(tail, word)
+    ):
+        starts.append(login.end())
+    return offset + min(starts, default=len(tail))
+
+
+def is_sample_password(word: str) -> bool:
+    if pattern(r"[$%*(](?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^{}()]*$").match(word):
+        word = word[1:]  # too mixed for a variable's name
+    return is_placeholder(word) or bool(pattern(f"{_SAMPLE}|{PATH_OR_URL}").match(word))
+
+
+def _in_forms(text: str) -> Iterator[tuple[int, int, str]]:
+    for cue, forms in _FORMS.items():
+        for start in (match.end() for match in pattern(cue).finditer(text)):
+            before = text[max(start - _LINE, 0) : start]
+            form = next((it for it in forms if pattern(it.lead + r"\Z").search(before)), None)
+            value = form and pattern(_VALUE).match(text, start, start + LONGEST_PASSWORD + 4)
+            if not (form and value):
+                continue
+            part = "quoted" if value["quote"] else "bare"
+            secret = value[part]
+            if form.is_whole_line:
+                if pattern(r"[ \t]+[a-z]").match(text, value.end()) and is_wordy(secret, 1):
+                    continue
+            elif part == "bare" and value.end() < len(text):
+                secret = secret.rstrip(";,")
+            plain = pattern(r"\\(.)").sub(r"\1", secret) if part == "bare" else secret
+            yield value.start(part), value.start(part) + len(secret), plain
+
+
+def _in_addresses(text: str) -> Iterator[tuple[int, int, str]]:
+    if "@" not in text:
+        return
+    for login in pattern(_URL_LOGIN).finditer(text):
+        start = login.end()
+        rest = pattern(f"{_IN_URL}*").match(text, start, start + 2 * LONGEST_PASSWORD)
+        candidate = rest[0].partition("://")[0] if rest else ""
+        host = pattern(_PLAIN_HOST).search(candidate)
+        length = host.start() if host else candidate.rfind("@")
+        if length > 0 and "[" not in login[0]:
+            yield start, start + length, _unquoted(candidate[:length])
+    for at in pattern(r"@tcp\(").finditer(text):
+        window = max(at.start() - LONGEST_PASSWORD, 0)
+        if dsn := pattern(rf"{_GO_LOGIN}({_IN_URL}+)\Z").search(text, window, at.start()):
+            yield *dsn.span(1), dsn[1]
+
+
+def _unquoted(password: str) -> str:
+    """Decode it, unless a sign that a URL must escape shows that it was pasted raw."""
+    if "%" not in password or pattern(r"%(?![0-9A-Fa-f]{2})|[@/#]").search(password):
+        return password
+    from urllib.parse import unquote
+
+    plain = unquote(password)
+    return plain if plain.isprintable() and "\ufffd" not in plain and len(plain) > 2 else password
