@@ -269,8 +269,9 @@ def _as_in_code(found: Found) -> Found | None:
 
 
 def _is_it_a_key(token: str) -> Question:
+    start = token[: min(len(token) // 4, 4)]
     return Question(
-        f"Is the token that starts with {token[: min(len(token) // 4, 4)]} ({len(token)} characters) a key?",
+        f"Is the token that starts with {start} ({len(token)} characters) a key?",
         {"yes": "yes, keep it secret", "no": "not a key"},
     )
 

@@ -75,6 +75,7 @@ _ABOUT_A_KEY = (
     "|id|identifier|file|path|dir|url|uri|name|type|hash|sha1|sha256|md5|digest|fingerprint|size|length"
     "|prefix|header|env|var|arn|endpoint|regex|pattern|re|chars|format|algorithm|version|oid|"
 )
+_USER_NAME = r"[a-z][a-z\d]{1,11}[/:](?=[^/:]{6,}$)"
 _FILLERS = "|my|the|a|an|our|your|this|that|new|old|other|with|use|using|and|is|s|as|api|of|for|"
 
 
@@ -106,6 +107,9 @@ def find_labelled(text: str, data: bytes) -> Iterator[Found]:
             value = value.rstrip(",;)" if "pass" in label.name else ",;).")
         elif not label.quoted:
             value = value.rstrip(".:?!)]}*")
+        if label.name.endswith("auth") and (user := pattern(_USER_NAME).match(value)):
+            label = label._replace(start=label.start + user.end(), name=f"{label.name}_password")
+            value = value[user.end() :]
         if _is_key(label, value):
             doubtful = label.style in ("prose", "beside") and is_hash(value)
             name = label.variable or _variable_for(label)
@@ -215,6 +219,7 @@ def _is_key(label: _Labelled, value: str) -> bool:
         return False
     # Elsewhere a name such as `token` mostly holds a word. Letters with digits are no word.
     mixed = bool(pattern(r"(?=.*\d)(?=.*[A-Za-z])\S+$").match(value))
+    mixed |= is_password and label.style == "query" and not is_wordy(value)
     return mixed and (is_password or (len(value) >= 10 and not is_wordy(value)))
 
 

@@ -17,14 +17,20 @@ _LINE = 250  # how far before a password its tool is looked for; a stream keeps 
 
 
 class _Form(NamedTuple):
-    """A password follows a match of `lead`, which ends the text that comes before it."""
+    """A password follows a match of `lead`, which ends the text that comes before it.
+
+    If a sentence `may_be_prose`, as in "the --password option takes", plain words do not count.
+    """
 
     lead: str
-    is_whole_line: bool = False
+    may_be_prose: bool = False
+
+
+_NEW_WORD = r"(?:(?<![\w.-])|(?<=\\n))"  # a printed repr has \n for a line break
 
 
 def _option(tools: str, flag: str) -> _Form:
-    return _Form(rf"(?<![\w.-])(?:{tools})(?:\.exe)?(?= )(?:[^\n|;]|\\\r?\n)*? {flag}")
+    return _Form(rf"{_NEW_WORD}(?:{tools})(?:\.exe)?(?= )(?:[^\n|;]|\\\r?\n)*? {flag}")
 
 
 _START = r"""(?:^|(?<=[\s"'`])|(?<=\\n))"""
@@ -38,27 +44,24 @@ _FORMS = {
         _option(
             r"mongo\w*|(?:docker|podman|helm registry|oc|az|cf) login|cqlsh|cypher-shell", "-p "
         ),
-        _Form(r"\bsshpass -p ?"),
+        _Form("sshpass -p ?"),
         _option(r"sqlcmd|bcp|[io]sql|mosquitto_[ps]ub|(?:un)?zip|ipmitool", "-P ?"),
         _option(r"ldap[a-z]+", "-w "),
         _option(r"curl|smbclient|rpcclient", f"(?:-[uU] ?|--user[ =]){_LOGIN}[:%]"),
     ),
     r"ass(?:word|wd|phrase)?[ \t]+": (
-        _Form(
-            r"(?i)(?<![\w-])(?:requirepass|--?(?:[a-z]+-?)?pass(?:word|wd|phrase)?|auth-pass \S+)[ \t]+"
-        ),
-        _Form(r"\b(?:machine \S+|default)\s+(?:login \S+\s+)?password[ \t]+"),
-        _Form(r"(?m)^[ \t]*(?:login|user) +\S+\s+password[ \t]+", is_whole_line=True),
-        _Form(r"(?i)\b(?:create|alter) (?:user|role) [^;]*password "),
+        _Form(r"(?:requirepass|auth-pass \S+|-storepass|-keypass)[ \t]+", True),
+        _Form(r"(?<!\S)(?:--?(?:(?!no-|ask-)[a-z-]+-)?pass(?:word|wd|phrase)|--pass) ", True),
+        _Form(r"(?:machine \S+\.\S+|login \S+|(?:^|\n)user +\S+)(?:\s|\\n)+password[ \t]+", True),
     ),
-    "PASSWORD ": (_Form(r"(?i)\b(?:create|alter) (?:user|role) [^;]*password "),),
+    r"PASSWORD (?=\\?')": (_Form(r"(?i)(?:create|alter) (?:user|role) [^;]*"),),
     "masterauth ": (_Form("masterauth "),),
-    r"IDENTIFIED (?:WITH \w+ )?BY ": (_Form("BY "),),
+    r"IDENTIFIED (?:WITH \w+ )?BY (?=\\?[\"'])": (_Form("BY "),),
     r":(?:\d{4,5}|\*):[A-Za-z_*][\w.-]{0,63}+:[A-Za-z_*][\w.@-]{0,63}+:": (
         _Form(
             rf"{_START}(?:(?:\*|localhost|[\w.-]+\.(?!(?:py|js|ts|go|rs|log|txt|c|h):)\w+):[\d*]+"
             r"|[\w.-]+:(?:[56]43\d|\*)):[^:]+:[^:]+:",
-            is_whole_line=True,
+            may_be_prose=True,
         ),
     ),
 }
@@ -66,9 +69,10 @@ _VALUE = (
     r"""(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\r\n])*+)"""
     r"""|(?P<bare>(?:[^\s"'`\\]|\\[^\snr"']|\\\Z)*+)"""
 )
+_PROSE = r"[A-Za-z-]+(?:[.,:)]| +[A-Za-z(])"
 _IN_URL = r"""[^\s"'`]"""
 _URL_LOGIN = r"""://[^\s/:"'`]{0,99}+:(?!\d{1,5}(?:[/?#,;]|(?![^\s"'`])))"""
-_GO_LOGIN = r"""(?<![\w:/@.-])[A-Za-z_][\w.-]{0,63}+:(?!//)"""
+_GO_LOGIN = r"""(?:(?<![\w:/@.-])|(?<=\\n))[A-Za-z_][\w.-]{0,63}+:(?!//)"""
 # The password ends at the first @ that a plain host follows, or else at the last @.
 _PLAIN_HOST = r"@(?:(?:[a-z\d-]+\.)+[a-z\d]+|localhost|[\w-]+(?=:\d))(?::\d+)?(?![\w@#!$%*+^=-])"
 _SAMPLE = (
@@ -86,7 +90,7 @@ def unfinished_login(text: str) -> int:
     """Where a password may have begun that more text would go on with, or the text's length."""
     offset = max(len(text) - LONGEST_PASSWORD - 2 * _LINE, 0)
     tail = text[offset:]
-    starts = [start for start, end, _ in _in_forms(tail) if tail[end:] in ("", "\\")]
+    starts = [start for start, end, _ in _in_forms(tail) if not tail[end:].strip("\\;, ")]
     word = len(tail) - pattern(f"{_IN_URL}*").match(tail[::-1]).end()  # type: ignore[union-attr]
     if ":" in tail[word:] and (
         login := pattern(f"{_URL_LOGIN}|{_GO_LOGIN}|://.*?:").search(tail, word)
@@ -109,15 +113,13 @@ def _in_forms(text: str) -> Iterator[tuple[int, int, str]]:
             value = form and pattern(_VALUE).match(text, start, start + LONGEST_PASSWORD + 4)
             if not (form and value):
                 continue
-            part = "quoted" if value["quote"] else "bare"
-            secret = value[part]
-            if form.is_whole_line:
-                if pattern(r"[ \t]+[a-z]").match(text, value.end()) and is_wordy(secret, 1):
-                    continue
-            elif part == "bare" and value.end() < len(text):
-                secret = secret.rstrip(";,")
-            plain = pattern(r"\\(.)").sub(r"\1", secret) if part == "bare" else secret
-            yield value.start(part), value.start(part) + len(secret), plain
+            if value["quote"]:
+                yield *value.span("quoted"), value["quoted"]
+            elif not (
+                form.may_be_prose and pattern(_PROSE).match(text, start) and is_wordy(value[0])
+            ):
+                typed = value[0].rstrip(";,")
+                yield start, start + len(typed), pattern(r"\\(.)").sub(r"\1", typed)
 
 
 def _in_addresses(text: str) -> Iterator[tuple[int, int, str]]:

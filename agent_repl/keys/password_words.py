@@ -51,7 +51,13 @@ CALLED_AFTERWARDS = (
     rf"\W{{0,4}}(?:{_any('is as for was ist es est als como comme')}|<-|\(|\^)[^.\n]{{0,30}}"
     r"|\W{1,4}"
 )
-PREPOSITION = _any("in on of for from at by under into than see about since via the a an") + " .?$"
+PREPOSITION = (
+    _any(
+        """in on of for from at by under into than see about since via the a an unter auf bei für
+        im sur dans sous pour en desde para em su op"""
+    )
+    + " .?$"
+)
 NAMES_ANOTHER_THING = (
     _any(
         r"""user(?:name)? u usr uid in\sas connect\sas account host(?:name)? server db database
@@ -83,8 +89,8 @@ TERMS = _in_any_word(
     """[bs]crypt sha md aes rsa des utf base argon pbkdf o?auth fido saml python py java jdk node
     php ruby go net ubuntu debian rhel centos win(?:dows)? macos ios android rfc iso cve https? tls
     ssl ipv ed x wpa pkcs postgres(?:ql)? pg mysql sqlite redis django rails office log int float
-    latin cp gpt err(?:or)? ora arm amd chacha hs rs es psycopg boto ec route line port step issue
-    pr"""
+    latin cp gpt err(?:or)? ora arm amd
+    chrome firefox safari iphone chacha hs rs es psycopg boto ec route line port step issue pr"""
 )
 # How English spells a word of four letters.
 SYLLABLES = (

@@ -9,6 +9,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from agent_repl.keys import password_words as words
@@ -18,6 +19,7 @@ from agent_repl.keys.tokens import PATH_OR_URL, SHORTEST_PASSWORD, Found, is_has
 
 REACH = 160
 SHORT_MESSAGE = 400
+MOST_CUES = 500  # of each kind
 LONGEST_LOOSE = 24  # a longer word that no cue points straight at is more likely an id
 _MARK = "\0"
 _LETTERS = "!#-&(-_a-~À-ÿ"  # no quotes
@@ -28,14 +30,25 @@ _WORD = (
 )
 # What may be joined to a password's front: `pw=`, `admin:`, `sa/`, `<pass>`, `call(`.
 _JOINED = r"[(\[{<|,;=:>/]+|[\w.@\\$-]{1,60}+\**(?:=>|[=:/(>,])(?=[^\s=])"
-_BEHIND = (
-    r"@/\w*$|</\w+>.*|;[A-Z][a-z]+$|@(?://[\w.-]+|[\w-]+(?:\.[\w-]+)+(?=[:/]))[\w/.:]*$|,[a-z_]+=.*"
+_BEHIND = r"@/\w*$|@localhost\b.*|</\w+>.*|;[A-Z][a-z]+$|@(?://[\w.-]+|[\w-]+(?:\.[\w-]+)+(?=[:/]))[\w/.:]*$|,[a-z_]+=.*"
+_OTHER_THINGS = (
+    PATH_OR_URL,
+    r".*/$|[\w.-]+\.[a-z]{1,5}\d?(?::\d+)?(?:/.*)?$|[\w-]+:\d+$",  # a folder, a file, a host
+    r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}$",  # an address
+    r"--?[a-z]|\$[A-Z_{(]+\d*$|\$[a-z_]+$",  # an option, a variable
+    r"[a-z/@-]+[@:=^~<>-]*v?\d+(?:\.[\dx]+)+|[v^~]?\d+(?:[.:/x-]\d+)+|.*==\d",  # a version, a date
+    r"\d+(?:[a-zA-Z]{1,3}|days|hours|min\w*|chars|times|years|months|weeks)$",  # an amount
+    r"[A-Z]{2,}-\d+$|(?:PR|[a-z/-]+)#\d+$|\d+#|[#@.]\w+$",  # a ticket, a handle
+    r".*(?:[(\[{].*[)\]}]|\w[\]}]|\w\($|\)!)",  # code
+    r"[a-z_]+\.[A-Z][a-z]+\d?$|\w+#[a-z_]+$|[a-z]+\+[a-z]+\d?$",  # a class, a method, a driver
+    r"\w+![A-Z]{1,2}\d+(?::|$)|(?i:ctrl|cmd|alt)\+",  # a spreadsheet's cell, a shortcut
+    rf"(?i:{words.TERMS})[-_.]?v?\d[\w.-]{{0,5}}!?$",
 )
-_NOT_A_PASSWORD = (
-    rf"{PATH_OR_URL}|--?[a-z]|\$[A-Z_{{(]+\d*$|\$[a-z_]+$|[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[a-z]{{2,}}$"
-    r"|[\w.-]+\.[a-z]{1,5}\d?(?::\d+)?(?:/.*)?$|[\w-]+:\d+$|[a-z/@-]+[@:=^~<>-]*v?\d+(?:\.[\dx]+)+"
-    r"|[v^~]?\d+(?:[.:/x-]\d+)+|\d+#|.*/$|[a-z_]+\.[A-Z][a-z]+\d?$|.*==\d|[a-z]+\+[a-z]+\d?$|.*\)!|\d+(?:days|hours|min\w*|chars|times|years|months|weeks)$|.*\w[\]}]|\d+[a-zA-Z]{1,3}$|[A-Z]{2,}-\d+$|.*[(\[{].*[)\]}]|.*\w\($|[#@.]\w+$"
-    rf"|\w+![A-Z]{{1,2}}\d+(?::|$)|(?i:ctrl|cmd|alt)\+|(?:PR|[a-z/-]+)#\d+$|\w+#[a-z_]+$|(?i:{words.TERMS})[-_.]?v?\d[\w.-]{{0,5}}!?$"
+_NOT_A_PASSWORD = "|".join(_OTHER_THINGS)
+# What a password manager makes, which may hold any sign. It counts only straight after its cue.
+_GENERATED = (
+    r"(?=\S*[A-Z])(?=\S*[a-z])(?=\S*[^\sA-Za-z])(?![a-z_.]{3,}\d?[:/(\[=]|\$\{|\S*;\w+=|[\"'`<])"
+    r"[!-~]{8,64}(?<![.,\"'`])(?=[.,]?(?:\s|\Z))"
 )
 
 
@@ -73,14 +86,11 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     text = "".join(letters)
     found = sorted([*_words(text), *_app_passwords(text)])
     starts = [word.start for word in found]
+    kinds = {"password": words.PASSWORD, "weak": words.WEAK, "login": words.LOGIN}
     cues = [
         (kind, *cue.span())
-        for kind, source in (
-            ("password", words.PASSWORD),
-            ("weak", words.WEAK),
-            ("login", words.LOGIN),
-        )
-        for cue in _search(source).finditer(text)
+        for kind, source in kinds.items()
+        for cue in islice(_search(source).finditer(text), MOST_CUES)
     ]
     if len(text) <= SHORT_MESSAGE:
         is_asked = _search(words.PASSWORD).search(reply[-SHORT_MESSAGE:])
@@ -89,8 +99,12 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     for kind, start, end in cues:
         reach = REACH if end else SHORT_MESSAGE
         near = found[bisect(starts, start - REACH - 1) : bisect(starts, end + reach)]
+        if kind == "password" and (whole := _generated(text, end)):
+            near = [whole]
         scores = [
-            (_score(text, word, kind, start, end), -abs(word.start - end), word) for word in near
+            (_score(text, word, kind, start, end), -abs(word.start - end), word)
+            for word in near
+            if word.oddness or 0 <= word.start - end < 40
         ]
         score, _, word = max(scores, default=(0, 0, None))
         if word and score and _MARK not in word.text:
@@ -99,29 +113,43 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     yield from taken.values()
 
 
+def _generated(text: str, cue_end: int) -> _Word | None:
+    link = pattern(r"(?: is)?:? +| ?= ").match(text, cue_end)
+    run = link and pattern(_GENERATED).match(text, link.end())
+    is_odd = run and (_is_random(run[0]) or len(pattern(r"[^\w.-]").findall(run[0])) > 2)
+    if not run or not is_odd or is_sample_password(run[0].lstrip("$%<{[(*")):
+        return None
+    is_bracketed = (
+        run[0][-1] == ")" and "(" in text[max(cue_end - 60, 0) : cue_end].rpartition(")")[2]
+    )
+    word = run[0][:-1] if is_bracketed else run[0]
+    return _Word(run.start(), run.start() + len(word), word, Oddness.STRONG, False)
+
+
 def _score(text: str, word: _Word, kind: str, start: int, end: int) -> int:
     """How well the word fits the cue at `start:end`. Zero is not at all."""
     if word.start < end and start < word.end:
         return 0
     between = text[end : word.start] if word.start >= end else None
     if kind in ("password", "weak") and between is not None:
-        is_odd = word.oddness >= Oddness.LIKELY
-        if _search(words.LINK).fullmatch(between):
-            if is_odd or (kind == "password" and _is_given(text, word, between)):
-                return 4 + word.oddness
-        elif _search(words.OWNER_THEN_LINK).fullmatch(between) and not (
-            kind == "weak" and is_hash(word.text)
-        ):
-            if is_odd or (
-                kind == "password" and word.oddness and _is_given(text, word, between[-5:])
+        is_next = bool(_search(words.LINK).fullmatch(between))
+        is_owned = bool(word.oddness and _search(words.OWNER_THEN_LINK).fullmatch(between))
+        if is_next or (is_owned and not (kind == "weak" and is_hash(word.text))):
+            link = between if is_next else between[-5:]
+            if word.oddness >= Oddness.LIKELY or (
+                kind == "password" and _is_given(text, word, link)
             ):
-                return 3 + word.oddness
+                return 3 + is_next + word.oddness
     if word.oddness < Oddness.LIKELY or kind == "weak":
         is_whole_answer = kind == "asked" and text.strip(" \r\n\"'`") == word.text
         return int(is_whole_answer and word.oddness > Oddness.PLAIN)
     if between is None and _search(words.CALLED_AFTERWARDS).fullmatch(text[word.end : start]):
         between = "" if kind == "password" else None
-    return _loose_score(text[max(word.start - 40, 0) : word.start], word, kind, between is not None)
+    lead = text[max(word.start - 40, 0) : word.start]
+    is_far = between is not None and len(between.split()) > 3 and kind != "login"
+    if is_far and word.oddness == Oddness.LIKELY and not _search(words.INTRODUCES).search(lead):
+        return 0
+    return _loose_score(lead, word, kind, between is not None)
 
 
 def _loose_score(lead: str, word: _Word, kind: str, is_pointed_at: bool) -> int:
@@ -213,6 +241,8 @@ def _pieces(text: str, start: int, end: int) -> Iterator[_Word]:
     run, front = pattern(_BEHIND).sub("", run), 0
     while (joined := pattern(_JOINED).match(run, front)) and not _is_random(joined[0][:-1]):
         front = joined.end()
+    if run[front - 1 : front] in (":", "/"):  # `user:password@host`, with no scheme
+        run = pattern(r"@[a-z][a-z.-]{2,}\d?(?::\d+)?$").sub("", run)
     if pattern(r"\*+[^*]+\*+[.,:]?$").match(run, front):  # Markdown's emphasis
         front = len(run) - len(run[front:].lstrip("*"))
         run = run.rstrip("*.,:")
@@ -249,7 +279,9 @@ def _oddness(word: str) -> Oddness | None:
         return Oddness.SURE
     if is_random or (has_sign and digits):
         return Oddness.STRONG
-    is_slug = pattern(r"[a-z0-9]+(?:[_./-][a-z0-9]+)+|[A-Z0-9]+(?:[_-][A-Z0-9]+)+").fullmatch(word)
+    is_slug = pattern(
+        r"[a-z0-9]+(?:[_./-][a-z0-9]+)+|[A-Z0-9]+(?:[_-][A-Z0-9]+)+|[A-Z]+\d+"
+    ).fullmatch(word)
     if has_sign or (
         not is_slug and (digits >= 2 or (digits and pattern(r"[_.-][A-Z]|\d[a-z]").search(word)))
     ):

@@ -7,7 +7,7 @@ from agent_repl.keys.masking import Masker, replaced
 from agent_repl.keys.tokens import pattern
 
 _MARK = rf"{STAND_IN}|\[masked (\w+)\]"
-_WORD = r"\[masked \w+\]|\w+|\n\s*#"
+_WORD = r"\[masked \w+\]|\w+"
 _NEAR = 400  # characters on each side of a mark that show which one it is
 MOST_MARKS = 1000
 
@@ -83,7 +83,8 @@ def _spots(text: str) -> list[_Spot]:
 def _headings(text: str, position: int) -> list[str]:
     """The words of the lines that a setting lies under: those indented less, and its [section]."""
     *above, line = text[max(position - 10 * _NEAR, 0) : position].split("\n")
-    headings, depth = [], len(line) - len(line.lstrip())
+    depth = len(line) - len(line.lstrip())
+    headings = pattern(r"^\s*(#|;|//)").findall(line)  # an old key is often kept in a comment
     for line in filter(str.strip, reversed(above)):
         indent = len(line) - len(line.lstrip())
         if indent < depth or line.startswith("["):

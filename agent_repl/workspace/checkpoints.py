@@ -42,7 +42,7 @@ class Checkpoints:
         self._open_vault = open_vault
         self._kernel = kernel
         self.root = str(top)
-        self._top, self._workspace = top, workspace
+        self._top, self.workspace = top, workspace
         self.writes = CodeWrites(self.root, kernel)
         self._user = user
         self._set_writable = set_writable
@@ -65,7 +65,7 @@ class Checkpoints:
 
     def vault_of(self, turn: str) -> WorkspaceVault:
         """The workspace may have had another top then: a repository can be made, or grow."""
-        roots = [Path(self.root), self._workspace, *self._workspace.parents]
+        roots = [Path(self.root), self.workspace, *self.workspace.parents]
         for vault in (self._open_vault(it) if it != roots[0] else self.vault for it in roots):
             if vault.turns.exists() and vault.find(turn):
                 return vault
@@ -78,7 +78,7 @@ class Checkpoints:
 
     def halfway_turns(self) -> set[str]:
         """The turns whose files an undo or a redo did not finish with."""
-        return self.vault.halfway_turns() | self._open_vault(self._workspace).halfway_turns()
+        return self.vault.halfway_turns() | self._open_vault(self.workspace).halfway_turns()
 
     def changed_files(self) -> list[str]:
         """Those that may differ from the snapshot now."""
@@ -153,7 +153,7 @@ class Checkpoints:
 
     def _prepare(self) -> Iterator[Event]:
         problem = yield from self._checkpoint()
-        if isinstance(problem, TooLarge) and self.root != str(self._workspace):
+        if isinstance(problem, TooLarge) and self.root != str(self.workspace):
             yield from self._narrow(problem)
             return
         if problem and not self._decision:
@@ -178,7 +178,7 @@ class Checkpoints:
 
     def _narrow(self, problem: TooLarge) -> Iterator[Event]:
         """Go on with the workspace alone."""
-        self.root, self._vault, self._writable = str(self._workspace), None, "workspace"
+        self.root, self._vault, self._writable = str(self.workspace), None, "workspace"
         self._set_writable("workspace")
         self.writes = CodeWrites(self.root, self._kernel)
         self.writes.begin_turn()

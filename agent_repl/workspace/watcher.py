@@ -47,6 +47,7 @@ class WorkspaceWatcher:
             yield from (Notice(text=text, level="warning") for text in warnings)
         self._code = code
         yield from self.checkpoints.before_cell()
+        self._overwrites.before_cell(code)
         snapshot, root = self.checkpoints.snapshot, self.checkpoints.root
         found = (f"{root}/{path}" for path in snapshot.notable) if snapshot else ()
         yield from self.protected_files.before_cell(code, found)

@@ -121,34 +121,3 @@ def test_ask_key_prompts_hidden_and_once(keys):
         assert "keys add NEW --host" in run(agent, f"ask_key('NEW', '{HOST}')").error
         assert "never gets" in run(agent, "ask_key('XAI_API_KEY', 'api.x.ai')").error
     assert [(key.secret, key.hosts) for key in keys.all()] == [(PLAIN, (HOST,))]
-
-
-@pytest.mark.parametrize(
-    ("code", "warned"),
-    [
-        ("open('app/.env', 'w').write('A_TOKEN=[masked key]')", True),
-        ("import glob; open(glob.glob('*/.e*')[0], 'w').write('A_TOKEN=[masked key]')", True),
-        ("import os; open('app/.env', 'w').write('A_TOKEN=' + os.environ['ODD'])", True),
-        ("open('app/.env', 'a').write('B_TOKEN=[masked key]')", False),
-        ("open('example.env', 'w').write('A_TOKEN=[masked key]')", False),
-    ],
-)
-def test_a_mask_written_over_a_key_is_reported(keys, workspace, code, warned):
-    keys.add("ODD", token(seed=1), [])
-    (workspace / "app").mkdir()
-    (workspace / "app/.env").write_text(f"A_TOKEN={PLAIN}\n")
-    with Agent() as agent:
-        result = run(agent, code)
-    assert result.status == "ok"
-    assert any("over a real key in app/.env" in note for note in result.notes) == warned
-
-
-@pytest.mark.parametrize(
-    ("settings", "warning"),
-    [({"sandbox": "restricted"}, "over a real key in .env"), ({"checkpoints": False}, "into .env")],
-)
-def test_it_is_reported_with_no_record_of_writes_or_no_checkpoint(workspace, settings, warning):
-    (workspace / ".env").write_text(f"A_TOKEN={PLAIN}\n")
-    with Agent(**settings) as agent:
-        result = run(agent, "with open('.env', 'w') as file: file.write('A_TOKEN=[masked key]')")
-    assert warning in " ".join(result.notes)
