@@ -226,6 +226,33 @@ class SkillChanged(Event):
     change: Literal["new", "changed", "forgotten"]
 
 
+class FileChange(Struct):
+    """What a turn did to one file. Lines are not counted in binary files, nor in very many."""
+
+    path: str
+    change: Literal["new", "changed", "deleted", "moved"]
+    added: int | None = None
+    removed: int | None = None
+    moved_from: str | None = None
+
+    def text(self) -> str:
+        signed = (("+", self.added), ("-", self.removed))
+        counts = "".join(f" {sign}{number:,}" for sign, number in signed if number)
+        if self.moved_from:
+            return f"{self.moved_from} → {self.path}"
+        return self.path + ("" if self.change == "changed" else f" ({self.change})") + counts
+
+
+class FilesChanged(Event):
+    """The files that the turn's code changed, as it ends. Paths are from the workspace."""
+
+    files: list[FileChange]
+
+    def text(self, most: int = 5) -> str:
+        more = f" and {len(self.files) - most:,} more" * (len(self.files) > most)
+        return f"Changed {', '.join(file.text() for file in self.files[:most])}{more}"
+
+
 class Notice(Event):
     """Something for the user to read."""
 

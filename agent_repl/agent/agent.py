@@ -19,7 +19,6 @@ from agent_repl.events import (
     Call,
     Event,
     Note,
-    Notice,
     TurnEnded,
     TurnStarted,
     UserMessage,
@@ -153,6 +152,13 @@ class Agent:
         """Take back the last undo, or that of the turn with this id."""
         with self._runner.reserved():
             return self.session.undoer.redo(turn, review, everything=everything)
+
+    def diff(self) -> str:
+        """What the last turn did to files, as a patch in which keys are masked."""
+        from agent_repl.agent.undo import patch_of
+
+        with self._runner.reserved():
+            return patch_of(self.session.transcript.last_turn(), self.session.watcher)
 
     def start_conversation(self) -> None:
         self.switch(lambda store, folder: store.start(folder, self._kind))
@@ -289,7 +295,7 @@ class Agent:
             events += session.skills.end_turn()
         finally:  # the workspace is checked even if the home's disk is full
             with suppress(KeyboardInterrupt):  # at one of its questions
-                events += (Notice(text=it, level="warning") for it in session.watcher.end_turn())
+                events += session.watcher.end_turn()
         events += session.mailbox.collect()
         session.transcript.append(ended)
         session.transcript.save()

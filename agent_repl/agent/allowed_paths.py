@@ -42,7 +42,8 @@ class AllowedPaths(Struct, kw_only=True):
             self.remembered.add("write" if write else "read", str(path))
         what = f"{'read and change' if write else 'read'} {', '.join(map(str, paths))}"
         how_long = "in this project" if always else "until you leave"
-        if all(map(grants.can_write if write else grants.can_read, paths)):
+        is_protected = write and any(map(grants.is_protected, paths))
+        if not is_protected and all(map(grants.can_write if write else grants.can_read, paths)):
             return f"Code may {what} {how_long}." if always else f"Code may already {what}."
         name = "allow_write" if write else "allow_read"
         if tell_model:

@@ -233,13 +233,24 @@ def summary(records: Iterable[Record]) -> str:
     return line if len(line) <= 66 else f"{line[:65]}…"
 
 
+def patch_of(records: list[Record], watcher: WorkspaceWatcher) -> str:
+    if not records:
+        raise Failure("There is no turn to show.")
+    return watcher.diff(_id(records)) if _ran_code(records) else ""
+
+
+def last_turn_in(store: Store, folder: str) -> list[Record]:
+    """The folder's last turn, in whichever conversation. It only reads that."""
+    path = _latest(store, folder, _last_turn_time, look_at_all=False)
+    live = Timeline(read_transcript(path).records).live if path else []
+    return live[
+        max((at for at, it in enumerate(live) if isinstance(it, TurnStarted)), default=len(live)) :
+    ]
+
+
 def open_to_undo(store: Store, folder: str) -> Transcript:
     """The folder's conversation that has its last turn."""
-
-    def last_turn(timeline: Timeline) -> float:
-        return max((it.time for it in timeline.live if isinstance(it, TurnStarted)), default=0)
-
-    return _open_latest(store, folder, "undo", last_turn, look_at_all=False)
+    return _open(_latest(store, folder, _last_turn_time, look_at_all=False), "undo")
 
 
 def open_to_redo(store: Store, folder: str, turn: str, halfway: set[str]) -> Transcript:
@@ -251,23 +262,26 @@ def open_to_redo(store: Store, folder: str, turn: str, halfway: set[str]) -> Tra
         undone = (it for name, it in timeline.undone.items() if name.startswith(turn))
         return max((it.time or 1 for it in undone), default=0)
 
-    return _open_latest(store, folder, "redo", last_undo, look_at_all=bool(halfway))
+    return _open(_latest(store, folder, last_undo, look_at_all=bool(halfway)), "redo")
 
 
-def _open_latest(
-    store: Store,
-    folder: str,
-    action: Action,
-    when: Callable[[Timeline], float],
-    *,
-    look_at_all: bool,
-) -> Transcript:
+def _last_turn_time(timeline: Timeline) -> float:
+    return max((it.time for it in timeline.live if isinstance(it, TurnStarted)), default=0)
+
+
+def _latest(
+    store: Store, folder: str, when: Callable[[Timeline], float], *, look_at_all: bool
+) -> Path | None:
     latest, found = 0.0, None
     for written, path in sorted(map(_dated, store.in_folder(folder)), reverse=True):
         if written + 2 < latest and not look_at_all:  # some file systems round times down by 2 s
             break
         if (moment := when(Timeline(read_transcript(path).records))) > latest:
             latest, found = moment, path
+    return found
+
+
+def _open(found: Path | None, action: Action) -> Transcript:
     what = "turn" if action == "undo" else "undo"
     if found is None:
         raise Failure(f"There is no {what} to {action}.")

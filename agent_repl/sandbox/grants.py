@@ -97,6 +97,11 @@ class Grants:
     def can_write(self, path: Path) -> bool:
         return within(str(path), *self.writable)
 
+    def is_protected(self, path: Path) -> bool:
+        return bool(self.protected_names.part(str(path))) and not within(
+            str(path), *self.unprotected
+        )
+
     def can_read(self, path: Path) -> bool:
         return may_read(str(path), self.readable + self.writable, self.home)
 

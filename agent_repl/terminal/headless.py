@@ -22,6 +22,7 @@ from agent_repl.events import (
     CellOutput,
     CellResult,
     Event,
+    FilesChanged,
     Notice,
     Progress,
     Retrying,
@@ -159,6 +160,8 @@ def _show_json(event: Event) -> None:
 def _show_answer(event: Event) -> None:
     if isinstance(event, AssistantMessage) and not event.calls:
         _write(sys.stdout, event.text.strip("\n") + "\n")
+    elif isinstance(event, FilesChanged):
+        _write(sys.stderr, f"agent-repl: {event.text()}\n")
     else:
         _show_aside(event)
 

@@ -50,7 +50,7 @@ class Checkpoints:
         self._budget = self._budget_for_old_copies = (megabytes or 0) * 2**20
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
-        self._recorder: Recorder | None = None
+        self.recorder: Recorder | None = None
         self._late_thread = LateThread()
         self._turns_that_wrote: list[str] = []
         self._problem: Exception | None = None
@@ -74,7 +74,7 @@ class Checkpoints:
     @property
     def snapshot(self) -> Snapshot | None:
         """The workspace at the last look, if this turn has a checkpoint."""
-        return self._recorder.snapshot if self._recorder else None
+        return self.recorder.snapshot if self.recorder else None
 
     def halfway_turns(self) -> set[str]:
         """The turns whose files an undo or a redo did not finish with."""
@@ -99,23 +99,23 @@ class Checkpoints:
         if self._turn:
             yield from self._prepare()
             self._turn = None
-        elif self._recorder:
-            self._recorder.begin_cell(self._outside())
+        elif self.recorder:
+            self.recorder.begin_cell(self._outside())
 
     def after_cell(self) -> list[str]:
-        if self._recorder:
-            self._recorder.end_cell()
+        if self.recorder:
+            self.recorder.end_cell()
         notes, self._notes = self._notes, []
         return notes
 
     def end_turn(self) -> list[str]:
-        recorder, self._recorder, self._turn = self._recorder, None, None
+        recorder, self.recorder, self._turn = self.recorder, None, None
         try:
             if recorder and (recorder.finish() or recorder.camera.bytes_read):
                 self._prune_if_due(recorder.camera.bytes_read)
         except (OSError, TooLarge) as error:
             return [f"Undo may miss some of this turn's changes to files: {_reason(error)}."]
-        if recorder and recorder.saw_changes:
+        if recorder and recorder.changes.steps:
             self._turns_that_wrote.append(recorder.name)
         return []
 
@@ -144,7 +144,7 @@ class Checkpoints:
     def _start(self) -> None:
         assert self._turn
         try:
-            self._recorder, self._problem = (
+            self.recorder, self._problem = (
                 Recorder(self.vault, self.writes, self._turn, self._budget, self._late_thread),
                 None,
             )
@@ -192,7 +192,7 @@ class Checkpoints:
 
     def _checkpoint(self) -> Generator[Event, None, Exception | None]:
         """Wait for the snapshot. Return why there is none."""
-        recorder = self._recorder
+        recorder = self.recorder
         if recorder is None:
             return self._problem
         while not recorder.ready.wait(PATIENCE):
@@ -202,7 +202,7 @@ class Checkpoints:
                 raise recorder.problem
             recorder.begin_cell(self._outside())
         except (OSError, TooLarge) as error:
-            self._recorder = None
+            self.recorder = None
             recorder.finish()
             return error
         return None

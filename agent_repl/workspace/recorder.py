@@ -66,7 +66,7 @@ class Recorder:
         self.name = name
         self._budget = budget
         self.snapshot = self._start = Snapshot()
-        self._changes = TurnChanges(began=writes.began)
+        self.changes = TurnChanges(began=writes.began)
         self._marker: int | None = None
         self._lock = threading.Lock()
         self._cells = 0
@@ -90,12 +90,12 @@ class Recorder:
 
     def begin_cell(self, outside: list[bytes]) -> None:
         with self._lock:
-            self._changes.outside = outside
+            self.changes.outside = outside
             if self._marker is None:
-                self._changes.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
+                self.changes.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
                 self._start = self.snapshot
                 with deferred():  # or the marker could stay locked
-                    self._marker = self._vault.mark_running(self.name, self.snapshot, self._changes)
+                    self._marker = self._vault.mark_running(self.name, self.snapshot, self.changes)
             self._cells += 1
             self._cell_running = True
 
@@ -117,12 +117,12 @@ class Recorder:
                     # It copies nothing: the next turn does that while the model replies.
                     camera, began = Camera(self._vault.root, self._vault.copies), time.time_ns()
                     self._record(camera.take(self.snapshot, budget=None), began)
-                for path in self._changes.git_indexes():  # undo has to see what they stage
+                for path in self.changes.git_indexes():  # undo has to see what they stage
                     with suppress(OSError):
                         Camera(self._vault.root, self._vault.copies).keep(path)
-                if self._changes.steps:
-                    self._changes.ended = time.time_ns()
-                    self._vault.write_changes(self.name, self._changes)
+                if self.changes.steps:
+                    self.changes.ended = time.time_ns()
+                    self._vault.write_changes(self.name, self.changes)
                 if self.snapshot is self._start and not self._writes.log:
                     self._vault.set_marker_aside(self.name, self._start)
                 else:
@@ -130,10 +130,6 @@ class Recorder:
         finally:
             os.close(marker)
         return True
-
-    @property
-    def saw_changes(self) -> bool:
-        return bool(self._changes.steps)
 
     def _reuse_last_snapshot(self) -> bool:
         """A small workspace that has not changed is checked sooner than a thread could start."""
@@ -209,10 +205,10 @@ class Recorder:
         self.snapshot, self._cells_seen = new, self._cells
         authors = self._writes.attribute(old, new, differing(old, new), began, idle=idle)
         if self._cells and authors:
-            self._changes.add(old, new, authors)
+            self.changes.add(old, new, authors)
             self._unsaved = True
         if self._unsaved:
-            self._vault.write_changes(self.name, self._changes)
+            self._vault.write_changes(self.name, self.changes)
             self._unsaved = False
 
     def _check(self) -> None:

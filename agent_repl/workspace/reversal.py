@@ -20,17 +20,17 @@ class Reversal:
     def __init__(self, vault: WorkspaceVault, name: str, turn: TurnChanges, *, redo: bool) -> None:
         self._vault = vault
         self._name = name
-        self._turn = turn
+        self.turn = turn
         self._redo = redo
 
     @property
     def unwatched(self) -> list[str]:
         """Where the turn's code could write with no checkpoint."""
-        folders = map(os.fsdecode, (*self._turn.outside, *self._turn.skipped))
+        folders = map(os.fsdecode, (*self.turn.outside, *self.turn.skipped))
         return [path for path in folders if not is_cache(path)]
 
     def plan(self, held: set[str] | None, *, everything: bool) -> Plan:
-        changes = self._turn.of_the_undo() if self._redo else self._turn
+        changes = self.turn.of_the_undo() if self._redo else self.turn
         try:
             return Plan(self._vault, changes, held, everything=everything, over_edits=self._redo)
         except (OSError, TooLarge) as error:
@@ -38,7 +38,7 @@ class Reversal:
 
     def reload(self) -> None:
         """Take in what stopping the kernel has added to the turn's record."""
-        self._turn = _read(self._vault, self._name) or self._turn
+        self.turn = _read(self._vault, self._name) or self.turn
 
     def carry_out(self, plan: Plan, record: Callable[[], None], *, discard: bool) -> dict[str, str]:
         """`record` puts it in the transcript. Return the paths that stayed after all, and why.
@@ -49,7 +49,7 @@ class Reversal:
         if not (plan.changes or (self._vault.halfway / self._name).exists()):
             record()
             return {}
-        restoration = Restoration(self._vault, self._name, self._turn, discard=discard)
+        restoration = Restoration(self._vault, self._name, self.turn, discard=discard)
         restoration.keep(plan.changes.values())
         with deferred():
             if self._redo:

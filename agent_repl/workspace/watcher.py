@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from agent_repl.events import Event, Notice
+from agent_repl.errors import Failure
+from agent_repl.events import Event, FileChange, FilesChanged, Notice
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.remembered import Remembered
@@ -29,6 +30,7 @@ class WorkspaceWatcher:
     ) -> None:
         self.checkpoints = checkpoints
         self._kernel = kernel
+        self._keys = keys
         self.protected_files = ProtectedFiles(
             kernel, keys, mailbox, remembered, lambda it: checkpoints.writes.count_as_code(it)
         )
@@ -61,15 +63,45 @@ class WorkspaceWatcher:
         notes += self.protected_files.after_cell(written, writes.take_moves())
         return notes + self.checkpoints.after_cell()
 
-    def end_turn(self) -> list[str]:
-        """Return warnings for the user."""
+    def end_turn(self) -> list[Event]:
+        """Return warnings for the user, and what the turn has changed."""
         checkpoints = self.checkpoints
 
         def changed_files() -> list[str]:
             return [f"{checkpoints.root}/{path}" for path in checkpoints.changed_files()]
 
         written, moves = checkpoints.writes.take_recent(), checkpoints.writes.take_moves()
-        return self.protected_files.end_turn(written, moves, changed_files) + checkpoints.end_turn()
+        warnings = self.protected_files.end_turn(written, moves, changed_files)
+        recorder = checkpoints.recorder
+        warnings += checkpoints.end_turn()
+        events: list[Event] = [Notice(text=text, level="warning") for text in warnings]
+        if recorder and recorder.changes.steps:
+            from agent_repl.workspace.turn_diff import TurnDiff
+
+            files = TurnDiff(checkpoints.vault, recorder.changes).summary(str(checkpoints.workspace))
+            if files:
+                events.append(FilesChanged(files=_masked(files, self._keys)))
+        return events
+
+    def diff(self, turn: str) -> str:
+        from agent_repl.workspace.reversal import open_reversal
+        from agent_repl.workspace.turn_diff import TurnDiff
+
+        vault = self.checkpoints.vault_of(turn)
+        with open_reversal(vault, turn, redo=False) as files:
+            if files is None:
+                raise Failure("That turn has no checkpoint, so its changes to files are not known.")
+            return TurnDiff(vault, files.turn).patch(self._keys)
 
     def close(self) -> None:
         self.checkpoints.close()
+
+
+def _masked(files: list[FileChange], keys: Keys) -> list[FileChange]:
+    """A file's name seldom holds a key, and one search of them all is much quicker."""
+    names = "\n".join(f"{file.path}\n{file.moved_from}" for file in files)
+    if keys.mask(names) != names:
+        for file in files:
+            file.path = keys.mask(file.path)
+            file.moved_from = file.moved_from and keys.mask(file.moved_from)
+    return files

@@ -93,8 +93,8 @@ def test_a_symlink_planted_during_the_start_is_not_mounted(moment, workspace, ou
     def raced(grants, pinned, **_mounts):
         if moment == "before":
             plant()
-            return real(grants, pinned)
-        words = real(grants, pinned)
+            return real(grants, pinned, read_only=True)
+        words = real(grants, pinned, read_only=True)
         plant()
         return words
 

@@ -51,6 +51,13 @@ COMMANDS = {
     "search": Command("conversations.search", "WORDS", "Search all conversations", verbatim=True),
     "export": Command("conversations.export", "[FILE]", "Save as Markdown or as a notebook"),
     "copy": Command("basics.copy", "[code]", "Copy the last reply, or its last code block"),
+    "diff": Command(
+        "diff.show",
+        "",
+        "Show the last turn's changes to files",
+        shell=True,
+        shell_handler="diff.show_in_folder",
+    ),
     "undo": Command(
         "undo.undo",
         "[--yes] [--all]",

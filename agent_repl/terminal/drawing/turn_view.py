@@ -149,6 +149,8 @@ class TurnView:
                 self._end_cell(event)
             case events.SkillChanged():
                 self._canvas.add([records.skill_line(event)])
+            case events.FilesChanged():
+                self._canvas.add(wrapped(f"{event.text()}  (/diff)", "dim"))
             case events.Notice(text=text, level=level):
                 self._canvas.add(marked("!", text) if level == "warning" else wrapped(text, "dim"))
             case events.Retrying():
