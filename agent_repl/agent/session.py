@@ -139,7 +139,7 @@ class Session:
                 answer,
                 lambda it: self.gate.serve(it),
                 lambda it: self.values.serve(it),
-                lambda it: self.watcher.protected_files.serve(it),
+                lambda it: self.watcher.serve(it),
             ),
             self.mailbox,
             self.keys,

@@ -20,20 +20,25 @@ class Entry(Struct, array_like=True, gc=False):
     """One line of the log. Paths are absolute. An mtime of 0 means no file, or none known.
 
     write   code is about to open, make or alter `path`, which has this `mtime`
+    attributes  it is about to change its permissions, owner or times
     remove  it is about to remove `path`
     move    it is about to move `path` to `to`, where it finds a file with `to_mtime`
-    closed  code can no longer be writing `path`, and has left it with this `mtime`
+    closed  code can no longer be writing `path`, and has left it with this `mtime` and `mode`
+    kept    `path` was copied into the snapshot as it then was
     shared  someone else has had `path` open to write, while code had
     looked  a snapshot that was begun at this `time` is recorded
     blind   there are calls that the log lacks
     """
 
-    kind: Literal["write", "remove", "move", "closed", "shared", "looked", "blind"]
+    kind: Literal[
+        "write", "attributes", "remove", "move", "closed", "kept", "shared", "looked", "blind"
+    ]
     time: int
     path: bytes = b""
     mtime: int = 0
     to: bytes = b""
     to_mtime: int = 0
+    mode: int = 0
 
 
 class _Touch(Struct):
@@ -51,6 +56,7 @@ class _Touch(Struct):
     shared: bool = False
     gone: bool = False
     arrived: int = 0
+    sets_mode: bool = False
 
 
 class Authorship:
@@ -72,8 +78,14 @@ class Authorship:
         match entry.kind:
             case "write":
                 self._touch(entry.path, entry.mtime, entry.time)
+            case "attributes":
+                self._touch(entry.path, entry.mtime, entry.time).sets_mode = True
+            case "kept" if self._touches.pop(entry.path, None):
+                for folder in _folders_of(entry.path):
+                    self._beneath[folder].discard(entry.path)
             case "remove":
-                self._touch(entry.path, entry.mtime, entry.time).gone = True
+                touch = self._touch(entry.path, entry.mtime, entry.time)
+                touch.gone = touch.sets_mode = True
                 for key in (os.path.basename(entry.path), entry.mtime):
                     self._removed[key] = (entry.path, entry.mtime)
             case "move":
@@ -91,6 +103,20 @@ class Authorship:
 
     def touched_in(self, folder: bytes) -> set[bytes]:
         return self._beneath.get(folder, set())
+
+    def has_touched(self, path: str) -> bool:
+        full = self._prefix + os.fsencode(path)
+        return bool(self._touches.get(full) or self._moved_folder(full))
+
+    def is_anothers_mode(self, path: str, before: Version, now: Version) -> bool:
+        """Whether someone else has changed the permissions of a file that code also changed."""
+        full = self._prefix + os.fsencode(path)
+        touch = self._touches.get(full) if 0 < before.mode ^ now.mode <= 0o777 else None
+        if touch is None or self._blind:
+            return False
+        if touch.closed and touch.closed.mode not in (0, now.mode):
+            return True
+        return not (touch.sets_mode or touch.moved or self._moved_folder(full))
 
     def attribute(
         self, old: Snapshot, new: Snapshot, paths: list[str], looked: int, *, idle: bool
@@ -241,6 +267,7 @@ class Authorship:
         for path, touch in touches.items():
             if touch.closed is None or touch.closed.time >= looked:
                 self._register(path, _Touch({}, touch.moved, touch.closed, bool(touch.closed)))
+                self._touches[path].sets_mode = touch.sets_mode
 
 
 def _changed_after_closing(touch: _Touch, now: Version | None, looked: int) -> bool:

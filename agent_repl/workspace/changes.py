@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent_repl.workspace.git_index import is_index
 from agent_repl.workspace.snapshot import UNTRUSTED, Snapshot, Version, same
@@ -58,6 +59,12 @@ class TurnChanges(Struct):
             for name in present if present != [path] else ():
                 unchanged = Step(new.versions[name], new.versions[name], Author.CODE)
                 self.steps.setdefault(os.fsencode(name), [unchanged])
+
+    def keep_modes(self, paths: Iterable[str]) -> None:
+        """Someone else gave these files their present permissions, which undo must leave."""
+        for steps in (self.steps[os.fsencode(path)] for path in paths):
+            if (step := steps[-1]).before and step.after:
+                step.before = replace(step.before, mode=step.after.mode)
 
     def replay(self, start: Snapshot) -> Snapshot:
         """The workspace as it was when the last step was recorded."""

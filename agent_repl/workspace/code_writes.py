@@ -9,7 +9,7 @@ from agent_repl.sandbox.writes import Write
 from agent_repl.workspace.authorship import REPLACED, Authorship, Entry
 from agent_repl.workspace.changes import Author
 from agent_repl.workspace.other_writers import OtherWriters
-from agent_repl.workspace.snapshot import Snapshot
+from agent_repl.workspace.snapshot import Snapshot, Version
 from agent_repl.workspace.stamps import SECOND
 
 # A file is in the record a moment before code holds it open. So if code does not hold it, it counts
@@ -92,7 +92,7 @@ class CodeWrites:
         with self._lock:
             name, now = os.fsencode(path), time.time_ns()
             self._add(Entry("move", now, name, to=name))  # a move covers all that is beneath
-            self._add(Entry("closed", now, name, _mtime(name)))
+            self._add(Entry("closed", now, name, _state(name)[0]))
 
     def attribute(
         self, old: Snapshot, new: Snapshot, paths: list[str], looked: int, *, idle: bool
@@ -105,6 +105,32 @@ class CodeWrites:
                 self._add(Entry("looked", looked))
             return authors
 
+    def modes_changed_by_others(self, old: Snapshot, new: Snapshot, paths: list[str]) -> list[str]:
+        with self._lock:
+            self.update()
+            before, after, is_others = old.versions, new.versions, self._authorship.is_anothers_mode
+            return [
+                path
+                for path in paths
+                if path in before and path in after and is_others(path, before[path], after[path])
+            ]
+
+    def author_so_far(self, old: Snapshot, path: str, now: Version) -> Author:
+        with self._lock:
+            self.update()
+            new = Snapshot(versions={path: now})
+            return self._authorship.attribute(old, new, [path], time.time_ns(), idle=False)[path]
+
+    def folder_author(self, path: str) -> Author:
+        with self._lock:
+            return Author.CODE if self._authorship.has_touched(path) else Author.OTHER
+
+    def start_afresh(self, path: str) -> None:
+        """The snapshot now has this absolute path as it is, so earlier calls on it do not count."""
+        with self._lock:
+            self._unfinished.pop(os.fsencode(path), None)
+            self._add(Entry("kept", time.time_ns(), os.fsencode(path)))
+
     def _collect(self) -> None:
         writes = self._source.take_writes()
         if writes is None:
@@ -113,7 +139,7 @@ class CodeWrites:
                 self._add(Entry("blind", time.time_ns()))
         for write in writes or ():
             path, to = os.fsencode(write.path), os.fsencode(write.to or "")
-            kind = write.kind if write.kind == "move" or write.kind == "remove" else "write"
+            kind = "write" if write.kind == "open" or write.kind == "mkdir" else write.kind
             self._add(Entry(kind, write.time_ns, path, write.mtime_ns, to, write.to_mtime_ns))
             inode = write.inode
             if inode:
@@ -140,18 +166,18 @@ class CodeWrites:
         began = time.thread_time_ns()
         held = set(map(os.fsencode, self._source.open_for_writing() or ()))
         self._next_check = now + (time.thread_time_ns() - began) * REST_PER_CHECK
-        mtimes = {path: _mtime(path, due[path].inode) for path in due.keys() - held}
+        states = {path: _state(path, due[path].inode) for path in due.keys() - held}
         seen = time.time_ns()
         self._collect()  # code may have opened one of them again meanwhile
         for path, call in due.items():
             if call.inode and self._others.has_had_one(path, call.inode, is_held=path in held):
                 self._add(Entry("shared", seen, path))
-        for path, mtime in mtimes.items():
+        for path, (mtime, mode) in states.items():
             call = due[path]
             is_over = settle or mtime != call.mtime or now - call.time > CALL_MAY_TAKE
             if is_over and self._unfinished[path] is call:
                 del self._unfinished[path]
-                self._add(Entry("closed", seen, path, mtime))
+                self._add(Entry("closed", seen, path, mtime, mode=mode))
 
     def _add(self, entry: Entry) -> None:
         self.log.append(entry)
@@ -160,10 +186,10 @@ class CodeWrites:
             self._recent.update(filter(None, (entry.path, entry.to)))
 
 
-def _mtime(path: bytes, inode: int = 0) -> int:
-    """An editor that saves by renaming leaves another file than the one which code opened."""
+def _state(path: bytes, inode: int = 0) -> tuple[int, int]:
+    """Its mtime and mode. An editor that saves by renaming leaves another file than code opened."""
     try:
         status = os.lstat(path)
     except OSError:
-        return 0
-    return status.st_mtime_ns if inode in (0, status.st_ino) else REPLACED
+        return 0, 0
+    return status.st_mtime_ns if inode in (0, status.st_ino) else REPLACED, status.st_mode

@@ -207,10 +207,13 @@ class Plan:
         return EDITED if holds_data and is_newer else None
 
     def _check_folders(self) -> None:
+        restored = (PurePosixPath(path) for path, it in self.changes.items() if it.before)
+        needed = {str(folder) for path in restored for folder in path.parents}
         for path, change in reversed(list(self.changes.items())):
             if change.removes_folder and not (change.after and change.after.is_skipped):
                 inside = (f"{path}/{name}" for name in list_folder(self._vault.root, path))
-                if not all(name in self.changes or is_litter(name) for name in inside):
+                is_emptied = all(name in self.changes or is_litter(name) for name in inside)
+                if path in needed or not is_emptied:
                     self._leave(path, NOT_EMPTY)
         for path, before, _after in list(self.changes.values()):
             if before and not self._will_be_folder(os.path.dirname(path)):

@@ -5,15 +5,13 @@ has stopped is caught here after the cell.
 """
 
 import os
-import socket
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agent_repl.events import Event, Notice
-from agent_repl.kernel.confine.protected import VENV
+from agent_repl.kernel.confine.protected import REFUSE, VENV
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.remembered import Remembered
@@ -27,6 +25,7 @@ from agent_repl.workspace.protected_watch import Seen, Watch
 from agent_repl.workspace.stamps import SECOND
 
 if TYPE_CHECKING:
+    from agent_repl.sandbox.held_calls import Request
     from agent_repl.workspace.protected_hold import HeldChanges
     from agent_repl.workspace.protected_review import Review
 
@@ -86,13 +85,9 @@ class ProtectedFiles:
                 "that was not you, a cell's background job did it: check before your tools run it.",
             )
 
-    def serve(self, connection: socket.socket) -> None:
-        """Give the warden its verdict on a change, from another thread."""
-        if self._grants is None:
-            connection.close()
-            return
-        held = (connection, self._grants)
-        threading.Thread(target=self._held.answer, args=held, daemon=True).start()
+    def judge(self, request: "Request") -> bytes:
+        """The verdict on a change that the warden holds. Any thread may ask."""
+        return self._held.judge(request, self._grants) if self._grants else REFUSE
 
     def after_cell(self, written: set[str] | None, moves: list[tuple[str, str]]) -> list[str]:
         """`written` are the paths that code may have changed, if the sandbox can tell."""

@@ -1,38 +1,24 @@
 """Judges a change to a protected file while the warden holds it, before it takes effect."""
 
-import json
 import os
 import shlex
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
-from agent_repl.errors import Failure
 from agent_repl.kernel.confine.protected import ALWAYS, DIVERT, DIVERTED, ONCE, REFUSE, VENV
 from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.held_calls import Request
 from agent_repl.sandbox.repository import find_repository
 from agent_repl.workspace.git_config import moved_remotes
 from agent_repl.workspace.protected_places import Watches
 from agent_repl.workspace.protected_review import diff_lines, is_git_settings, runs_nothing_new
 from agent_repl.workspace.protected_watch import Seen, Watch
 
-LONGEST_REQUEST = 2**21
 WHY = "which your other tools run outside the sandbox"
 Ask = Callable[[str, list[str], str], bool | None]  # a question, its detail, and a lexer
 AskOnce = Callable[[str, str, str], bool | None]  # what to remember, a question, and its detail
-
-
-class Request(msgspec.Struct, array_like=True):
-    """A held change. Code can forge all of it, so a verdict grants only what the user was shown."""
-
-    kind: str
-    path: str
-    command: list[str]
-    content: str | None
 
 
 class HeldChanges:
@@ -55,13 +41,6 @@ class HeldChanges:
     def begin_cell(self, code: str) -> None:
         self._answers, self.code = {}, code
 
-    def answer(self, connection: socket.socket, grants: Grants) -> None:
-        with connection, connection.makefile("rb") as line, suppress(OSError, ValueError, Failure):
-            connection.settimeout(30)
-            # msgspec's own reader refuses the lone surrogates of a name that is not UTF-8.
-            request = msgspec.convert(json.loads(line.readline(LONGEST_REQUEST)), Request)
-            connection.sendall(self._judge(request, grants))
-
     def end_cell(self) -> list[str]:
         """Settle what git did with no yes from the user. Return notes for the model and user."""
         self.code = None
@@ -73,7 +52,7 @@ class HeldChanges:
             notes, self._notes = list(self._notes), {}
         return notes
 
-    def _judge(self, request: Request, grants: Grants) -> bytes:
+    def judge(self, request: Request, grants: Grants) -> bytes:
         kind, path = request.kind, request.path
         part = grants.protected_names.part(path)
         if part is None or os.path.normpath(path) != path:
@@ -111,7 +90,7 @@ class HeldChanges:
             self._watches.allowed.add(part)
             self._note(f"The user let this cell change {self._shown(part)}.")
             return ONCE
-        if is_checkout and kind == "open":
+        if is_checkout and kind == "open" and now is None:
             self._diverted.add(path)
             return DIVERT
         self._note(f"Code may not change {self._refusal(path, part)}")

@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import PurePosixPath
 
 from agent_repl.interrupts import deferred
-from agent_repl.workspace.changes import TurnChanges, differing
+from agent_repl.workspace.changes import Author, TurnChanges, differing
 from agent_repl.workspace.code_writes import CodeWrites
-from agent_repl.workspace.scan import TooLarge
-from agent_repl.workspace.snapshot import Camera, Snapshot
+from agent_repl.workspace.scan import SKIPPED_NAMES, TooLarge
+from agent_repl.workspace.snapshot import UNTRUSTED, Camera, Snapshot
 from agent_repl.workspace.vault import WorkspaceVault
 
 HEARTBEAT = 0.02
@@ -102,6 +103,36 @@ class Recorder:
     def end_cell(self) -> None:
         self._cell_running = False
         self._beat()
+
+    def rescue(self, absolute: str) -> None:
+        """Code is about to replace or remove this file. Keep it if someone else has changed it."""
+        path = absolute.removeprefix(f"{self._vault.root}/")
+        with self._lock:
+            old = self.snapshot
+            folders = [str(it) for it in reversed(PurePosixPath(path).parents[:-1])]
+            is_skipped = any(it in old.versions and not old.covers(it) for it in folders)
+            if self._marker is None or path == absolute or is_skipped:
+                return
+            camera = Camera(self._vault.root, self._vault.copies)
+            now = camera.glance(path)
+            if (
+                now is None
+                or now.size > self._budget
+                or not SKIPPED_NAMES.isdisjoint(path.split("/"))
+            ):
+                return
+            known = old.versions.get(path)
+            if known and (known.mode, known.mtime) == (now.mode, now.mtime):
+                return
+            if (author := self._writes.author_so_far(old, path, now)) is Author.CODE:
+                return
+            authors = {it: self._writes.folder_author(it) for it in folders if not old.covers(it)}
+            kept = {name: it for name in (*authors, path) if (it := camera.keep(name))}
+            stamps = old.stamps | dict.fromkeys(kept, UNTRUSTED)
+            self.snapshot = Snapshot(stamps, old.versions | kept, old.size, old.skipped)
+            self.changes.add(old, self.snapshot, authors | {path: author})
+            self._writes.start_afresh(absolute)
+            self._vault.write_changes(self.name, self.changes)
 
     def finish(self) -> bool:
         """Take the last look, if a cell ran, and say whether one did."""
@@ -203,9 +234,12 @@ class Recorder:
     def _record(self, new: Snapshot, began: int) -> None:
         old, idle = self.snapshot, self._cells == self._cells_seen
         self.snapshot, self._cells_seen = new, self._cells
-        authors = self._writes.attribute(old, new, differing(old, new), began, idle=idle)
+        paths = differing(old, new)
+        chmodded = self._writes.modes_changed_by_others(old, new, paths)
+        authors = self._writes.attribute(old, new, paths, began, idle=idle)
         if self._cells and authors:
             self.changes.add(old, new, authors)
+            self.changes.keep_modes(path for path in chmodded if authors[path] is Author.CODE)
             self._unsaved = True
         if self._unsaved:
             self._vault.write_changes(self.name, self.changes)

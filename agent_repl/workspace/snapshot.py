@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import groupby
 
@@ -151,6 +151,12 @@ class Camera:
     def version(self, path: str, like: Version | None) -> Version | None:
         """What is at `path` now, in the form that can be compared with `like`."""
         return self._look_at(path, like, copy=False)
+
+    def glance(self, path: str) -> Version | None:
+        """What is at `path` now, without reading it."""
+        with suppress(OSError), open_parent(self._root, path) as (folder, name):
+            return unread(stamp_of(os.lstat(name, dir_fd=folder)))
+        return None
 
     def keep(self, path: str) -> Version | None:
         """Read what is at `path` now, and see that it has a copy. Raises OSError for no room."""

@@ -1,9 +1,11 @@
 """Watches the workspace through a turn: the only part of this package that the loop calls."""
 
+import socket
 from collections.abc import Iterator
 
 from agent_repl.errors import Failure
 from agent_repl.events import Event, FileChange, FilesChanged, Notice
+from agent_repl.kernel.confine.protected import KEEP, ONCE
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.remembered import Remembered
@@ -53,6 +55,19 @@ class WorkspaceWatcher:
         snapshot, root = self.checkpoints.snapshot, self.checkpoints.root
         found = (f"{root}/{path}" for path in snapshot.notable) if snapshot else ()
         yield from self.protected_files.before_cell(code, found)
+
+    def serve(self, connection: socket.socket) -> None:
+        """Answer the warden, which holds one of code's calls meanwhile."""
+        from agent_repl.sandbox.held_calls import Request, answer_held_call
+
+        def decide(request: Request) -> bytes:
+            if request.kind != KEEP:
+                return self.protected_files.judge(request)
+            if recorder := self.checkpoints.recorder:
+                recorder.rescue(request.path)
+            return ONCE
+
+        answer_held_call(connection, decide)
 
     def after_cell(self) -> list[str]:
         """Return notes for the model and the user."""

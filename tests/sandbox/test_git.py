@@ -206,6 +206,11 @@ def test_with_no_yes_git_finishes_and_the_hook_stays(start, hooked, command):
     assert (hooked / ".husky/pre-commit.new.refused").read_text() == "new\n"
 
 
+def test_git_cannot_write_other_things_into_a_hook(start, hooked):
+    script = "git log --output=.husky/pre-commit || cat .husky/pre-commit"
+    assert inside(start(), script).output.endswith("not permitted\nold\n")
+
+
 def test_git_may_bring_back_what_the_user_had(start, hooked):
     write(hooked, {".envrc": "edited\n", "README": "edited\n"})
     agent = start()

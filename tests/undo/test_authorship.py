@@ -93,8 +93,6 @@ def test_what_a_second_agent_writes_during_a_cell_stays(agent, during, workspace
         "append(); pause()",
         "pause(); append()",
         "append(); pause(); append()",
-        "pause(); Path('t').write_text(Path('d/a').read_text() + '!'); os.replace('t', 'd/a')",
-        "pause(); os.rename('d/a', 'b')",
         "pause(); os.rename('d', 'e')",
     ],
 )

@@ -97,8 +97,7 @@ def test_the_repl_shows_the_line_and_the_diff_in_colour(server, workspace):
         assert "Changed a +1 -1  (/diff)" in repl.text
         repl.run("/diff")
         assert "@@ -1 +1 @@\n-old\n+new\\x1b[2J" in repl.text
-        starts = {row[0].data: row[0].fg for row in repl.screen.buffer.values()}
-        assert (starts["-"], starts["+"]) == ("red", "green")
+        assert "\x1b[31m-old\x1b[0m" in repl.raw
 
 
 def test_scripts_get_the_line(server):

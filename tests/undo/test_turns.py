@@ -103,8 +103,8 @@ def test_what_the_user_saves_while_the_model_replies(server, workspace, undo, wo
 
     def saving(name, reply):
         def respond(_request):
-            wait_until(lambda: agent.session.watcher.checkpoints._recorder)
-            recorder = agent.session.watcher.checkpoints._recorder
+            wait_until(lambda: agent.session.watcher.checkpoints.recorder)
+            recorder = agent.session.watcher.checkpoints.recorder
             wait_until(lambda: recorder.ready.is_set() and recorder._cells_seen == recorder._cells)
             write(workspace, {name: "mine"})
             wait_until(lambda: recorder.snapshot.versions[name].size == len("mine"))
@@ -125,8 +125,8 @@ def test_what_the_user_saves_between_two_looks(server, workspace, undo, monkeypa
 
     def saving(name, reply):
         def respond(_request):
-            wait_until(lambda: agent.session.watcher.checkpoints._recorder)
-            agent.session.watcher.checkpoints._recorder.ready.wait()
+            wait_until(lambda: agent.session.watcher.checkpoints.recorder)
+            agent.session.watcher.checkpoints.recorder.ready.wait()
             time.sleep(0.05)  # more than the blur of file times
             write(workspace, {name: "mine"})
             time.sleep(0.05)

@@ -134,7 +134,11 @@ class Files:
         counted = (
             self._witness.will_change(real) if is_change and (is_new or flags & os.O_TRUNC) else []
         )
-        if is_change and self._check("open", real) and is_new:
+        if is_change and not is_new:
+            self._meet(real, replaces=bool(flags & os.O_TRUNC))
+        if is_change and self._check("open", real):
+            if not is_new:  # git makes anew each file that it checks out
+                raise failure(errno.EPERM)
             target, real = target + DIVERTED, real + DIVERTED
             own_flags = own_flags & ~os.O_EXCL | os.O_TRUNC
         try:
@@ -144,7 +148,9 @@ class Files:
                 return self._call.return_descriptor(target, flags)
             raise
         if is_change:
-            self._witness.changed(counted, "open", real, inode=os.fstat(opened).st_ino)
+            self._witness.changed(counted, "open", real, inode=(inode := os.fstat(opened).st_ino))
+            if is_new and self._hold:
+                self._hold.count_as_codes(inode)
             self._witness.opened_writable(real, opened)
         return self._call.return_descriptor(opened, flags)
 
@@ -250,8 +256,14 @@ class Files:
         counted = self._witness.will_change(*paths)
         if kind != "move" and make is not os.rmdir:  # git tries that on folders that are not empty
             self._check("replace" if kind == "open" else kind, paths[0])
+        for path in paths:
+            self._meet(path, replaces=kind != "attributes", is_last=path == paths[-1])
         make(*arguments)
         self._witness.changed(counted, kind, *paths)
+
+    def _meet(self, real: str, *, replaces: bool, is_last: bool = False) -> None:
+        if self._hold and (status := self._witness.statuses.get(real)):
+            self._hold.meet(real, status, replaces=replaces, goes=replaces and is_last)
 
     def _is_protected(self, target: str) -> bool:
         return bool(self._hold and self._hold.part(self._real[target]))

@@ -13,6 +13,7 @@ import re
 import select
 import socket
 import stat
+import time
 
 from agent_repl.kernel.confine import PROTECTED_CHANGE, Plan, within
 
@@ -32,7 +33,10 @@ DEPENDENCIES = ("/node_modules/", "/site-packages/")
 LARGEST_JUDGED = 2**18
 # The host's verdicts. ALWAYS covers all of that protected folder, for this kernel's life.
 ONCE, ALWAYS, DIVERT, REFUSE = b"1", b"a", b"d", b"0"
+KEEP = "keep"  # a request that needs no verdict
 PATIENCE_MS = 500
+CODE_WRITES_FOR = 10**8  # nanoseconds after its call, in which a change to the file counts as its
+MOST_REMEMBERED = 100_000
 
 _IN_A_GIT_FOLDER = (
     r"(?:/(?:modules|worktrees)(?:/(?!refs/|logs/)[^/]+)+?)?"
@@ -76,7 +80,10 @@ class ProtectedNames:
 
 
 class Hold:
-    """The warden's line to the host for such changes. It stops waiting if `must_end` says so."""
+    """The warden's line to the host, for a change that must wait. `must_end` can end the wait.
+
+    That is a change to a protected file, or one that would lose what someone else has just saved.
+    """
 
     def __init__(self, plan: Plan, line: socket.socket, must_end: Callable[[], object]) -> None:
         self._names = ProtectedNames(*plan.protected_names)
@@ -84,6 +91,28 @@ class Hold:
         self._lifeline = plan.lifeline
         self._must_end = must_end
         self._free = list(plan.unprotected)
+        self._folders = tuple(f"{folder}/" for folder in plan.protected_names[0])
+        self._began = time.time_ns()
+        self._codes_until: dict[int, int] = {}  # by inode
+
+    def count_as_codes(self, inode: int) -> None:
+        if len(self._codes_until) > MOST_REMEMBERED:
+            self._codes_until.clear()
+        self._codes_until[inode] = time.time_ns() + CODE_WRITES_FOR
+
+    def meet(self, path: str, status: os.stat_result, *, replaces: bool, goes: bool) -> None:
+        """Code is about to change this file. Have it copied, if the checkpoint may be older."""
+        if stat.S_ISDIR(status.st_mode) or not path.startswith(self._folders):
+            return
+        if status.st_ctime_ns > self._codes_until.get(status.st_ino, self._began):
+            if not replaces:
+                return
+            if not any(name in path for name in (*DEPENDENCIES, "/__pycache__/")):
+                self._ask([KEEP, path, [], None])
+        if goes:  # the next file that anyone makes may get its inode
+            self._codes_until.pop(status.st_ino, None)
+        else:
+            self.count_as_codes(status.st_ino)
 
     def part(self, path: str) -> str | None:
         part = self._names.part(path)

@@ -39,6 +39,7 @@ class Witness:
         self._fields = [0] * 8
         self._notes = b""
         self._mtimes: dict[str, int] = {}
+        self.statuses: dict[str, os.stat_result] = {}
         self._has_news = False
         self._signal = 0
         if call.address in self._board.libc:
@@ -103,8 +104,9 @@ class Witness:
     def note_mtimes(self, *paths: str) -> None:
         """Call before the change. From these, undo can tell if someone else has edited a file."""
         for path in filter(self.is_users, paths):
-            try:  # noqa: SIM105  (contextlib is slow to import)
-                self._mtimes[path] = os.lstat(path).st_mtime_ns
+            try:
+                self.statuses[path] = os.lstat(path)
+                self._mtimes[path] = self.statuses[path].st_mtime_ns
             except OSError:
                 pass
 
