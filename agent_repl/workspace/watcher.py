@@ -93,7 +93,9 @@ class WorkspaceWatcher:
         if recorder and recorder.changes.steps:
             from agent_repl.workspace.turn_diff import TurnDiff
 
-            files = TurnDiff(checkpoints.vault, recorder.changes).summary(str(checkpoints.workspace))
+            files = TurnDiff(checkpoints.vault, recorder.changes).summary(
+                str(checkpoints.workspace)
+            )
             if files:
                 events.append(FilesChanged(files=_masked(files, self._keys)))
         return events
