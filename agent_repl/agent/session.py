@@ -15,7 +15,7 @@ from agent_repl.agent.messages import Composer
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Notice
 from agent_repl.interrupts import deferred
-from agent_repl.keys import Keys
+from agent_repl.keys import Keys, root_certificate
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.pictures import pictures_folder
 from agent_repl.memory.store import Store
@@ -145,7 +145,9 @@ class Session:
             self.keys,
             self.cancellation,
         )
-        kernel.variables = self.variables.for_code
+        kernel.variables = lambda: root_certificate.with_variable(
+            self.variables.for_code(), self.keys, self.settings.home
+        )
         kernel.before_stop = lambda: self.skills.await_saves() if self.has_built("values") else None
         self.on_close(kernel.stop)
         return kernel

@@ -13,13 +13,18 @@ from agent_repl.gate.logins.framing import Malformed
 from agent_repl.gate.logins.passwords import Passwords
 from agent_repl.gate.logins.tunnel import Tunnel
 from agent_repl.gate.reports import Dropped
-from agent_repl.keys import Keys
+from agent_repl.keys import Keys, root_certificate
 from agent_repl.keys.marks import STAND_IN_PREFIX
 
 # How each protocol opens, on any port: with the client's first bytes, or with the server's.
 # Each name is that of a module here, with a function `log_in`.
-OPENINGS = {"postgres": rb"\0\0..(\x04\xd2\x16[./0]|\0\x03)", "redis": rb"\*\d"}
-GREETINGS = {"mysql": rb"..\0\0(\n\d|\xff)", "smtp": rb"220", "imap": rb"(?i)\* (OK|PREAUTH)"}
+OPENINGS = {"postgres": rb"\0\0..(\x04\xd2\x16[./0]|\0\x03)", "redis": rb"\*\d|PING\r?\n"}
+GREETINGS = {
+    "mysql": rb"..\0\0(\n\d|\xff)",
+    "smtp": rb"220|421|554",
+    "imap": rb"(?i)\* (OK|PREAUTH|BYE)",
+    "redis": rb"-(ERR|DENIED)",
+}
 ENOUGH_TO_TELL = 9
 PATIENCE = 0.05
 
@@ -51,7 +56,8 @@ def carry(keys: Keys, allowed: AllowedHosts, tunnel: Tunnel, *, server_first: bo
         )
     server = tunnel.server
     tunnel.reports.sent(f"a connection to {destination}")
-    if protocol and passwords.are_at_stake():
+    trusts_only_gate = protocol == "postgres" and root_certificate.is_needed(keys)
+    if protocol and (trusts_only_gate or passwords.are_at_stake()):
         _log_in(protocol, tunnel, passwords)
     splice(
         tunnel.client,

@@ -59,18 +59,19 @@ class Response(NamedTuple):
 class _Packets:
     """One side's packets. Each carries the number after that of the last."""
 
-    def __init__(self, link: LayeredSocket, number: int = -1) -> None:
-        self.link = link
-        self._number = number
+    def __init__(self, link: LayeredSocket) -> None:
+        self._link = link
+        self.is_encrypted = False
+        self._number = -1
 
     def read(self) -> bytes:
-        packet = read(self.link, packet_size)
+        packet = read(self._link, packet_size)
         self._number = packet[3]
         return packet[4:]
 
     def send(self, body: bytes) -> None:
         self._number = (self._number + 1) % 256
-        self.link.send(_little(len(body), 3) + bytes([self._number]) + body)
+        self._link.send(_little(len(body), 3) + bytes([self._number]) + body)
 
     def exchange(self, body: bytes) -> bytes:
         self.send(body)
@@ -86,6 +87,7 @@ def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
     if len(first) == 32 and _flags(first) & WITH_TLS:
         server.send(request := first)
         tunnel.start_tls(lambda link: _ask_for_tls(_Packets(link), request))
+        server.is_encrypted = True
         first = client.read()
     response = parse_response(first)
     challenge = Challenge(response.plugin, salt_in(greeting))
@@ -94,7 +96,7 @@ def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
         if reply == ACCEPTED:
             client.send(reply)
             reply = server.read()
-        if reply.startswith(ERROR) and not _can_recognise(challenge, tunnel):
+        if reply.startswith(ERROR) and not _can_recognise(challenge, server):
             passwords.cannot_complete(_name(challenge))
         client.send(reply)
         if reply.startswith((OK, ERROR)):
@@ -147,8 +149,8 @@ def _stand_in(passwords: Passwords, challenge: Challenge, answer: bytes) -> byte
     return next((one for one in passwords.stand_ins() if challenge.answer(one) == answer), None)
 
 
-def _can_recognise(challenge: Challenge, tunnel: Tunnel) -> bool:
-    is_readable = challenge.plugin == SHA256 and bool(tunnel.client.tls)
+def _can_recognise(challenge: Challenge, server: _Packets) -> bool:
+    is_readable = challenge.plugin == SHA256 and server.is_encrypted
     return is_readable or challenge.plugin in (NATIVE, CACHING, CLEAR)
 
 
@@ -177,7 +179,7 @@ def _send_password(
     server: _Packets, challenge: Challenge, response: Response, password: bytes
 ) -> bytes:
     """Nobody vouches for the public key, so encrypting with it does not count as hiding."""
-    if server.link.tls or challenge.plugin not in ASK_FOR_PUBLIC_KEY:
+    if server.is_encrypted or challenge.plugin not in ASK_FOR_PUBLIC_KEY:
         return server.exchange(response.holding(password + b"\0"))
     reply = server.exchange(response.holding(ASK_FOR_PUBLIC_KEY[challenge.plugin]))
     if not reply.startswith(MORE):

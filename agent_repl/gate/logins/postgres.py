@@ -17,6 +17,7 @@ from agent_repl.gate.reports import Abandoned, Dropped
 CANCEL, TLS, GSS = (b"\x04\xd2\x16" + bytes([last]) for last in b"\x2e\x2f\x30")
 CLEARTEXT, MD5, SASL, SASL_CONTINUE, SASL_FINAL = (n.to_bytes(4) for n in (3, 5, 10, 11, 12))
 SCRAM, BOUND_SCRAM = "SCRAM-SHA-256", "SCRAM-SHA-256-PLUS"
+REQUIRE_MAY_VERIFY = " If PGSSLROOTCERT is set, even sslmode=require verifies it."
 
 
 def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
@@ -24,7 +25,7 @@ def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
     while (startup := read(client, startup_size))[4:] in (TLS, GSS):
         answer = b"N" if startup[4:] == GSS or client.tls else _ask_for_tls(server)
         if answer == b"S":
-            tunnel.start_tls(_ask_for_tls, answer)
+            tunnel.start_tls(_ask_for_tls, answer, REQUIRE_MAY_VERIFY)
             continue
         client.send(answer)
         if answer != b"N":
@@ -111,7 +112,7 @@ def _log_in_by_scram(
         given = _ask_for_password(tunnel)
     password = passwords.swap(given, hidden=True)
     try:
-        accepted = _answer_challenge(tunnel.server, password.decode(), mechanisms)
+        accepted = _answer_challenge(tunnel, password.decode(), mechanisms)
     except (ScramException, ValueError):  # their text may quote the password
         passwords.cannot_complete("this server's SCRAM, which is unusual or could not be verified")
         raise Dropped(f"The SCRAM log-in to {tunnel.destination} broke down.") from None
@@ -148,9 +149,10 @@ def _challenge(
     return secrets.token_hex().encode(), b""
 
 
-def _answer_challenge(server: LayeredSocket, password: str, mechanisms: list[str]) -> bool:
+def _answer_challenge(tunnel: Tunnel, password: str, mechanisms: list[str]) -> bool:
     """Return whether the server accepts it. Its verdict is left unread, for the client."""
-    binding = ("tls-server-end-point", server.tls) if BOUND_SCRAM in mechanisms else None
+    server = tunnel.server
+    binding = ("tls-server-end-point", server.tls) if tunnel.client.tls else None
     scram = ScramClient(mechanisms, "*", password, binding)  # the start-up message names the user
 
     def exchange(answer: bytes, expected: bytes) -> str:

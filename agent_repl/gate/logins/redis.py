@@ -21,7 +21,7 @@ VALUES_PER_COUNT = {b"*": 1, b"~": 1, b">": 1, b"%": 2}
 def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
     client, server = tunnel.client, tunnel.server
     forms = [form for key in passwords.known_to_server() for form in shown_as(key.secret.encode())]
-    while True:
+    while server.peek() is None:  # a server that speaks unasked is turning the client away
         try:
             command = read(client, value_size)
         except Malformed:

@@ -59,11 +59,12 @@ class Tunnel:
         tls = self.server.tls
         return bool(self.client.tls and tls and tls.context.check_hostname)
 
-    def start_tls(self, prelude: Prelude, go_ahead: bytes = b"") -> None:
+    def start_tls(self, prelude: Prelude, go_ahead: bytes = b"", hint: str = "") -> None:
         """Start TLS with the server, send the client `go_ahead`, and start TLS with it.
 
         No protocol says whether the client wants the certificate checked. So the client is shown
         one that it can verify only if the gate could verify the server's, and decides for itself.
+        `hint` is added to what the model hears if the client then refuses the server.
         """
         destination = self.destination
         verdicts = _verdicts(_context(verify=True), int(time.monotonic() // VERDICT_SECONDS))
@@ -80,7 +81,7 @@ class Tunnel:
             try:
                 self.client.start_tls(context_for(Host(destination.name)))
             except OSError:
-                advice = TRUST_THE_GATE if verifiable else TRUST_THE_SERVER
+                advice = TRUST_THE_GATE if verifiable else TRUST_THE_SERVER + hint
                 raise Dropped(f"The client broke off TLS with {destination}. {advice}") from None
 
     def _can_verify(self, prelude: Prelude) -> bool:

@@ -236,6 +236,16 @@ def test_a_bad_message_costs_only_its_connection(holding, plain, first, replies,
     assert value(agent, fetch) == "200"
 
 
+@pytest.mark.parametrize(
+    "refusal", [b"421 busy\r\n", b"* BYE busy\r\n", b"-ERR busy\r\n", b"\7\0\0\0\xff\x10\4busy"]
+)
+def test_a_busy_server_is_heard_and_not_taken_for_another_protocol(holding, refusal):
+    with saying(first=refusal) as server:
+        agent = holding(server.host)
+        code = f"import socket; socket.create_connection(('127.0.0.1', {server.port})).recv(99)"
+        assert (value(agent, code), agent.questions) == (repr(refusal), [])
+
+
 def test_another_protocol_gets_an_explanation_and_an_offer(holding):
     with saying() as server:
         agent = holding(server.host, answers=["no", "yes"])
