@@ -23,7 +23,7 @@ from agent_repl.events import (
     Source,
 )
 from agent_repl.keys import Keys
-from agent_repl.keys.signed_urls import signed_url_notes
+from agent_repl.keys.misused_stand_ins import stand_in_notes
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.pictures import save_picture
 from agent_repl.memory.transcript import Transcript
@@ -118,7 +118,8 @@ class Cells(Struct, kw_only=True):
             yield from events
             result.notes += self.kernel.background.take_notes(self.long_outputs)
             result.notes += self.gate_notes()
-            result.notes += signed_url_notes(self.keys, f"{result.output}{result.value}")
+            shown = f"{result.output}{result.value}"
+            result.notes += stand_in_notes(self.keys, call.code, shown, result.error)
             # Cancelling one of its questions must not keep the result from being shown.
             with self.cancellation.shielded(), suppress(KeyboardInterrupt):
                 result.notes += self.watcher.after_cell()

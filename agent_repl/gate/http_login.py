@@ -92,6 +92,7 @@ class HttpLogin:
         if tokens:
             self._keys.keep_tokens(owner, tokens)
             self._keys.consent.unused_tokens.add(owner.name)
+            self._confirm_hosts()
         return rewritten if self.masks() else reply
 
     def explain(self, status: int) -> None:
@@ -119,6 +120,12 @@ class HttpLogin:
             with swaps.waiting():
                 offer_to_hand(self._keys, swaps.allowed, swaps.reports, candidates, why)
         return None
+
+    def _confirm_hosts(self) -> None:
+        """The keys that got tokens are for this host, if a sentence had only suggested it."""
+        for key in (use.owner for use in self._swaps.granted.values()):
+            if key.is_guess and not self.signature:
+                self._keys.update(key.name, is_guess=False)
 
     def _better_way(self) -> str | None:
         login = header(self._given.headers, b"authorization").removeprefix(b"Bearer ")

@@ -11,6 +11,7 @@ from agent_repl.gate.sigv4 import Signature
 from agent_repl.keys import Key
 from agent_repl.keys.issued import ID, REFRESH, token_name
 from agent_repl.keys.marks import stand_in
+from agent_repl.keys.tokens import is_wordy
 
 LARGEST_MESSAGE = 2**20
 TOKEN_PATH = re.compile(
@@ -126,7 +127,8 @@ def take_tokens(
     def replaced(match: re.Match[bytes]) -> bytes:
         kind = KINDS.get(match[1].lower().replace(b"_", b""))
         token = _decoded(match[2], field) if kind else ""
-        if not (kind and token) or (b"token" not in match[1].lower() and token.isalpha()):
+        is_vague = match[1] in (b"access", b"refresh")  # these may hold a role or a time
+        if not (kind and token) or (is_vague and (len(token) < 32 or is_wordy(token))):
             return match[0]
         if token not in names:
             is_rotation = renewed and kind == REFRESH and not seen[kind]

@@ -57,6 +57,10 @@ class Keys(Keyring):
 
     def admit_variable(self, name: str, value: str) -> str:
         """A variable's value for code, with stand-ins for its keys. They last for this run."""
+        if account := service_accounts.account_in(value.strip()):
+            secret = service_accounts.on_one_line(value.strip())
+            self.give(Key(name, secret, check_hosts([account.token_uri])))
+            return service_accounts.for_code(secret)
         text = f"{name.upper()}={value}"
         start = len(text) - len(value)
         found = [key for key in self.masker().find(text) if key.start >= start]

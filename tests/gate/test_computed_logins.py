@@ -89,6 +89,14 @@ def test_a_pasted_pair_gets_the_offer_at_its_first_failure(with_secret, start, w
     assert [key.name for key in agent.session.keys.all() if key.in_code] == ["API_SECRET"]
 
 
+def test_a_stand_in_that_code_cannot_load_is_explained(with_secret):
+    agent = with_secret()
+    value(agent, "import jwt")
+    failed = run(agent, "jwt.encode({}, os.environ['API_SECRET'], 'RS256')")
+    assert "/keys hand API_SECRET" in failed.notes[0]
+    assert run(agent, "jwt.encode({}, 'my own', 'RS256')").notes == []
+
+
 def test_an_ordinary_refusal_raises_no_offer(with_secret, web):
     agent = with_secret()
     for login in (

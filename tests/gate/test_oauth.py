@@ -12,7 +12,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.cells import run, value
-from support.cloud_servers import CLIENT_ID, CLIENT_SECRET, OAuth, files_with
+from support.cloud_servers import (
+    AWS_ID,
+    AWS_SECRET,
+    CLIENT_ID,
+    CLIENT_SECRET,
+    OAuth,
+    files_with,
+    s3_server,
+)
 from support.model_server import cell
 from support.web_server import Reply
 
@@ -137,6 +145,45 @@ orders() + orders()"""
     assert [key.name for key in agent.session.keys.all()] == ["CLIENT_SECRET", "REFRESH_TOKEN"]
     for token in (first, *oauth.issued):
         assert files_with(token, tmp_path) in ([], ["keys.json"])
+
+
+JOB = """
+import os, json, requests, boto3
+
+def save_orders():
+    grant = {{"grant_type": "refresh_token", "refresh_token": os.environ["REFRESH_TOKEN"]}}
+    client = "reports-app", os.environ["CLIENT_SECRET"]
+    t = requests.post({token_url!r}, grant, auth=client).json()
+    login = {{"Authorization": "Bearer " + t["access_token"]}}
+    orders = requests.get({api!r}, headers=login).json()
+    s3 = boto3.client("s3", endpoint_url={s3!r})
+    if "reports" not in [b["Name"] for b in s3.list_buckets()["Buckets"]]:
+        s3.create_bucket(Bucket="reports")
+    s3.put_object(Bucket="reports", Key="orders.json", Body=json.dumps(orders))
+    return s3.get_object(Bucket="reports", Key="orders.json")["Body"].read()
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+save_orders()"""
+
+
+@pytest.mark.programs
+def test_one_paste_moves_data_from_an_api_to_s3(start, other, oauth, server, stack, tmp_path, home):
+    s3 = stack.enter_context(s3_server(tmp_path / "s3", tls=True))
+    job = JOB.format(token_url=oauth.url, api=f"{other.url}/orders", s3=s3.url)
+    server.add(cell(job), "Saved.", cell("save_orders()"), "Saved.")
+    paste = (
+        f"Save my orders from {other.url}/orders to the bucket reports on {s3.url}. OAuth token "
+        f"url is {oauth.url}, client id {CLIENT_ID}, client secret {CLIENT_SECRET}, refresh token "
+        f"{oauth.new_refresh_token()}. The S3 access key is {AWS_ID} and its secret is {AWS_SECRET}"
+    )
+    for message, most_questions in (paste, 2), ("Again, please.", 0):
+        agent = start(answers=["yes", "yes"], **server.options)
+        list(agent.turn(message))
+        assert '"orders": 42, "you_sent": "standin_' in server.requests[-1].last
+        assert len(agent.questions) <= most_questions
+        assert not any("CLIENT_SECRET" in question.text for question in agent.questions)
+        agent.close()
+    for secret in (CLIENT_SECRET, AWS_SECRET, *oauth.issued[-2:]):
+        assert files_with(secret, home) == ["keys.json"]
 
 
 RENEW = "ask(grant_type='refresh_token', refresh_token={})"
@@ -280,6 +327,13 @@ def test_a_pasted_service_account_works(line_end, start, web, oauth, server, tmp
     assert files_with(line, tmp_path) == ["keys.json"]
 
 
+def test_a_service_account_works_from_a_variable(start, web, oauth):
+    agent = start(env=[f"SERVICE_ACCOUNT_JSON={oauth.service_account()}"])
+    code = f"{GOOGLE}{ACCOUNT}AuthorizedSession(account).get('{web.url}/orders').json()['orders']"
+    assert value(agent, code) == "42"
+    assert value(agent, "account.token").startswith("'standin_")
+
+
 @pytest.fixture
 def with_account(start, web, other, oauth):
     agent = start()
@@ -316,7 +370,9 @@ def test_a_refusal_does_not_show_the_real_jwt(with_account, web):
 
 
 TOKENS = st.text("aZ09/+=.~-_", min_size=8, max_size=40).filter(lambda text: not text.isalpha())
-DATA = st.dictionaries(st.sampled_from(["scope", "note", "token_type"]), st.text(max_size=20))
+DATA = st.dictionaries(
+    st.sampled_from(["scope", "note", "access", "refresh"]), st.text(max_size=20)
+)
 
 
 @given(TOKENS, TOKENS, DATA, st.sampled_from([None, 2, "form"]))
