@@ -22,7 +22,7 @@ from agent_repl.settings import Settings
 PROGRAMS = """
     /usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu
     /var/cache/fontconfig /var/lib/ghostscript /var/lib/libreoffice /var/lib/texmf
-    /var/spool/libreoffice
+    /var/spool/libreoffice /opt/pyca/cryptography/openssl
 """
 MAC_PROGRAMS = """
     /usr /bin /sbin /System/Library /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Fonts
