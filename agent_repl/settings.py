@@ -14,7 +14,7 @@ Count = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
 ENVIRONMENT_PREFIX = "AGENT_REPL_"
-LISTS = ("allow_read", "allow_write", "allow_host", "allow_key", "env", "tool_files")
+LISTS = ("allow_read", "allow_write", "allow_host", "allow_key", "env", "publish", "tool_files")
 
 
 def _current_folder() -> Path:
@@ -57,6 +57,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_host: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     allow_key: tuple[str, ...] = ()
+    publish: tuple[Annotated[int, Meta(gt=0, le=65535)], ...] = ()
     allow_install: bool = False
     approve: bool = False
     checkpoints: bool = True

@@ -225,6 +225,7 @@ class Agent:
             yield session.transcript.append(note)
         yield session.transcript.append(message)
         yield from self._loop()
+        yield from (Notice(text=text) for text in session.server_notes())  # one that was slow
 
     def _briefing(self, message: UserMessage) -> list[Note]:
         """What the model should know before it reads the user's message, if it does not yet."""

@@ -82,6 +82,7 @@ class Cells(Struct, kw_only=True):
     long_outputs: LongOutputs
     walls: "WallNotes"
     gate_notes: Callable[[], list[str]]  # its refusals, which an HTTP client may have hidden
+    server_notes: Callable[[str], list[str]]
     mailbox: Mailbox
     trace: Trace
     cancellation: Cancellation
@@ -124,6 +125,7 @@ class Cells(Struct, kw_only=True):
             with self.cancellation.shielded(), suppress(KeyboardInterrupt):
                 result.notes += self.watcher.after_cell()
                 result.notes += self._wall_notes(call, reply, result)
+                result.notes += self.server_notes(call.code * (result.status == "ok"))
         finally:
             self.transcript.append(result)
             self.trace.write("cell", {"code": call.code, "result": result})

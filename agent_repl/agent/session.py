@@ -1,6 +1,7 @@
 """The wiring: builds the parts that serve one conversation, and gives each what it needs."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +31,12 @@ from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.output import LongOutputs
 from agent_repl.sandbox.repository import repository_top
 from agent_repl.sandbox.switchboard import HostCall, Switchboard
-from agent_repl.sandbox.workspace import choose_workspace, folder_identity, with_remembered
+from agent_repl.sandbox.workspace import (
+    choose_workspace,
+    folder_identity,
+    in_image,
+    with_remembered,
+)
 from agent_repl.settings import TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
@@ -38,6 +44,7 @@ if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
+    from agent_repl.gate.publishing import Publisher
     from agent_repl.memory.values import ValueStore
     from agent_repl.model.model import Model
     from agent_repl.skills.book import SkillBook
@@ -60,6 +67,13 @@ class part(Generic[T]):
             if (name := self._build.__name__) not in built:
                 built[name] = self._build(session)
             return built[name]
+
+
+# A cell that matches both may end before the server that it has started is listening.
+STARTS_A_SERVER = (
+    r"Popen\(|\bstart\(|\s&\W*$",
+    r"serve|\bport\b|\bdev\b|corn\b|flask|streamlit|vite",
+)
 
 
 class Session:
@@ -166,6 +180,7 @@ class Session:
             exhibits=self.exhibits,
             long_outputs=self.long_outputs,
             walls=WallNotes(allowed=lambda: self.allowed_paths, user=self.mailbox),
+            server_notes=self.server_notes,
             gate_notes=lambda: self.gate.take_notes() if self.has_built("gate") else [],
             mailbox=self.mailbox,
             trace=self.trace,
@@ -224,9 +239,26 @@ class Session:
     def gate(self) -> "Gate":
         from agent_repl.gate import Gate
 
-        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript, self.remembered)
+        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript, self.publisher)
         self.on_close(gate.close)
         return gate
+
+    @part
+    def publisher(self) -> "Publisher":
+        from agent_repl.gate.publishing import Publisher
+
+        ports = self.settings.publish
+        publisher = Publisher(ports, self.remembered, self.mailbox, in_container=in_image())
+        self.on_close(publisher.close)
+        return publisher
+
+    def server_notes(self, code: str = "") -> list[str]:
+        """Where code's servers can be reached, if that is news. `code` has just run."""
+        if all(re.search(pattern, code) for pattern in STARTS_A_SERVER):
+            self.publisher.await_server()
+        if not self.has_built("publisher"):
+            return []
+        return self.publisher.review(ask=not self.cancellation.requested)
 
     @part
     def values(self) -> "ValueStore":

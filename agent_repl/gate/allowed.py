@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import HostAllowed, HostRevoked, TurnStarted
-from agent_repl.gate.reports import Refusal
+from agent_repl.gate.reports import Dropped, Refusal
 from agent_repl.hosts import EVERY_PUBLIC_SITE, Host, parse_host
 from agent_repl.json_file import JsonFile
 from agent_repl.keys import Keys
@@ -82,6 +82,19 @@ class AllowedHosts:
 
     def names_port(self, destination: Host) -> bool:
         return any(known in destination.spellings() for known, _source in self.rules())
+
+    def require_port(self, destination: Host) -> None:
+        """Raise `Dropped` unless the user allows other protocols than HTTP there."""
+        with self.asking:
+            if not self.names_port(destination):
+                text = f"Let code use {destination} for something other than HTTP?"
+                choices = {"yes": "yes, in this conversation", "always": "always", "no": "no"}
+                self._obey(self.ask(Question(text, choices)), destination)
+        if not self.names_port(destination):
+            raise Dropped(
+                f"This connection to {destination} is not HTTP. For that, the user must allow "
+                f"the host with its port: /allow {destination}"
+            )
 
     def choose(self, spellings: list[Host]) -> Host:
         """Which name to serve a server under: an allowed one, and if possible a key's."""
@@ -169,6 +182,10 @@ class AllowedHosts:
         answer = self.ask(Question(f"Let code connect to {wanted}{place}?", choices))
         if answer in ("yes", "always", "connect"):
             consent.answered(expected, destination, agreed=answer != "connect")
+        self._obey(answer, wanted)
+        return answer
+
+    def _obey(self, answer: str | None, wanted: Host) -> None:
         if answer == "always":
             self._remember(wanted)
         elif answer in ("yes", "every", "connect"):
@@ -176,7 +193,6 @@ class AllowedHosts:
             with self._lock:
                 self._conversation[text] = None
             self._mailbox.post(HostAllowed(host=text))
-        return answer
 
     def _conversation_rules(self) -> list[str]:
         with self._lock:

@@ -13,11 +13,10 @@ from agent_repl.gate.publishing import Publisher, parse_port
 from agent_repl.gate.reports import Reports, nothing_listens
 from agent_repl.gate.warden_line import WardenLine
 from agent_repl.hosts import LOOPBACK_NAMES, Host
-from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, LISTENING, UDP_STOPPED
+from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, LISTENING, STOPPED
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.transcript import Transcript
-from agent_repl.remembered import Remembered
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,10 +25,12 @@ if TYPE_CHECKING:
 
 MOST_CONNECTIONS = 1000
 DESCRIPTORS_FOR_THE_REST = 96
-NO_UDP = (
-    "The sandbox stopped a UDP socket. Code has only TCP, and no setting changes that. "
-    "Names resolve to stand-in addresses, which lead to their hosts."
-)
+WHY_STOPPED = {
+    b"udp": "The sandbox stopped a UDP socket. Code has only TCP, and no setting changes that.",
+    b"raw": "The sandbox stopped a raw socket, as ping uses. Code has only TCP, and no setting "
+    "changes that.",
+    b"port": "Code cannot listen on a port below 1024. Use a higher one.",
+}
 
 
 class Gate:
@@ -41,11 +42,11 @@ class Gate:
         keys: Keys,
         mailbox: Mailbox,
         transcript: Transcript,
-        remembered: Remembered,
+        publisher: Publisher,
     ) -> None:
         self._keys = keys
         self._home = settings.home
-        self.publisher = Publisher(list, remembered, mailbox)
+        self._publisher = publisher
         self.allowed = AllowedHosts(settings, keys, mailbox, transcript)
         self._reports = Reports(keys, mailbox)
         self._pool: ConnectionPool[Server] = ConnectionPool()
@@ -73,7 +74,6 @@ class Gate:
     def close(self) -> None:
         with self._lock:
             self._capacity = 0
-            self.publisher.close()
             for client in self._clients:
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
@@ -86,13 +86,13 @@ class Gate:
             return self._made_authority
 
     def _hear(self, news: WardenLine) -> None:
-        if news.kind == UDP_STOPPED:
-            self._reports.note(NO_UDP)
-        elif news.passed:
+        if news.kind == STOPPED and news.text in WHY_STOPPED:
+            self._reports.note(WHY_STOPPED[news.text])
+        elif news.kind == LISTENING and news.passed:
             port = parse_port(news.text.decode("latin-1"))
             refusals = (not_allowed(Host(name, port)) for name in LOOPBACK_NAMES)
             self._reports.retract(nothing_listens(port), *refusals)
-            self.publisher.listening(port, news.passed)
+            self._publisher.listening(port, news.passed)
 
     def _carry(self, client: socket.socket, held: WardenLine | None) -> None:
         from agent_repl.gate.proxy_connection import ProxyConnection
@@ -111,7 +111,7 @@ class Gate:
             with suppress(OSError, Failure):
                 client.setblocking(True)
                 kind = client.recv(1, socket.MSG_PEEK)
-                if kind in (LISTENING, UDP_STOPPED):
+                if kind in (LISTENING, STOPPED):
                     self._hear(WardenLine(client))
                 else:
                     is_held = kind in (CONNECT, CONNECT_FOR_KERNEL)

@@ -3,10 +3,10 @@
 import errno
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 
-from agent_repl.errors import UsageError
+from agent_repl.errors import Failure, UsageError
 from agent_repl.gate.layered_socket import LayeredSocket, splice
 from agent_repl.gate.warden_line import receive_socket
 from agent_repl.kernel.confine import IS_LISTENING, REACH
@@ -16,8 +16,9 @@ from agent_repl.user import User
 
 TOPIC = "publish"
 WARDEN_SECONDS = 5
-MOST_VISITORS = 64
+MOST_VISITORS = 32
 MOST_NEWS = 3
+STARTING_SECONDS = 2
 
 
 def parse_port(text: str) -> int:
@@ -32,11 +33,14 @@ class Publisher:
     `given` are the ports of `--publish`. A door is open only while its server lasts.
     """
 
-    def __init__(self, given: Callable[[], list[int]], remembered: Remembered, user: User) -> None:
+    def __init__(
+        self, given: Sequence[int], remembered: Remembered, user: User, *, in_container: bool
+    ) -> None:
         self._given = given
+        self._in_container = in_container
         self._remembered = remembered
         self._user = user
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._warden: socket.socket | None = None
         self._told: dict[int, str] = {}  # what the model has last heard of each port
         self._doors: dict[int, socket.socket] = {}
@@ -49,10 +53,30 @@ class Publisher:
                 self._warden.close()
             self._warden = warden
             self._told.setdefault(port, "")
-            self.update(port)
+            self._update(port)
+            self._lock.notify_all()
 
-    def review(self) -> list[str]:
-        """Notes on the servers that outlast a cell. A test's is gone by now, and asks nothing."""
+    def allow(self, text: str, *, always: bool = False) -> str:
+        """Publish a port that the user named. Return what to tell them."""
+        self._remembered.add(TOPIC, str(port := parse_port(text)), always=always)
+        return self._update(port)
+
+    def revoke(self, text: str) -> str:
+        was_allowed = self._remembered.remove(TOPIC, str(port := parse_port(text)))
+        if port in self._given:
+            raise Failure(f"Port {port} is published by --publish or config.toml.")
+        if not was_allowed:
+            raise Failure(f"Port {port} is not published.")
+        self._update(port)
+        return f"Port {port} is no longer published."
+
+    def await_server(self) -> None:
+        """A program that a cell has just started needs a moment before it listens."""
+        with self._lock:
+            self._lock.wait_for(lambda: "" in self._told.values(), STARTING_SECONDS)
+
+    def review(self, *, ask: bool) -> list[str]:
+        """What is new about the servers that still run. A test's has gone, and raises nothing."""
         with self._lock:
             for port in [
                 port for port in self._told if not self._ask_warden(IS_LISTENING, port)[0]
@@ -64,32 +88,12 @@ class Publisher:
         for port, before in told.items():
             if len(notes) == MOST_NEWS:
                 break
-            if not (before or self._is_allowed(port)):
+            if ask and not (before or self._is_allowed(port)):
                 text = f"Code runs a server on port {port}. Open it to this machine, for a browser?"
                 self._remembered.ask(self._user, TOPIC, str(port), text)
-            self._told[port] = state = self.update(port)
+            self._told[port] = state = self._update(port)
             notes += [state] * (state != before)
         return notes
-
-    def update(self, port: int) -> str:
-        """Open or close the port's door, as is allowed now. Return how things stand."""
-        with self._lock:
-            if not self._is_allowed(port):
-                self._close_door(port)
-                return (
-                    f"The server on port {port} can be reached only from inside the sandbox, not "
-                    f"from the user's browser. The user can publish it with /allow {port}, or "
-                    f"--publish {port}"
-                )
-            if port not in self._told:
-                return f"A server that code starts on port {port} will be open to this machine."
-            try:
-                door = self._doors.get(port) or self._open_door(port)
-            except OSError as error:
-                return f"The server on port {port} cannot be published: {error.strerror}."
-            own = door.getsockname()[1]
-            why = "" if own == port else f", since {port} is not free there"
-            return f"The user can open the server on port {port} at http://{LOOPBACK}:{own}{why}"
 
     def close(self) -> None:
         with self._lock:
@@ -98,8 +102,28 @@ class Publisher:
             if self._warden:
                 self._warden.close()
 
+    def _update(self, port: int) -> str:
+        """Open or close the port's door, as is allowed now. Return how things stand."""
+        with self._lock:
+            if not self._is_allowed(port):
+                self._close_door(port)
+                return (
+                    f"The server on port {port} can be reached only from inside the sandbox, not "
+                    f"from a browser. The user can publish it with --publish {port} or, in the "
+                    f"REPL, /allow {port}"
+                )
+            if port not in self._told:
+                return f"A server that code starts on port {port} will be open to this machine."
+            try:
+                own = (self._doors.get(port) or self._open_door(port)).getsockname()[1]
+            except OSError as error:
+                return f"The server on port {port} cannot be published: {error.strerror}."
+        text = f"While the agent runs, the server on port {port} is at http://{LOOPBACK}:{own}"
+        text += " for this machine's browser" + f", since {port} is not free" * (own != port)
+        return text + ", if the container has --network host" * self._in_container + "."
+
     def _is_allowed(self, port: int) -> bool:
-        return port in self._given() or str(port) in self._remembered.values(TOPIC)
+        return port in self._given or str(port) in self._remembered.values(TOPIC)
 
     def _open_door(self, port: int) -> socket.socket:
         try:
@@ -139,14 +163,12 @@ class Publisher:
     def _ask_warden(self, what: bytes, port: int) -> tuple[bool, socket.socket | None]:
         """Whether the answer is yes, and the connection that came with it."""
         question = what + port.to_bytes(2)
-        with self._lock:
+        with self._lock, suppress(OSError):
             if warden := self._warden:
-                with suppress(OSError):
-                    warden.settimeout(WARDEN_SECONDS)
-                    warden.send(question)
+                warden.settimeout(WARDEN_SECONDS)
+                warden.send(question)
+                for _ in range(MOST_VISITORS):  # some may be late answers to earlier questions
                     answer, line = receive_socket(warden)
                     if answer.startswith(question):
                         return answer == question + b"\1", line
-                warden.close()  # it has gone, or is out of step
-                self._warden = None
         return False, None

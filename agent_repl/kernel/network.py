@@ -8,11 +8,11 @@ from __future__ import annotations
 import _socket
 import os
 import socket
-import sys
 import time
 
 from agent_repl.kernel import channel, effects
 from agent_repl.kernel.confine import AUTHORITY_FILE, GATE_ADDRESS, Plan
+from agent_repl.kernel.on_import import on_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,14 +56,9 @@ def install(plan: Plan, *, is_supervised: bool) -> None:
             os.putenv(name, value)  # not os.environ, where Python's clients would find them
     for name in SENDING:
         setattr(socket.socket, name, _noting(getattr(socket.socket, name)))
-    patches: dict[str, Callable[[Any], object]] = {
-        "ssl": _trust_gate,
-        "subprocess": _keep_variables,
-        "asyncio.selector_events": _discount_questions,
-    }
-    for name in patches.keys() & sys.modules.keys():
-        patches.pop(name)(sys.modules[name])
-    sys.meta_path.insert(0, _OnImport(patches))
+    on_import("ssl", _trust_gate)
+    on_import("subprocess", _keep_variables)
+    on_import("asyncio.selector_events", _discount_questions)
 
 
 def _noting(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,25 +155,3 @@ def _equipped(given: Any) -> dict[str, Any] | None:
     if given is None:
         return None
     return _program_variables | {os.fsdecode(name): value for name, value in given.items()}
-
-
-class _OnImport:
-    """An import finder that patches a module when it is first imported."""
-
-    def __init__(self, patches: dict[str, Callable[[Any], object]]) -> None:
-        self._patches = patches
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self._patches:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, (other.find_spec(name, path) for other in others)), None)
-        if spec:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: Any) -> None:
-                execute(module)
-                self._patches[name](module)
-
-            spec.loader.exec_module = execute_and_patch
-        return spec

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_adapters: dict[str, Callable[[Any], object]] = {}
+_adapters: dict[str, list[Callable[[Any], object]]] = {}
 _finding: set[str] = set()
 
 
@@ -20,7 +20,7 @@ def on_import(name: str, adapt: Callable[[Any], object]) -> None:
         return
     if not _adapters:
         sys.meta_path.insert(0, _Finder)
-    _adapters[name] = adapt
+    _adapters.setdefault(name, []).append(adapt)
 
 
 class _Finder:
@@ -42,7 +42,8 @@ class _Finder:
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
                 if module.__name__ == name:  # one loader may serve many modules
-                    _adapters[name](module)
+                    for adapt in _adapters[name]:
+                        adapt(module)
 
             spec.loader.exec_module = execute_and_adapt
         return spec

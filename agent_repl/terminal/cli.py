@@ -160,6 +160,7 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
     add("--allow-host", metavar="HOST[:PORT]", action="append", help="let code reach this host")
     add("--env", metavar="NAME[=VALUE]", action="append", help="give code this variable")
     add("--allow-key", metavar="NAME", action="append", help="let code use another project's key")
+    add("--publish", metavar="PORT", action="append", help="open code's server to this machine")
     add("--allow-install", **switch, help="let code install packages without asking")
     add(
         "--sandbox",

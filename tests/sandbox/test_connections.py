@@ -35,7 +35,8 @@ def test_no_connection_gets_round_the_gate(agent, succeeding):
 
 def test_nothing_outside_can_connect_in(agent):
     port = value(agent, "import socket; s = socket.socket(); s.listen(); s.getsockname()[1]")
-    assert port == "0"
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(port)))
 
 
 def test_another_programs_unix_socket(start, outside, tmp_path, succeeding):

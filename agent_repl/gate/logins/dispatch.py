@@ -50,10 +50,8 @@ def carry(keys: Keys, allowed: AllowedHosts, tunnel: Tunnel, *, server_first: bo
             "user can add it anew with that port."
         )
     if not (own or allowed.names_port(destination)):
-        raise Dropped(
-            f"This connection to {destination} is not HTTP. For that, the user must allow "
-            f"the host with its port: /allow {destination}"
-        )
+        with tunnel.reports.deciding():
+            allowed.require_port(destination)
     server = tunnel.server
     tunnel.reports.sent(f"a connection to {destination}")
     trusts_only_gate = protocol == "postgres" and root_certificate.is_needed(keys)

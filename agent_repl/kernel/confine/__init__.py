@@ -18,7 +18,7 @@ CALL, GATE, VALUES = b"c", b"g", b"v"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
 UNSUPERVISED = "the warden cannot supervise it"
 # On a connection to the gate, the warden sends one of these, some text and a line break.
-CONNECT, CONNECT_FOR_KERNEL, LISTENING, UDP_STOPPED = b"\1", b"\2", b"\3", b"\4"
+CONNECT, CONNECT_FOR_KERNEL, LISTENING, STOPPED = b"\1", b"\2", b"\3", b"\4"
 # The gate answers a connect with an errno, or with 0. This comes first, if that may take long.
 DIALLING = b"\xff"
 # What the gate asks about a port on which code has listened.

@@ -121,6 +121,11 @@ class Call:
         request = struct.pack("=QIiiI", self._id, how, descriptor, number, flags & os.O_CLOEXEC)
         return int(fcntl.ioctl(self._listener, ADD_DESCRIPTOR, bytearray(request)))
 
+    def copy(self, descriptor: int) -> int:
+        """The warden's own copy of one of the caller's descriptors. Docker's rules forbid this."""
+        process = self.hold(syscall("pidfd_open", int(self.field("status", b"Tgid")), 0))
+        return syscall("pidfd_getfd", process, descriptor, 0)
+
     def return_descriptor(self, held: int | str, flags: int) -> int:
         """Answer with this descriptor. A path is a named pipe's, to open when it has a reader."""
         self._returned = held, flags

@@ -40,16 +40,20 @@ class Loopback:
         self._gates_end: socket.socket | None = None
         signal.signal(signal.SIGALRM, _give_up)
 
-    def listen(self, line: socket.socket, address: Endpoint) -> int:
+    def bind(self, line: socket.socket, address: Endpoint) -> int:
         """Return the port."""
-        if not is_loopback(name := meant_by(address[0])):
+        if not is_loopback(meant_by(address[0])):
             raise failure(errno.EADDRNOTAVAIL)
         if not self._has_namespace:
             address = _for_socket(line, (self._own[line.family == socket.AF_INET6], address[1]))
         line.bind(address)
+        return int(line.getsockname()[1])
+
+    def listen(self, line: socket.socket) -> int:
+        """Return the port. The queue is long, since the warden cannot wait for room in it."""
         line.listen(socket.SOMAXCONN)
-        real, port = line.getsockname()[:2]
-        self._ports.setdefault(port, set()).add(name if self._has_namespace else meant_by(real))
+        address, port = line.getsockname()[:2]
+        self._ports.setdefault(port, set()).add(meant_by(address))
         return int(port)
 
     def line_for_gate(self) -> int:

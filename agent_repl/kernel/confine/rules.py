@@ -84,19 +84,11 @@ def always() -> list[Rule]:
 
 
 def sockets() -> list[Rule]:
-    """The warden makes, connects and binds for the kernel. What it binds is listening already."""
-    kinds = {socket.SOCK_STREAM: socket.IPPROTO_TCP, socket.SOCK_DGRAM: socket.IPPROTO_UDP}
+    """The warden makes, connects and binds for the kernel."""
     return [
-        *(
-            rule(
-                "socket", ASK_WARDEN, equals(0, family), equals(1, kind, SOCKET_TYPE), equals(2, n)
-            )
-            for family in (socket.AF_INET, socket.AF_INET6)
-            for kind, protocol in kinds.items()
-            for n in (0, protocol)
-        ),
-        rule("connect bind getsockname getpeername", ASK_WARDEN),
-        rule("listen", FAIL_WITH),
+        rule("socket", ASK_WARDEN, equals(0, socket.AF_INET)),
+        rule("socket", ASK_WARDEN, equals(0, socket.AF_INET6)),
+        rule("connect bind listen getsockname getpeername", ASK_WARDEN),
         *(
             rule("setsockopt", action, equals(1, level), equals(2, option))
             for action, options in ((REFUSE, ROUTING_OPTIONS), (FAIL_WITH, IGNORED_OPTIONS))

@@ -11,7 +11,7 @@ import os
 import socket
 import struct
 
-from agent_repl.kernel.confine import LISTENING, UDP_STOPPED, Plan, addresses, resolver
+from agent_repl.kernel.confine import LISTENING, STOPPED, Plan, addresses, resolver
 from agent_repl.kernel.confine.addresses import LOOPBACK, Endpoint
 from agent_repl.kernel.confine.calls import LATER, Call, as_int, failure
 from agent_repl.kernel.confine.datagrams import Datagrams
@@ -26,9 +26,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-CALLS = frozenset(["socket", "connect", "bind", "getsockname", "getpeername", "recvfrom"])
+CALLS = frozenset("socket connect bind listen getsockname getpeername recvfrom".split())  # noqa: SIM905
 LONGEST_ADDRESS = 128
-IPV6_PROBE = ("::1", 0)  # urllib3 binds this as it is imported, which need not wake the gate
 MOST_UNUSED = 256
 MOST_REMEMBERED = 20_000
 
@@ -51,7 +50,9 @@ class Sockets:
         self.waiting = Waiting()
         self._unix = UnixSockets(plan, witness)
         self._resolver = resolver.Resolver()
-        self._datagrams = Datagrams(self._resolver, self.waiting, lambda: self._tell(UDP_STOPPED))
+        self._datagrams = Datagrams(
+            self._resolver, self.waiting, lambda: self._tell(STOPPED + b"udp")
+        )
         self._loopback = Loopback(self.waiting, has_namespace=plan.kind == "bubblewrap")
         self.tunnels = Tunnels(self._loopback.door, self.waiting, dial)
         self._unused: dict[int, socket.socket] = {}  # by inode, oldest first, as is the next
@@ -59,13 +60,15 @@ class Sockets:
 
     def serve(self, call: Call) -> int | None:
         if call.name == "socket":
-            return self._make(call, *map(as_int, call.arguments[:2]))
+            return self._make(call, *map(as_int, call.arguments[:3]))
         try:
             inode = os.stat(f"{call.proc}/fd/{as_int(call.arguments[0])}").st_ino
         except OSError:
             inode = 0
         if call.name in ("getsockname", "getpeername"):
             return self._show_address(call, inode)
+        if call.name == "listen":
+            return self._listen(call, inode)
         if inode in self._datagrams.families:
             return self._serve_datagrams(call, inode)
         if call.name not in ("connect", "bind"):
@@ -76,9 +79,13 @@ class Sockets:
         self._witness.effect("network")
         return (self._bind if call.name == "bind" else self._connect)(call, inode, address)
 
-    def _make(self, call: Call, family: int, kind: int) -> int:
-        if kind & SOCKET_TYPE == socket.SOCK_DGRAM:
+    def _make(self, call: Call, family: int, kind: int, protocol: int) -> int:
+        if kind & SOCKET_TYPE == socket.SOCK_DGRAM and protocol in (0, socket.IPPROTO_UDP):
             return self._datagrams.open(call, family, kind)
+        if kind & SOCKET_TYPE != socket.SOCK_STREAM:
+            return self._tell(STOPPED + b"raw", call, errno.EACCES)
+        if protocol not in (0, socket.IPPROTO_TCP):
+            raise failure(errno.EPROTONOSUPPORT)
         made = socket.socket(family)
         self._unused[os.fstat(made.fileno()).st_ino] = made
         if len(self._unused) > MOST_UNUSED:
@@ -109,13 +116,41 @@ class Sockets:
         return seeming
 
     def _bind(self, call: Call, inode: int, address: Endpoint) -> int:
+        if inode in self._seeming:
+            raise failure(errno.EINVAL)
         line, seeming = self._take(call, inode, address)
         with line:
-            port = self._loopback.listen(line, address)
-        seeming.local = address[0], port
-        if address == IPV6_PROBE:
+            try:
+                seeming.local = address[0], self._loopback.bind(line, address)
+            except OSError as error:
+                del self._seeming[os.fstat(line.fileno()).st_ino]
+                if error.errno != errno.EACCES:
+                    raise
+                return self._tell(STOPPED + b"port", call, errno.EACCES)
+            try:
+                os.close(call.copy(as_int(call.arguments[0])))
+            except OSError:  # the warden will not have the socket when listen() comes
+                return self._announce(call, line)
+        return 0
+
+    def _listen(self, call: Call, inode: int) -> int:
+        """A Unix socket is listening since it was bound."""
+        if unbound := self._unused.get(inode):
+            address = "0.0.0.0" if unbound.family == socket.AF_INET else "::", 0
+            if self._bind(call, inode, address) == LATER:
+                return LATER
+        try:
+            copy = call.hold(call.copy(as_int(call.arguments[0])))
+        except OSError:
             return 0
-        message = LISTENING + str(port).encode()
+        seeming = self._seeming.get(os.fstat(copy).st_ino)
+        if not (seeming and seeming.local):  # it would listen on every address
+            return 0
+        with socket.socket(fileno=os.dup(copy)) as line:
+            return self._announce(call, line)
+
+    def _announce(self, call: Call, line: socket.socket) -> int:
+        message = LISTENING + str(self._loopback.listen(line)).encode()
         return self._tell(message, call, passing=self._loopback.line_for_gate())
 
     def _connect(self, call: Call, inode: int, address: Endpoint) -> int:
@@ -170,7 +205,7 @@ class Sockets:
         # Clients connect so, and send nothing, to learn whether there is a route for IPv6.
         if call.name == "connect" and ":" in address[0]:
             raise failure(errno.ENETUNREACH)
-        return self._tell(UDP_STOPPED, call, errno.EACCES)
+        return self._tell(STOPPED + b"udp", call, errno.EACCES)
 
     def _tell(
         self, news: bytes, call: Call | None = None, code: int = 0, passing: int | None = None

@@ -28,7 +28,7 @@ _declined: WeakKeyDictionary[Agent, set[Path]] = WeakKeyDictionary()
 
 def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     parser = CommandParser(prog="/allow", description="Let code reach a path or a host.")
-    parser.add_argument("target", nargs="*", metavar="PATH|HOST", help="with none: list them")
+    parser.add_argument("target", nargs="*", metavar="PATH|HOST|PORT", help="with none: list them")
     add = parser.add_mutually_exclusive_group().add_argument
     add("-w", "--write", action="store_true", help="let code change the path too, with no undo")
     add("--env", action="store_true", help="give code a variable: NAME or NAME=VALUE")
@@ -48,6 +48,13 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
             given.revoke(target)
             if arguments.remove
             else given.give(target, always=arguments.always)
+        )
+    elif target.isdigit() and not arguments.write:
+        ports = session.publisher
+        screen.say(
+            ports.revoke(target)
+            if arguments.remove
+            else ports.allow(target, always=arguments.always)
         )
     elif arguments.remove and (topic := _other_topic(session.remembered, target)):
         session.remembered.remove(topic, target)
@@ -94,6 +101,7 @@ def _listing(agent: Agent) -> Iterator[tuple[str, str, str]]:
     allowed = [("write", str(path)) for path in settings.allow_write]
     allowed += [("read", str(path)) for path in settings.allow_read]
     allowed += [("get", name) for name in session.variables.names()]
+    allowed += [("publish", str(port)) for port in settings.publish]
     lasting = dict.fromkeys(allowed, False)
     for topic, value, always in session.remembered.listing():
         lasting[topic, value.partition("=")[0] if topic == "get" else value] = always
