@@ -19,6 +19,7 @@ from agent_repl.events import (
     Call,
     Event,
     Note,
+    Notice,
     TurnEnded,
     TurnStarted,
     UserMessage,

@@ -18,6 +18,7 @@ from agent_repl.gate.http_peer import Peer, header, with_length
 from agent_repl.gate.layered_socket import LayeredSocket, wait_for
 from agent_repl.gate.logins.dispatch import carry
 from agent_repl.gate.logins.tunnel import Tunnel
+from agent_repl.gate.publishing import is_taken
 from agent_repl.gate.reports import (
     Abandoned,
     BadRequest,
@@ -32,7 +33,6 @@ from agent_repl.gate.substitution import Substitution
 from agent_repl.gate.warden_line import WardenLine
 from agent_repl.hosts import LOOPBACK_NAMES, Host, parse_host
 from agent_repl.kernel.confine import CONNECT_FOR_KERNEL
-from agent_repl.kernel.confine.addresses import is_taken
 from agent_repl.keys import Keys
 
 TLS_HANDSHAKE = b"\x16"
@@ -107,7 +107,7 @@ class ProxyConnection:
             raise Unreachable(f"The connection to {destination} names no port.")
         if destination.name in LOOPBACK_NAMES:
             # The sandbox resolves `localhost` to 127.0.0.1, but a server may have ::1 alone.
-            taken = next((it for it in LOOPBACK_NAMES[:2] if is_taken((it, port))), None)
+            taken = next((it for it in LOOPBACK_NAMES[:2] if is_taken(it, port)), None)
             first = "localhost" if "::1" in (taken, destination.name) else destination.name
             names = dict.fromkeys([first, "localhost", *LOOPBACK_NAMES])
             destination = self._allowed.choose([Host(name, port) for name in names])

@@ -9,8 +9,8 @@ from contextlib import suppress
 from agent_repl.errors import Failure, UsageError
 from agent_repl.gate.layered_socket import LayeredSocket, splice
 from agent_repl.gate.warden_line import receive_socket
-from agent_repl.kernel.confine import IS_LISTENING, REACH
-from agent_repl.kernel.confine.addresses import LOOPBACK, is_taken
+from agent_repl.kernel.confine import LIST_PORTS, REACH
+from agent_repl.kernel.confine.addresses import LOOPBACK
 from agent_repl.remembered import Remembered
 from agent_repl.user import User
 
@@ -78,9 +78,9 @@ class Publisher:
     def review(self, *, ask: bool) -> list[str]:
         """What is new about the servers that still run. A test's has gone, and raises nothing."""
         with self._lock:
-            for port in [
-                port for port in self._told if not self._ask_warden(IS_LISTENING, port)[0]
-            ]:
+            listed = self._ask_warden(LIST_PORTS)[0] if self._told else b""
+            alive = {int.from_bytes(listed[at : at + 2]) for at in range(0, len(listed), 2)}
+            for port in self._told.keys() - alive:
                 del self._told[port]
                 self._close_door(port)
             told = dict(self._told)
@@ -128,7 +128,7 @@ class Publisher:
     def _open_door(self, port: int) -> socket.socket:
         try:
             # A browser that is given `localhost` would find the user's own server there first.
-            door = socket.create_server((LOOPBACK, 0 if is_taken(("::1", port)) else port))
+            door = socket.create_server((LOOPBACK, 0 if is_taken("::1", port) else port))
         except OSError as error:
             if error.errno not in (errno.EADDRINUSE, errno.EACCES):
                 raise
@@ -152,7 +152,10 @@ class Publisher:
     def _carry(self, visitor: socket.socket, port: int) -> None:
         try:
             with visitor, suppress(OSError):
-                if server := self._is_allowed(port) and self._ask_warden(REACH, port)[1]:
+                if (
+                    server := self._is_allowed(port)
+                    and self._ask_warden(REACH + port.to_bytes(2))[1]
+                ):
                     with server:
                         for line in (visitor, server):
                             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -160,9 +163,8 @@ class Publisher:
         finally:
             self._room.release()
 
-    def _ask_warden(self, what: bytes, port: int) -> tuple[bool, socket.socket | None]:
-        """Whether the answer is yes, and the connection that came with it."""
-        question = what + port.to_bytes(2)
+    def _ask_warden(self, question: bytes) -> tuple[bytes, socket.socket | None]:
+        """The answer, and the connection that came with it."""
         with self._lock, suppress(OSError):
             if warden := self._warden:
                 warden.settimeout(WARDEN_SECONDS)
@@ -170,5 +172,16 @@ class Publisher:
                 for _ in range(MOST_VISITORS):  # some may be late answers to earlier questions
                     answer, line = receive_socket(warden)
                     if answer.startswith(question):
-                        return answer == question + b"\1", line
-        return False, None
+                        return answer.removeprefix(question), line
+        return b"", None
+
+
+def is_taken(name: str, port: int) -> bool:
+    """Whether a server may listen on this machine. A connect would disturb it."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in name else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((name, port))
+    except OSError as error:
+        return error.errno in (errno.EADDRINUSE, errno.EACCES)
+    return False

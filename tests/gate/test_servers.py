@@ -77,9 +77,7 @@ def test_a_port_that_the_user_has_is_published_at_another(kind, start, plain):
     assert page(plain.server_port) == "the user's page"
 
 
-def test_a_server_that_starts_after_its_cell_is_offered_as_the_turn_ends(
-    start, server, port, workspace
-):
+def test_a_server_that_starts_late_is_offered_as_the_turn_ends(start, server, port, workspace):
     def answer_once_it_listens(_request):
         (workspace / "go").touch()
         agent.session.publisher.await_server()

@@ -132,7 +132,7 @@ def test_what_cannot_be_read_is_explained(agent, sites):
         "elsewhere.test": "--allow-host elsewhere.test",
     }
     for url, explanation in explanations.items():
-        assert explanation in run(agent, f"fetch_page({url!r})").error
+        assert explanation in run(agent, f"fetch_page({url!r})").text()
 
 
 def test_the_date_is_the_users_own(monkeypatch):

@@ -21,8 +21,8 @@ UNSUPERVISED = "the warden cannot supervise it"
 CONNECT, CONNECT_FOR_KERNEL, LISTENING, STOPPED = b"\1", b"\2", b"\3", b"\4"
 # The gate answers a connect with an errno, or with 0. This comes first, if that may take long.
 DIALLING = b"\xff"
-# What the gate asks about a port on which code has listened.
-IS_LISTENING, REACH = b"?", b">"
+# What the gate asks about code's servers: on which ports they are, or for a connection to one.
+LIST_PORTS, REACH = b"?", b">"
 MESSAGE_LIMIT = 32 * 2**20
 # The kernel's messages to the warden have 8 bytes, and start with one of these.
 FAREWELL, SPARE = b"f", b"s"

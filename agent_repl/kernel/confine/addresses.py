@@ -51,14 +51,3 @@ def is_loopback(address: str) -> bool:
 
 def spelled(name: str, port: int) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-
-
-def is_taken(address: Endpoint) -> bool:
-    """Whether a server may be listening there. To connect would disturb it, so this binds."""
-    try:
-        with socket.socket(family_of(address)) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(address)
-    except OSError as error:
-        return error.errno in (errno.EADDRINUSE, errno.EACCES)
-    return False

@@ -8,19 +8,13 @@ import select
 import signal
 import socket
 
-from agent_repl.kernel.confine import REACH
-from agent_repl.kernel.confine.addresses import (
-    MAPPED,
-    Endpoint,
-    family_of,
-    is_loopback,
-    is_taken,
-    meant_by,
-)
+from agent_repl.kernel.confine import LIST_PORTS
+from agent_repl.kernel.confine.addresses import MAPPED, Endpoint, family_of, is_loopback, meant_by
 from agent_repl.kernel.confine.calls import failure
 from agent_repl.kernel.confine.waiting import Waiting
 
 PATIENCE = 2.0
+MOST_LISTED = 200
 
 
 class Loopback:
@@ -37,6 +31,7 @@ class Loopback:
         block = f"127.{first % 250 + 2}.{second}."
         self.door, self._guard, *self._own = (block + str(third % 250 + n) for n in range(1, 5))
         self._ports: dict[int, set[str]] = {}  # where each has been bound, as `reach` takes it
+        self._listeners: dict[int, int] = {}  # the port of each, by its inode
         self._gates_end: socket.socket | None = None
         signal.signal(signal.SIGALRM, _give_up)
 
@@ -54,6 +49,7 @@ class Loopback:
         line.listen(socket.SOMAXCONN)
         address, port = line.getsockname()[:2]
         self._ports.setdefault(port, set()).add(meant_by(address))
+        self._listeners[os.fstat(line.fileno()).st_ino] = port
         return int(port)
 
     def line_for_gate(self) -> int:
@@ -80,19 +76,34 @@ class Loopback:
             return any(_connected(line, _for_socket(line, (own, port))) for own in self._own)
 
     def _answer_gate(self, line: socket.socket) -> None:
-        """The answer is the question again, and then a byte that says yes or no."""
+        """The answer is the question again, with a connection or with ports of two bytes each."""
         question = line.recv(3)
-        port = int.from_bytes(question[1:], "big")
+        if question == LIST_PORTS:
+            alive = _listening_inodes()
+            self._listeners = {it: port for it, port in self._listeners.items() if it in alive}
+            ports = list(dict.fromkeys(self._listeners.values()))[:MOST_LISTED]
+            line.send(question + b"".join(port.to_bytes(2) for port in ports))
+            return
+        port = int.from_bytes(question[1:])
         for address in ((name, port) for name in self._ports.get(port, ())):
             with socket.socket(family_of(address)) as made:
-                if not question.startswith(REACH):
-                    if is_taken(address):
-                        line.send(question + b"\1")
-                        return
-                elif self.reach(made, address):
-                    socket.send_fds(line, [question + b"\1"], [made.fileno()])
+                if self.reach(made, address):
+                    socket.send_fds(line, [question], [made.fileno()])
                     return
-        line.send(question + b"\0")
+        line.send(question)
+
+
+def _listening_inodes() -> set[int]:
+    """To connect would disturb a server. Linux lists the sockets that listen first."""
+    inodes = set()
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table, "rb") as lines:
+            next(lines)
+            for fields in map(bytes.split, lines):
+                if fields[3] != b"0A":
+                    break
+                inodes.add(int(fields[9]))
+    return inodes
 
 
 def start_connecting(line: socket.socket, address: Endpoint) -> None:

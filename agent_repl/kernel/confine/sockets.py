@@ -202,8 +202,8 @@ class Sockets:
         if call.name != "bind" and address[1] == resolver.PORT:
             self._remember(inode).peer = address
             return 0 if call.name == "connect" else None
-        # Clients connect so, and send nothing, to learn whether there is a route for IPv6.
-        if call.name == "connect" and ":" in address[0]:
+        # Clients connect so, and send nothing, to learn whether IPv4 or IPv6 has a route.
+        if call.name == "connect" and (":" in address[0] or address[0] == "0.0.0.0"):
             raise failure(errno.ENETUNREACH)
         return self._tell(STOPPED + b"udp", call, errno.EACCES)
 
