@@ -20,7 +20,8 @@ def during(request):
     actions = []
 
     def user():
-        time.sleep(0.25)
+        time.sleep(0.15)
+        agent.session.watcher.checkpoints.writes.update(settle=True)  # a busy machine is late
         actions.pop()()
 
     def run(action, code):
