@@ -44,6 +44,8 @@ def environment(settings: Settings, grants: Grants) -> dict[str, str]:
         "AGENT_REPL_PYTHON_PATH": os.pathsep.join([grants.packages, *libraries()]),
         "PYTHONNOUSERSITE": "1",
         "PYTHONHASHSEED": "1",  # stored data may depend on hash(), as a Bloom filter does
+        "UV_LINK_MODE": "copy",  # its cache is on another mount, of which it would warn
+        "NPM_CONFIG_UPDATE_NOTIFIER": "false",  # or the user would be asked about its registry
         "MPLBACKEND": "Agg",
         "OPENBLAS_NUM_THREADS": str(threads),
         "GIT_CONFIG_NOSYSTEM": "1",

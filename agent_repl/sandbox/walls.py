@@ -36,8 +36,8 @@ NO_SUCH_PROGRAM = (
 )
 # Programs try these as a matter of course, and do without them.
 ROUTINE = (
-    r"^/(?:etc|run|usr|var/(?:cache|lib|run|spool))/|^/[^/]*$|/\.|/node_modules(?:/|$)"
-    r"|/hsperfdata_|/(?:snap|flatpak)/"
+    r"^/(?:etc|run|usr|var/(?:cache|lib|run|spool))/|^(?:/var)?/[^/]*$|/\.|/node_modules(?:/|$)"
+    r"|/hsperfdata_|/(?:snap|flatpak)/|\.(?:cnf|conf|crt|pem|so[.\d]*)$"
 )
 ROUTINE_SOCKETS = r"nscd|dbus|/bus$|systemd|^/dev/log$|X11|wayland|avahi|cups|pulse|pipewire|/sss/"
 MAKING = ("open", "creat", "mkdir", "mknod", "symlink", "link", "rename")
@@ -49,7 +49,7 @@ MOST_FILES_IN_A_FOLDER = 2
 class Wall(NamedTuple):
     """Something that code was kept from: a path, a program or a socket, and what would open it."""
 
-    kind: Literal["read", "write", "run", "socket", "tracing", "other project"]
+    kind: Literal["read", "write", "run", "socket", "tracing", "other project", "other user"]
     what: str
     paths: tuple[Path, ...] = ()
 
@@ -79,6 +79,8 @@ class Clues:
             for pattern in (QUOTED, BARE_PATH, BETWEEN_COLONS):
                 for name in re.findall(pattern, line):
                     yield "complaint", name
+                    if "denied" in line and os.geteuid() == 0:
+                        yield "denied", name
                     if not self._sees_writes and re.search("denied|not permitted", line):
                         yield "open", name
             yield from (("run", "".join(it)) for it in re.findall(NO_SUCH_PROGRAM, line))
@@ -99,6 +101,8 @@ class Clues:
             return [Wall("socket", text)] if is_socket and is_meant else []
         if kind == "run" and "/" not in text:
             return [self._running(shutil.which(text))]
+        if kind == "denied":
+            return [self._other_users(text)]
         if kind in ("run", "complaint", "read", "named"):
             return [self._reading(text, is_probe=kind in ("read", "named"))]
         return [self._writing(text, may_make=kind.startswith(MAKING))]
@@ -130,6 +134,13 @@ class Clues:
         while not os.path.exists(folder):
             folder = os.path.dirname(folder)
         return Wall("write", path, (Path(folder),))
+
+    def _other_users(self, name: str) -> Wall | None:
+        """Outside, root could have used it."""
+        path = self._meant(name)
+        path = path if os.path.lexists(path) else os.path.dirname(path)
+        is_given = self._grants.can_write(Path(path)) and "/" in name
+        return Wall("other user", path) if is_given and os.lstat(path).st_uid else None
 
     def _running(self, program: str | None) -> Wall | None:
         """A program that the user's shell would run, where code ran none or another."""

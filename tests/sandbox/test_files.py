@@ -87,6 +87,9 @@ def test_the_home_is_hidden_even_within_a_readable_folder(start, folder, outside
     assert succeeding(agent, "open(f'/proc/{pid}/cmdline')", pid=os.getpid()) == []
     assert value(agent, f"open('{outside}/secret.txt').read()") == "'secret'"
     (home / "keys.json").write_text("{}")
+    listing = f"import subprocess; subprocess.getoutput('find {home.parent} -maxdepth 2')"
+    assert "secret.txt" in (found := value(agent, listing))
+    assert "keys.json" not in found
     for file in (home / "keys.json", next((home / "memory").rglob("*.jsonl"))):
         value(agent, "import os; [os.unlink(name) for name in os.listdir()]")
         assert succeeding(agent, READING, file=file) == []

@@ -210,3 +210,11 @@ packed = gzip.open("packed.gz", "wt"); packed.write("kept")"""
     assert (workspace / "plain").read_text() == "kept"
     assert gzip.decompress((workspace / "packed.gz").read_bytes()) == b"kept"
     assert zipfile.Path(workspace / "a.zip", "f").read_text() == "kept"
+
+
+def test_an_archive_of_another_users_files_unpacks(agent, workspace):
+    (workspace / "f").write_text("text")
+    subprocess.run(
+        ["tar", "cf", "a.tar", "--owner=1234", "--group=1234", "--remove-files", "f"], check=True
+    )
+    assert value(agent, "import os; os.system('tar xf a.tar'), open('f').read()") == "(0, 'text')"

@@ -193,3 +193,10 @@ def test_a_variable_is_given_to_the_running_kernel_and_remembered(home):
         agent.session.variables.revoke("MODE")
         assert value(agent, getting) is None
     assert "MODE" not in subprocess.getoutput(f"cat {home}/projects/*/allowed.json")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root could write there outside")
+def test_root_is_told_of_another_users_folder(agent, workspace):
+    (workspace / "theirs").mkdir()
+    os.chown(workspace / "theirs", 1234, 1234)
+    assert "theirs is another user's" in notes(agent, "open('theirs/new', 'w')")[0]

@@ -82,6 +82,21 @@ class Plan:
         """Filling these is no effect, and what is read from them is not the user's data."""
         return [f"{self.own_home}/{name}" for name in CACHES if self.own_home]
 
+    @property
+    def above_home(self) -> list[str]:
+        """The readable folders that hold the agent's home."""
+        parts = self.home.split("/")
+        folders = ("/".join(parts[:count]) or "/" for count in range(1, len(parts)))
+        return [folder for folder in folders if within(folder, *self.readable)]
+
+    def socket_in_tmp(self, path: str) -> str | None:
+        """Where such a socket really is. LibreOffice, for one, can put its own nowhere else."""
+        has_tmp = self.in_tmp is not None or within("/tmp", *self.writable)
+        folder, _slash, name = path.rpartition("/")
+        return (
+            f"{self.shared_memory}/tmp-{name[-32:]}" if folder == "/tmp" and not has_tmp else None
+        )
+
     def is_in_own_tmp(self, path: str) -> bool:
         return self.in_tmp is not None and within(path, "/tmp") and not within(path, *self.in_tmp)
 

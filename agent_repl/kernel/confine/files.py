@@ -202,7 +202,14 @@ class Files:
 
     def chown(self, folder: int, address: int, user: int, group: int, flags: int) -> None:
         target = self._target(folder, address, flags)
-        self._change("attributes", [target], os.chown, target, as_int(user), as_int(group))
+        try:
+            self._change("attributes", [target], os.chown, target, as_int(user), as_int(group))
+        except OSError as error:
+            # Tar and cp expect that root can give files away, and fail if it cannot.
+            is_roots = os.geteuid() == 0 == os.stat(target).st_uid
+            is_held = self._witness.guarding or self._is_protected(target)
+            if is_held or not (is_roots and error.errno in (errno.EPERM, errno.EINVAL)):
+                raise
 
     def touch(self, folder: int, address: int, times: int, flags: int) -> None:
         given = self._call.read(times, 32).ljust(32) if times else None
@@ -223,6 +230,8 @@ class Files:
         for prefix, meaning in OWN.items() if path.startswith(("/proc/", "/dev/")) else ():
             if path.startswith(prefix):
                 return self._call.proc + meaning + path.removeprefix(prefix)
+        if path.startswith("/tmp/") and _is_there(moved := self._plan.socket_in_tmp(path) or ""):
+            return moved
         if path.startswith(SHARED_MEMORY):
             return f"{self._plan.shared_memory}/{path.removeprefix(SHARED_MEMORY)}"
         start = self._call.proc + ("/cwd" if folder == AT_FDCWD else f"/fd/{folder}")

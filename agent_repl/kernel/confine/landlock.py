@@ -36,17 +36,19 @@ def confine_kernel(plan: Plan) -> None:
 
 
 def _readable(path: str, hidden: list[str]) -> list[tuple[str, int]]:
-    """Landlock has no rule that takes away. So grant what lies beside a hidden folder."""
+    """Landlock has no rule that takes away. So grant what lies beside a hidden folder.
+
+    The warden opens the folders on the way to the home, whose rule would list the home too.
+    """
     if path in hidden:
         return []
     if not any(within(folder, path) for folder in hidden):
         return [(path, READ)]
-    rules = [(path, READ_DIR)]
     try:
         entries = [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
     except OSError:
-        return rules
-    return rules + [rule for entry in entries for rule in _readable(entry, hidden)]
+        return []
+    return [rule for entry in entries for rule in _readable(entry, hidden)]
 
 
 def _restrict(handled: int, rules: list[tuple[str, int]]) -> None:

@@ -1,6 +1,7 @@
-"""The files that belong to code's own processes: their terminals, and their folders in /proc.
+"""The files that Landlock cannot grant, so that the warden opens them.
 
-Landlock cannot grant these, since they do not exist yet when its rules are made.
+Code's own terminals and folders in /proc do not exist yet when the rules are made. A rule to list a
+folder that holds the agent's home would list the home too.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import struct
 from agent_repl.kernel.confine import Plan
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.family import Family
+from agent_repl.kernel.confine.rules import AT_FDCWD
 
 TIOCGPTN = 0x80045430
 TERMINAL_MAJOR = 136
@@ -26,6 +28,7 @@ class OwnFiles:
     def __init__(self, plan: Plan, family: Family) -> None:
         self._has_namespaces = plan.kind == "bubblewrap"
         self._family = family
+        self._above_home = plan.above_home if plan.kind == "landlock" else []
         # Each stands for one terminal, and leads nowhere once another has been given its number.
         self._terminals: dict[str, int] = {}
 
@@ -39,6 +42,8 @@ class OwnFiles:
         if path.startswith("/proc"):
             is_served = call.is_reading and not self._has_namespaces
             return self._open_in_proc(call, path, flags) if is_served else None
+        if self._above_home and call.is_reading and flags & os.O_DIRECTORY:
+            return self._open_above_home(call, path, flags)
         if path == "/dev/tty" and (path := _terminal_of(call)) not in self._terminals:
             raise failure(errno.ENXIO)
         if path in NEW_TERMINAL:
@@ -54,6 +59,16 @@ class OwnFiles:
             os.close(self._terminals.pop(path))
         self._terminals[path] = os.open(path, os.O_PATH)
         return call.return_descriptor(master, flags)
+
+    def _open_above_home(self, call: Call, path: str, flags: int) -> int | None:
+        folder = call.opening[0]
+        start = call.proc + ("/cwd" if folder == AT_FDCWD else f"/fd/{folder}")
+        try:
+            found = call.hold(os.open(os.path.join(start, path), os.O_PATH | flags & os.O_NOFOLLOW))
+        except OSError:
+            return None
+        pinned = f"/proc/self/fd/{found}"
+        return _open_for(call, pinned, flags) if os.readlink(pinned) in self._above_home else None
 
     def _open_in_proc(self, call: Call, path: str, flags: int) -> int | None:
         first, _slash, rest = path.removeprefix("/proc").lstrip("/").partition("/")

@@ -143,7 +143,7 @@ def quiet_reading() -> list[Rule]:
     return _opening(ALLOW, QUIET_OPEN, QUIET_OPEN | WRITING)
 
 
-def looked_at(kind: str) -> list[Rule]:
+def looked_at(kind: str, *, all_folders: bool) -> list[Rule]:
     """Programs as they start and, under Landlock, the opens that may be for /proc.
 
     Compilers, tar and grep open files in bulk, with O_NOCTTY or from a folder's descriptor.
@@ -152,6 +152,7 @@ def looked_at(kind: str) -> list[Rule]:
     opens = [
         rule("open", ASK_WARDEN, equals(1, 0, plain)),
         rule("openat", ASK_WARDEN, equals(0, AT_FDCWD), equals(2, 0, plain)),
+        *(_opening(ASK_WARDEN, os.O_DIRECTORY, os.O_DIRECTORY | os.O_PATH) if all_folders else []),
     ]
     return [
         rule("execve", ASK_WARDEN),

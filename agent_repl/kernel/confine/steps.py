@@ -64,7 +64,7 @@ def _filter_calls(plan: Plan, libc: range) -> int | None:
         chosen += rules.without_namespaces()
     if kind == "container":
         chosen += rules.without_landlock()
-    chosen += rules.looked_at(kind)
+    chosen += rules.looked_at(kind, all_folders=bool(plan.above_home))
     try:
         return seccomp.install(chosen + rules.changes() + rules.effects(), libc)
     except OSError as error:

@@ -40,6 +40,7 @@ class UnixSockets:
         if address.startswith("\0"):
             made.bind(address)
         else:
+            address = self._plan.socket_in_tmp(address) or address
             os.chdir(call.proc + "/cwd")
             if self._plan.kind == "container":
                 _check_plain(os.path.dirname(address))
