@@ -1,4 +1,4 @@
-"""Makes the files that the jobs of `bench_reuse` work on: two sets of each kind, always the same."""
+"""Makes the files that the jobs of `bench_reuse` work on: two of each kind, always the same."""
 
 import json
 import random

@@ -25,6 +25,10 @@ WEIGHTS = "weights/l2_supercat_256.safetensors"
 UNRELATED, SYNONYMS = 0.1, 0.5
 ENDINGS = [("s", ""), ("es", ""), ("ies", "y"), ("ly", "")]
 ENDINGS += [(ending, new) for ending in ("ed", "ing", "er") for new in ("", "e")]
+# Like numbers, these say which case is meant, and not what is to be done.
+_DATES = """january february march april may june july august september october november december
+monday tuesday wednesday thursday friday saturday sunday"""
+DATES = frozenset(_DATES.split())
 PREFIXES = ("un", "re", "over", "mis", "non")
 
 
@@ -82,7 +86,7 @@ def _word_vector(word: str) -> Vector:
 
     A rare word's vector is long. It is shortened, so that one such word does not drown the rest.
     """
-    if word.isdigit():
+    if word.isdigit() or word in DATES:
         return numpy.zeros(DIMENSIONS, numpy.float32)
     vocabulary, table = _load()
     spelled = tokens(word)

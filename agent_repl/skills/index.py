@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from agent_repl.events import Record
+from agent_repl.events import Record, TurnStarted, UserMessage
 from agent_repl.kernel.skills.address import Address
 from agent_repl.memory.format import Conversation
 from agent_repl.memory.skill_records import Entry, NamesUsed, StateChanged, StateChanging
@@ -51,22 +51,43 @@ CREATE TABLE IF NOT EXISTS calls (
 );
 CREATE INDEX IF NOT EXISTS calls_by_address ON calls (address);
 CREATE INDEX IF NOT EXISTS calls_by_conversation ON calls (conversation);
+CREATE TABLE IF NOT EXISTS last_messages (conversation TEXT PRIMARY KEY, text) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS requests (
+    conversation TEXT, folder TEXT, name TEXT, text TEXT, UNIQUE (conversation, name, text)
+);
 -- Filled by `word_index.py`. Raise this number when the words or their vectors are made anew: 1.
-CREATE TABLE IF NOT EXISTS described (row INTEGER PRIMARY KEY, entry INT UNIQUE, folder UNIQUE);
+CREATE TABLE IF NOT EXISTS described (
+    row INTEGER PRIMARY KEY, entry INT UNIQUE, request INT UNIQUE, folder UNIQUE
+);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
     name, summary, rest, code, tokenize = 'porter unicode61 remove_diacritics 2'
 );
-CREATE TRIGGER IF NOT EXISTS drop_words AFTER DELETE ON entries WHEN old.kind = 'skill' BEGIN
-    DELETE FROM words WHERE rowid = (SELECT row FROM described WHERE entry = old.rowid);
-    DELETE FROM vectors WHERE row = (SELECT row FROM described WHERE entry = old.rowid);
+CREATE TRIGGER IF NOT EXISTS drop_entry AFTER DELETE ON entries WHEN old.kind = 'skill' BEGIN
     DELETE FROM described WHERE entry = old.rowid;
 END;
+CREATE TRIGGER IF NOT EXISTS drop_request AFTER DELETE ON requests BEGIN
+    DELETE FROM described WHERE request = old.rowid;
+END;
+CREATE TRIGGER IF NOT EXISTS drop_words AFTER DELETE ON described BEGIN
+    DELETE FROM words WHERE rowid = old.row;
+    DELETE FROM vectors WHERE row = old.row;
+END;
 """
-TABLES = ("entries", "scopes", "uses", "failures", "calls", "format1_holders")
+TABLES = (
+    "entries",
+    "scopes",
+    "uses",
+    "failures",
+    "calls",
+    "format1_holders",
+    "last_messages",
+    "requests",
+)
 COLUMNS = "entry, version, time, conversation, folder, everywhere"
 NEWEST_FIRST = "ORDER BY time DESC, inherited"
 DAMAGED = "was last changed in a line of a transcript that is damaged"
 MOST_CALLS = 5
+LONGEST_REQUEST = 300
 
 _decode = msgspec.json.Decoder(Entry).decode
 
@@ -234,9 +255,13 @@ def with_forms(records: list[Record], project: str) -> list[Record]:
 def _add(database: "Connection", header: Conversation, records: list[tuple[int, Record]]) -> None:
     whole = {record.version for _, record in records if isinstance(record, StateChanged)}
     readable = with_forms([record for _, record in records], header.folder)
+    sql = "SELECT text FROM last_messages WHERE conversation = ?"
+    (message,) = database.execute(sql, [header.id]).fetchone() or ("",)
     for (number, _), record in zip(records, readable, strict=True):
         inherited = number < header.inherited
-        if isinstance(record, StateChanged | StateChanging):
+        if isinstance(record, TurnStarted | UserMessage):
+            message = getattr(record, "text", "")[:LONGEST_REQUEST]
+        elif isinstance(record, StateChanged | StateChanging):
             if isinstance(record, StateChanging) and record.version in whole:
                 continue
             scope = getattr(record, "scope", None) or header.id
@@ -266,7 +291,7 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
             )
         elif isinstance(record, NamesUsed):
             if not inherited:
-                _add_uses(database, header, record)
+                _add_uses(database, header, record, message)
             database.executemany(
                 "INSERT INTO calls VALUES (?, ?, ?, ?, ?)",
                 [
@@ -280,9 +305,12 @@ def _add(database: "Connection", header: Conversation, records: list[tuple[int, 
                     for it in record.calls
                 ],
             )
+    database.execute("REPLACE INTO last_messages VALUES (?, ?)", [header.id, message])
 
 
-def _add_uses(database: "Connection", header: Conversation, record: NamesUsed) -> None:
+def _add_uses(
+    database: "Connection", header: Conversation, record: NamesUsed, message: str
+) -> None:
     ran = record.ran if record.time else dict.fromkeys(record.skills, "")
     for address, error in ran.items():
         skill = header.id, header.folder, Address(address).name
@@ -295,6 +323,8 @@ def _add_uses(database: "Connection", header: Conversation, record: NamesUsed) -
         if error:
             sql = "INSERT INTO failures VALUES (?, ?, ?, ?, ?)"
             database.execute(sql, [*skill, record.time, error])
+        elif message:
+            database.execute("INSERT OR IGNORE INTO requests VALUES (?,?,?,?)", [*skill, message])
 
 
 def _kind(entry: Entry) -> str:

@@ -13,6 +13,7 @@ MOST_BYTES = 1_600
 LONGEST_LINE = 480  # bytes
 MOST_COMPARED = 8
 HEADING = "Skills, ready to call:"
+CHOSEN = "Skills that may fit, ready to call:"
 REMINDER = "Listed earlier, and may fit: "
 MORE = "There are more: use skills.search(query)."
 
@@ -40,7 +41,7 @@ def offer(
             room -= _size(line)
             new.append(line)
     earlier = ", ".join([name for line, name in fitting.items() if line in told][:3])
-    parts = [HEADING, *new] * bool(new) + [REMINDER + earlier] * bool(earlier)
+    parts = [CHOSEN, *new] * bool(new) + [REMINDER + earlier] * bool(earlier)
     if MORE not in told or new:
         parts = [*(parts or ["No skill seems to fit this message."]), MORE]
     return Note(text="\n".join(parts), topic=TOPIC) if parts else None

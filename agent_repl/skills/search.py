@@ -24,6 +24,7 @@ TEXTS = "SELECT rowid AS row, name, summary, code FROM words"
 COVERAGE = 0.3
 SHARED_WORDS = 0.35
 NAMED = 1.0
+PAST_REQUEST = -0.1  # two requests have more in common by chance than a request and a docstring
 LEAST_FIT = 0.08
 PARAPHRASE = 0.8
 # What is known of a skill then decides among those that fit about as well.
@@ -35,6 +36,15 @@ FAILING = SCRATCH = -0.15
 class Match(NamedTuple):
     found: Skill | Folder
     fit: float
+
+
+class _Candidate(NamedTuple):
+    """A row of the index, what it stands for, and its text."""
+
+    row: int
+    found: Skill | Folder
+    about: str
+    bonus: float = 0
 
 
 class Search:
@@ -78,14 +88,13 @@ class Search:
             self._folders_as_of = as_of
         self._vectors.catch_up()
 
-    def _matches(self, query: str, wanted: int, scratch: bool) -> Iterator[Match]:
+    def _matches(self, query: str, wanted: int, scratch: bool) -> list[Match]:
         words = list(dict.fromkeys(key_words(query, 10 * MOST_WORDS)))[:MOST_WORDS]
         counts, size = {word: self._words.count(word) for word in words}, self._words.size()
         words = words if any(counts[word] or is_known(word) for word in words) else []
-        vector, weights = (
-            text_vector(words),
-            [math.log(1 + size / (1 + counts[it])) for it in words],
-        )
+        vector = text_vector(words)
+        weights = [math.log(1 + size / (1 + counts[word])) for word in words]
+        usual_score = 2 * math.sqrt(len(words) or 1) * math.log(size + 2)
         # A name that is also a word, such as `report`, is not taken to be meant as a name.
         names = {it for it in re.findall(r"\w+(?:-\w+)*", query) if re.search(r".[_A-Z-]", it)}
         names.add(query.strip())
@@ -93,22 +102,32 @@ class Search:
         while True:  # many of the rows may be old versions, or scratch
             scores = self._words.best(counts, count)
             rows = {*scores, *self._vectors.nearest(vector, count)}
-            skills = self._catalogue.described_by(rows, names, scratch=scratch)
-            folders = [it for it in self._folders if it[0] in rows or _is_named(it[1], names)]
-            if len(skills) + len(folders) >= wanted * 2 // 3 or count >= size:
+            candidates = list(self._candidates(rows, names, scratch))
+            if len({it.found.name for it in candidates}) >= wanted * 2 // 3 or count >= size:
                 break
             count *= 4
-        usual_score = 2 * math.sqrt(len(words) or 1) * math.log(size + 2)
-        candidates: list[tuple[int, Skill | Folder]] = [*skills, *folders]
-        for row, found in candidates:
-            about = found.description if isinstance(found, Folder) else found.doc
+        fits: dict[Skill | Folder, float] = {}
+        for row, found, about, bonus in candidates:
             summary = key_words(found.name + " " + about.strip().partition("\n\n")[0], 40)
             fit = self._vectors.likeness(row, vector) + COVERAGE * coverage(words, weights, summary)
             # Squared, so that one word in common, which is often chance, counts for little.
             fit += SHARED_WORDS * (scores.get(row, 0) / usual_score) ** 2
-            fit += NAMED * _is_named(found, names)
+            fit += bonus + NAMED * _is_named(found, names)
             if fit >= LEAST_FIT or row in scores:
-                yield Match(found, fit)
+                fits[found] = max(fit, fits.get(found, fit))
+        return [Match(*it) for it in fits.items()]
+
+    def _candidates(self, rows: set[int], names: set[str], scratch: bool) -> Iterator[_Candidate]:
+        requests = self._words.requests(rows)
+        served = (name for _row, name, _text in requests)
+        described = self._catalogue.described_by(rows, [*names, *served], scratch=scratch)
+        yield from (_Candidate(row, skill, skill.doc) for row, skill in described)
+        folders = [it for it in self._folders if it[0] in rows or _is_named(it[1], names)]
+        yield from (_Candidate(row, folder, folder.description) for row, folder in folders)
+        skills = {skill.name: skill for _row, skill in described}
+        for row, name, text in requests:
+            if name in skills:
+                yield _Candidate(row, skills[name], text, PAST_REQUEST)
 
 
 def _is_named(found: Skill | Folder, names: set[str]) -> bool:

@@ -1,7 +1,7 @@
 """The full-text index of skills and skill folders. It is brought up to date by each search."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from sqlite3 import Connection
 
 import msgspec
@@ -16,6 +16,10 @@ BATCH = 500
 MOST_MATCHES = 2_500  # ranking takes time by the match, and a common word says little
 NEW = f"""SELECT rowid, entry FROM entries NOT INDEXED WHERE kind = 'skill'
     AND rowid > (SELECT coalesce(max(entry), 0) FROM described) ORDER BY rowid LIMIT {BATCH}"""
+NEW_REQUESTS = f"""SELECT rowid, name, text FROM requests
+    WHERE rowid > (SELECT coalesce(max(request), 0) FROM described) ORDER BY rowid LIMIT {BATCH}"""
+REQUESTS = """SELECT row, name, text FROM json_each(:rows) CROSS JOIN described ON row = value
+    CROSS JOIN requests ON requests.rowid = request WHERE requests.folder = :project"""
 BEST = """SELECT rowid, -bm25(words, 3, 2, 2, 1) AS score FROM words WHERE words MATCH :match
     ORDER BY score DESC LIMIT :count"""
 
@@ -29,13 +33,16 @@ def texts_of(name: str, doc: str, source: str) -> Texts:
 
 
 class WordIndex:
-    """The key words of each version of a skill, and of each folder's description, by `row`."""
+    """The key words by which skills are found.
+
+    A `row` is a version of a skill, a request that a skill has served, or a folder's description.
+    """
 
     def __init__(self, index: SkillIndex) -> None:
         self._index = index
 
     def catch_up(self) -> None:
-        while self._index.query(f"SELECT 1 FROM ({NEW}) LIMIT 1"):
+        while self._index.query(f"SELECT 1 FROM ({NEW}) UNION ALL SELECT 1 FROM ({NEW_REQUESTS})"):
             self._index.database.write(_add_batch)
 
     def rows_of_folders(self, folders: Sequence[Texts]) -> list[int]:
@@ -44,9 +51,13 @@ class WordIndex:
         def row_of(database: Connection, texts: Texts) -> int:
             key = json.dumps(texts)
             known = database.execute("SELECT row FROM described WHERE folder = ?", [key]).fetchone()
-            return int(known[0]) if known else _add(database, None, key, texts)
+            return int(known[0]) if known else _add(database, "folder", key, texts)
 
         return self._index.database.write(lambda database: [row_of(database, it) for it in folders])
+
+    def requests(self, rows: Collection[int]) -> list[tuple[int, str, str]]:
+        """Those of the rows that are this project's requests, each with its skill's name."""
+        return self._index.query(REQUESTS, rows=json.dumps([*rows]))
 
     def count(self, word: str) -> int:
         sql = "SELECT count(*) FROM words WHERE words MATCH :word"
@@ -69,13 +80,14 @@ def _add_batch(database: Connection) -> None:
     for number, encoded in database.execute(NEW).fetchall():
         entry = msgspec.json.decode(encoded, type=Entry)
         assert entry.skill
-        _add(
-            database, number, None, texts_of(entry.place.name, entry.skill.doc, entry.skill.source)
-        )
+        texts = texts_of(entry.place.name, entry.skill.doc, entry.skill.source)
+        _add(database, "entry", number, texts)
+    for number, name, text in database.execute(NEW_REQUESTS).fetchall():
+        _add(database, "request", number, texts_of(name, text, ""))
 
 
-def _add(database: Connection, entry: int | None, folder: str | None, texts: Texts) -> int:
-    row = database.execute("INSERT INTO described VALUES (NULL, ?, ?)", [entry, folder]).lastrowid
+def _add(database: Connection, column: str, key: int | str, texts: Texts) -> int:
+    row = database.execute(f"INSERT INTO described ({column}) VALUES (?)", [key]).lastrowid
     sql = "INSERT INTO words (rowid, name, summary, rest, code) VALUES (?, ?, ?, ?, ?)"
     database.execute(sql, [row, *texts])
     return row or 0

@@ -145,6 +145,26 @@ def test_the_folder_that_fits_is_offered_and_a_changed_one_is_read_again(start, 
     assert "Sign PDF forms." in offer(chat, "fill in the pdf form")
 
 
+def test_a_skill_is_found_by_the_requests_that_it_served_in_this_project(start, server, other):
+    start()(others(), "def qz(x): return x")
+    server.add(cell("qz(1)"), "Done.")
+    chat, again = start(**server.options), "is there mildew in the cellar"
+    assert "qz" not in names(chat, again)
+    chat.agent.ask("Check the basement for damp and mildew")
+    assert "- qz(x)" in offer(start(), again)
+    assert "qz" not in names(start(workspace=other), again)
+    chat.agent.undo()
+    assert "qz" not in names(chat, again)
+
+
+def test_a_like_job_takes_one_cell_with_the_skill_that_the_first_left(workspace, monkeypatch):
+    monkeypatch.syspath_prepend(EVERYDAY.parents[1])
+    from benchmarks.bench_reuse import JOBS, first_and_again
+
+    _first, again = first_and_again(workspace, JOBS[::3])
+    assert [(it.was_offered, it.steps) for it in again] == [(True, 2)] * 4
+
+
 def test_a_much_used_skill_outlasts_throwaway_ones(start):
     start()("def monthly_report(month): return month", "monthly_report(1)", "monthly_report(2)")
     start()("\n".join(f"def piece_{n}(x): return x\ndef test_{n}(): pass" for n in range(40)))
