@@ -21,10 +21,6 @@ from agent_repl.keys.service_accounts import account_in
 PLAIN_IN_A_PATH = "/:@!$&'()*+,;="
 
 
-def is_for(key: Key, destination: Host) -> bool:
-    return key.is_for(destination)
-
-
 def is_safe_route(destination: Host, *, secure: bool) -> bool:
     return secure or destination.is_loopback()
 

@@ -247,6 +247,16 @@ def test_an_upload_in_chunks_with_a_trailer_is_signed(with_aws, web):
     assert (put.body.count(b"."), b"\r\n0\r\nx-amz-checksum-" in put.body) == (5_000_000, True)
 
 
+def test_an_upload_that_signs_each_chunk_is_explained(with_aws, web):
+    web.routes["/k"] = Reply("SignatureDoesNotMatch", 403)
+    code = f"""
+stated = {{"x-amz-content-sha256": "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"}}
+put = botocore.awsrequest.AWSRequest("PUT", "{web.url}/k", stated)
+botocore.auth.SigV4Auth(boto3.Session().get_credentials(), "s3", "us-east-1").add_auth(put)
+requests.put(put.url, b"chunks", headers=dict(put.headers))"""
+    assert "keys hand AWS_SECRET_ACCESS_KEY" in run(with_aws(web), code).notes[0]
+
+
 def test_plain_http_carries_a_signature_but_never_the_secret(with_aws, web, proxy):
     agent = with_aws(web, hosts=["s3.test"])
     call = "_client('lambda', 'http://s3.test', {}).invoke(FunctionName='f')"
