@@ -106,6 +106,7 @@ class Session:
             self.mailbox,
             self._notify,
             project=self.folder,
+            workspace=self.workspace,
             allowed=settings.allow_key,
         )
         self.long_outputs = LongOutputs(

@@ -10,13 +10,14 @@ from agent_repl.errors import Failure
 from agent_repl.keys import service_accounts
 from agent_repl.keys.aws import with_aws_names
 from agent_repl.keys.consent import Consent
-from agent_repl.keys.keyring import Keyring
+from agent_repl.keys.editing import EditableKeyring
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.masking import replaced
+from agent_repl.keys.naming import GENERIC, is_common, name_for, place_of, spelled
 from agent_repl.keys.sentences import find_called_keys
-from agent_repl.keys.services import BY_NAME, PROVIDER_VARIABLES, Service
+from agent_repl.keys.services import BY_NAME, Service
 from agent_repl.keys.store import Key
-from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_hash, is_wordy, looks_random, pattern
+from agent_repl.keys.tokens import Found, is_hash, is_wordy, looks_random, pattern
 from agent_repl.keys.validation import check_hosts, is_name
 from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 MESSAGE_LIMIT = 20_000_000
 MOST_STORED = 50
 MOST_QUESTIONS = 5
-_GENERIC = r"(?:API_?|ACCESS_|AUTH_|SECRET_|X_|URL_|PRIVATE_|BEARER_)*(?:KEY|TOKEN|SECRET|PASSWORD)"
-_PASSWORD = r"PASS|PWD?(?![A-Z])"
 # Code computes with values of these names, so a stand-in would silently change its results.
 _COMPUTED_WITH = r"(?:(?:SECRET|ENCRYPTION|SIGNING|CIPHER|AES|HMAC)_)?KEY|SECRET|PASSWORD"
 _CODE_COMMAND = r"\s*/py\s"
@@ -44,7 +43,7 @@ class Admitted(NamedTuple):
     code: str
 
 
-class Keys(Keyring):
+class Keys(EditableKeyring):
     """The keyring as the rest of the agent sees it: it also takes in what the user types."""
 
     @cached_property
@@ -66,14 +65,14 @@ class Keys(Keyring):
         found = [key for key in self.masker().find(text) if key.start >= start]
         marked = []
         for number, key in enumerate(found):
-            place = _place(text, key, found)
+            place = place_of(text, key, found)
             service = BY_NAME.get(name) or (key.services[0] if len(key.services) == 1 else None)
             own = name if key.end - key.start == len(value) else f"{name}_SECRET{number or ''}"
             known = self.get(own)
             hosts = known.hosts if known and known.secret == key.secret else ()
             hosts = place.hosts or hosts or (service.hosts if service else ())
             given = place.given_to(Key(own, key.secret, hosts))
-            self.give(_spelled(given, text, key))
+            self.give(spelled(given, text, key))
             marked.append(key._replace(mark=given.stand_in))
         return replaced(text, marked, start, len(text))
 
@@ -94,7 +93,7 @@ class _Admission:
     If nobody answers, the token is treated as a key.
     """
 
-    def __init__(self, keys: Keyring, text: str, *, is_code: bool) -> None:
+    def __init__(self, keys: EditableKeyring, text: str, *, is_code: bool) -> None:
         self._keys = keys
         self._text = text
         self._is_code = is_code
@@ -167,7 +166,7 @@ class _Admission:
 
     def _admit_again(self, found: Found) -> str:
         """Pasting a known key gives it to this project, and to the host that it comes with."""
-        keys, place = self._keys, _place(self._text, found, self._found)
+        keys, place = self._keys, place_of(self._text, found, self._found)
         known = (key for key in keys.everywhere() if key.secret == found.secret)
         old = max(known, key=lambda key: (key.serves(keys.project), key.project == keys.project))
         hosts = () if place.is_guess and old.hosts else place.hosts
@@ -183,7 +182,7 @@ class _Admission:
     def _admit(self, found: Found) -> str:
         if found.mark:
             return self._admit_again(found)
-        place = _place(self._text, found, self._found)
+        place = place_of(self._text, found, self._found)
         is_doubtful = found.doubtful and (self._is_code or not place.hosts or is_hash(found.secret))
         answer = self._ask(_is_it_a_key(found.secret)) if is_doubtful else "yes"
         if answer == "no":
@@ -193,11 +192,11 @@ class _Admission:
             self._keys.hide(Key("key", found.secret))
             self._keys.run_as_typed.add(found.secret)
             return one_way_mask("key")
-        if _is_common(found.secret) and not place.hosts:
+        if is_common(found.secret) and not place.hosts:
             self._keys.notify(f"{found.name} is masked, and not stored. `keys add` can store it.")
             return one_way_mask("key")
         service = self._service(found, place)
-        name = _name(found, service, place)
+        name = name_for(found, service, place)
         if not is_name(name):
             return one_way_mask("key")
         if service and service.provider:
@@ -205,12 +204,12 @@ class _Admission:
         key = Key(name, found.secret, service.hosts if service else (), project=self._keys.project)
         if not (key.hosts and place.is_guess):
             key = place.given_to(key)
-        return self._store(_spelled(key, self._text, found))
+        return self._store(spelled(key, self._text, found))
 
     def _store(self, key: Key) -> str:
         old = self._keys.replaceable(key.name)
         is_elsewhere = old and old.hosts and key.hosts and set(old.hosts).isdisjoint(key.hosts)
-        is_rival = old and not (is_elsewhere or pattern(_GENERIC).fullmatch(key.name))
+        is_rival = old and not (is_elsewhere or pattern(GENERIC).fullmatch(key.name))
         key = self._keys.store(key, ask=bool(is_rival) and self._may_ask(old))
         self._keys.notify(f"Stored {key.name} {key.purpose}.")
         return key.mark
@@ -278,45 +277,3 @@ def _is_it_a_key(token: str) -> Question:
         f"Is the token that starts with {start} ({len(token)} characters) a key?",
         {"yes": "yes, keep it secret", "no": "not a key"},
     )
-
-
-def _place(text: str, key: Found, found: list[Found]) -> "Place":
-    from agent_repl.keys.places import place_of
-
-    return place_of(text, key, found, is_password=bool(pattern(_PASSWORD).search(key.name)))
-
-
-def _is_common(secret: str) -> bool:
-    """Whether other text is likely to hold it by chance, and would be spoilt by its masking."""
-    if len(secret) < SHORTEST_KEY:
-        return secret.isalnum() or len(secret) < 4
-    return (
-        secret.isalpha()
-        and is_wordy(secret)
-        and (secret.islower() or secret.istitle() or secret.isupper())
-    )
-
-
-def _spelled(key: Key, text: str, found: Found) -> Key:
-    typed = text[found.start : found.end]
-    is_escaped = typed != key.secret and typed not in key.secret
-    return changed(key, as_typed=typed if is_escaped else "", is_common=_is_common(key.secret))
-
-
-def _name(found: Found, service: Service | None, place: "Place") -> str:
-    """The name to store a key under.
-
-    That of its variable is kept, unless it is generic, such as API_KEY, or another service's.
-    """
-    is_own = found.is_variable and BY_NAME.get(found.name, service) is service
-    if service and (service.provider or not is_own or pattern(_GENERIC).fullmatch(found.name)):
-        return service.name
-    name = found.name if is_name(found.name) else "API_KEY"
-    is_password = bool(pattern(_PASSWORD).search(name))
-    if place.kind and (
-        pattern(_GENERIC).fullmatch(name) or (is_password and not found.is_variable)
-    ):
-        told = f"{place.kind}_{'PASSWORD' if is_password else name}"
-        if is_name(told) and told not in PROVIDER_VARIABLES:
-            return told
-    return name

@@ -2,13 +2,13 @@
 
 from agent_repl.errors import Failure
 from agent_repl.keys.consent import how_to_allow
-from agent_repl.keys.keyring import Keyring
+from agent_repl.keys.editing import EditableKeyring
 from agent_repl.keys.services import PROVIDER_VARIABLES
 from agent_repl.keys.validation import check_hosts, check_name
 from agent_repl.user import YES_OR_NO, Question, confirm
 
 
-def ask_key(keys: Keyring, name: str, host: str) -> str:
+def ask_key(keys: EditableKeyring, name: str, host: str) -> str:
     """Code names the host, so a key that is already stored goes there only if the user agrees."""
     (host,) = check_hosts([str(host)])
     key = keys.get(check_name(str(name)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from agent_repl.keys import issued
-from agent_repl.keys.keyring import Keyring
+from agent_repl.keys.editing import EditableKeyring
 from agent_repl.keys.store import Key
 from agent_repl.keys.tokens import pattern
 from agent_repl.user import YES_OR_NO, Question
@@ -24,7 +24,7 @@ class Consent:
     the keys that are `expected_at` the host, and its answer settles the first request with each.
     """
 
-    def __init__(self, keys: Keyring) -> None:
+    def __init__(self, keys: EditableKeyring) -> None:
         self._keys = keys
         self._code = ""
         self.unused_tokens: set[str] = set()  # the keys whose new tokens have gone nowhere yet

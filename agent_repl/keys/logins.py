@@ -24,13 +24,18 @@ class _Form(NamedTuple):
 
     lead: str
     may_be_prose: bool = False
+    tools: tuple[str, ...] = ("",)  # one must be in the text, which is quicker to tell
 
 
 _NEW_WORD = r"(?:(?<![\w.-])|(?<=\\n))"  # a printed repr has \n for a line break
 
 
 def _option(tools: str, flag: str) -> _Form:
-    return _Form(rf"{_NEW_WORD}(?:{tools})(?:\.exe)?(?= )(?:[^\n|;]|\\\r?\n)*? {flag}")
+    """An option of the programs whose names start with one of `tools`."""
+    names = tuple(tools.split("|"))
+    return _Form(
+        rf"{_NEW_WORD}(?:{tools})[\w-]*+(?:\.exe)?(?= )(?:[^\n|;]|\\\r?\n)*? {flag}", tools=names
+    )
 
 
 _START = r"""(?:^|(?<=[\s"'`])|(?<=\\n))"""
@@ -39,14 +44,12 @@ _LOGIN = r"""["']?[^\s:%"']{1,99}"""
 # tried only where a cue ends.
 _FORMS = {
     r""" -(?:[pP] ?|[awW] |[uU] ?["']?[^\s:%"']{1,99}[:%]|-user[ =]["']?[^\s:%"']{1,99}[:%])""": (
-        _option(r"mysql\w*|mariadb[\w-]*|mycli|7z[az]?|(?:un)?rar", "-p"),
-        _option(r"(?:redis|valkey|keydb)-(?:cli|benchmark)", "-a "),
-        _option(
-            r"mongo\w*|(?:docker|podman|helm registry|oc|az|cf) login|cqlsh|cypher-shell", "-p "
-        ),
-        _Form("sshpass -p ?"),
-        _option(r"sqlcmd|bcp|[io]sql|mosquitto_[ps]ub|(?:un)?zip|ipmitool", "-P ?"),
-        _option(r"ldap[a-z]+", "-w "),
+        _option("mysql|mariadb|mycli|7z|unrar|rar", "-p"),
+        _option("redis-|valkey-|keydb-", "-a "),
+        _option("mongo|docker login|podman login|registry login|az login|cqlsh", "-p "),
+        _Form("sshpass -p ?", tools=("sshpass",)),
+        _option("sqlcmd|bcp|mosquitto_|unzip|zip|ipmitool", "-P ?"),
+        _option("ldap", "-w "),
         _option(r"curl|smbclient|rpcclient", f"(?:-[uU] ?|--user[ =]){_LOGIN}[:%]"),
     ),
     r"ass(?:word|wd|phrase)?[ \t]+": (
@@ -91,7 +94,7 @@ def unfinished_login(text: str) -> int:
     offset = max(len(text) - LONGEST_PASSWORD - 2 * _LINE, 0)
     tail = text[offset:]
     starts = [start for start, end, _ in _in_forms(tail) if not tail[end:].strip("\\;, ")]
-    word = len(tail) - pattern(f"{_IN_URL}*").match(tail[::-1]).end()  # type: ignore[union-attr]
+    word = max(map(tail.rfind, " \t\r\n\"'`")) + 1
     if ":" in tail[word:] and (
         login := pattern(f"{_URL_LOGIN}|{_GO_LOGIN}|://.*?:").search(tail, word)
     ):
@@ -109,7 +112,8 @@ def _in_forms(text: str) -> Iterator[tuple[int, int, str]]:
     for cue, forms in _FORMS.items():
         for start in (match.end() for match in pattern(cue).finditer(text)):
             before = text[max(start - _LINE, 0) : start]
-            form = next((it for it in forms if pattern(it.lead + r"\Z").search(before)), None)
+            likely = (it for it in forms if any(map(before.__contains__, it.tools)))
+            form = next((it for it in likely if pattern(it.lead + r"\Z").search(before)), None)
             value = form and pattern(_VALUE).match(text, start, start + LONGEST_PASSWORD + 4)
             if not (form and value):
                 continue

@@ -92,6 +92,7 @@ _TIED_BEFORE = (
     r"(?i)\b(?:(?:key|token|secret)s? (?:\S+ )?for(?: the)?"
     r"|(?:api|service|server|endpoint|host|url|instance)(?: is| runs| lives)?(?: at| on)?):? \W?$"
 )
+_TIED_TO_AWS = r"(?i)\b(?:s3|minio|bucket|endpoint)\b[^.\n]{0,30}$"
 _TIED_AFTER = r"(?i)\S* (?:api |access )?(?:key|token)\b"
 
 
@@ -137,7 +138,7 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
         _in_address(line)
         or _in_web_command(line)
         or _in_settings(line, block, near)
-        or _in_prose(line, near, is_password=is_password)
+        or _in_prose(line, near, key.name, is_password=is_password)
     )
     kind = _kind(line) or _kind(block) if is_password else None
     user = pattern(_USER).search(line) if is_password else None
@@ -199,7 +200,10 @@ def _in_settings(line: str, block: str, near: str) -> Place | None:
         port = ports[0]["port"] if len({it["port"] for it in ports}) == 1 else None
         if len({(it["host"], it["port"]) for it in settings}) == 1:
             it = settings[0]
-            return _place([it["host"]], it["port"] or port, f"{name} {line}\n{block}", it["scheme"])
+            words = f"{name} {line}\n{block}"
+            place = _place([it["host"]], it["port"] or port, words, it["scheme"])
+            # ACME_URL may be a site's address, and not its API's.
+            return place and place._replace(is_guess=it["scheme"] in _WEB_PORTS)
         if settings:
             return None
         if pattern(_SHELL_CLIENT).search(line) and not pattern(" -h|--host").search(line):
@@ -222,16 +226,17 @@ def _is_in_group(prefix: str | None, group: str, *, alone: bool) -> bool:
     return words == group.split()[: len(words)] or words[:-1] == group.split() != []
 
 
-def _in_prose(line: str, near: str, *, is_password: bool) -> Place | None:
+def _in_prose(line: str, near: str, name: str, *, is_password: bool) -> Place | None:
     """The one host that the words name. For a token, they must also tie the two together."""
     if pattern(r"(?:export )?[\w.]+=\S*\0").match(line):
         return None
+    tie = _TIED_TO_AWS if name.startswith("AWS_") else _TIED_BEFORE
     for scope in (line, near):
         mentions = [
             mention
             for mention in pattern(_MENTION).finditer(scope)
             if is_password
-            or pattern(_TIED_BEFORE).search(scope[max(mention.start() - 60, 0) : mention.start()])
+            or pattern(tie).search(scope[max(mention.start() - 60, 0) : mention.start()])
             or pattern(_TIED_AFTER).match(scope, mention.end())
         ]
         ports = {setting["port"] for setting in pattern(_PORT_SETTING).finditer(near)}

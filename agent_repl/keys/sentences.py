@@ -52,6 +52,7 @@ _KEY_AS_ARGUMENT = (
     r"""\s*/keys +(?:add|rotate) +(\w+)(?: +--host[ =]+\S++)*+[ =]+["']?"""
     r"""(?!-|standin_|\[masked)([^\s"']{6,8192})"""
 )
+_MAY_HOLD_A_PASSWORD = r"""(?i:pass|pw)|[^A-Za-z\s.,'?!-]|[a-z][A-Z]|[A-Z]{2}[a-z]|!\w"""
 _LONGEST_PROSE = 100_000
 _SHORT_MESSAGE = 400
 
@@ -90,6 +91,8 @@ def _called_tokens(text: str, reply: str) -> Iterator[Found]:
 
 
 def _passwords(text: str, reply: str) -> Iterator[Found]:
+    if not pattern(_MAY_HOLD_A_PASSWORD).search(text):
+        return
     from agent_repl.keys.passwords import find_passwords
 
     if len(text) <= _LONGEST_PROSE:

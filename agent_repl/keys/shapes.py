@@ -23,6 +23,10 @@ _GLUE = r"(?<=\\)(?:[nrt]|x\w\w|u\w{4})|(?<=%)\w\w|(?<=[\[;])\d*m|[-_]{1,3}"
 _BASE64 = "[A-Za-z0-9+/=]"
 _GAP = r"""(?:[\s'",]|\\{1,4}[nr]){1,40}"""
 _LOGIN = r"""[^\s:"']"""
+_SESSION = (
+    r"""["']?[: ]*+["']?(?:[^\n;]{1,99}+; ){0,9}?[\w.-]{0,30}(?i:sess(?:ion)?_?(?:id)?|sid)="""
+)
+_COOKIE = r"""[^\s;"'\\]"""
 _PEM_LINE = "-----{} [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
 
 
@@ -73,6 +77,12 @@ _FRAMES = (
         r"\d{8,12}:AA[\w-]{33}(?![\w-])",
         r"\d{8,12}:AA[\w-]{0,33}",
         "api.telegram.org",
+    ),
+    *(
+        _Frame(
+            "SESSION_COOKIE", cue, cue + _SESSION, _COOKIE + "{16,999}+", _COOKIE + "*+", "", True
+        )
+        for cue in ("ookie", " -b ")
     ),
     *(
         _Frame("API_KEY", cue, opening, _LOGIN + "{16,256}+", _LOGIN + "{0,256}+", "", True)

@@ -48,6 +48,7 @@ class View:
             if not key.provider
         ]
         self.environment = {key.name: _for_code(key) for key in self.for_code}
+        self.needing_consent = {key.name for key in self.for_code if not self.may_use(key)}
         # Of two keys with one value, the one that code can use comes last, and so gives the mark.
         best_last = sorted(self.keys, key=lambda key: (key.name in self.own, not key.provider))
         marks = [(key, one_way_mask(key.name)) for key in masked]

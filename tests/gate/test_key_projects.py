@@ -138,3 +138,28 @@ def test_a_skill_works_after_its_key_is_renamed(start, web, secret):
     assert sent(agent, web) == secret
     with pytest.raises(Failure, match="is or was called ACME_KEY"):
         keys.rename("ACME_KEY_2", "ACME_KEY")
+
+
+def test_another_projects_key_is_there_for_its_skill_and_changes_nothing_else(
+    start, web, secret, workspace
+):
+    with start(project="a") as agent:
+        paste(agent, web, secret)
+        agent.session.keys.admit(f"DB_PASSWORD={token()}")
+        imports, _, call = GET.format(web.url, "ACME_KEY").partition("; ")
+        value(agent, f"{imports}\ndef get(): return {call}")
+    (workspace / ".env").write_text("DB_PASSWORD=ours\n")
+    agent = start(project="b", answers=["yes"])
+    assert "standin_" not in value(agent, "import subprocess; subprocess.getoutput('env')")
+    assert value(agent, "import os; os.getenv('DB_PASSWORD', 'unset')") == "'unset'"
+    assert value(agent, "get()") == "200"
+    assert (web.requests[-1].headers["X-Key"], len(agent.questions)) == (secret, 1)
+
+
+def test_allow_shares_a_key_and_takes_it_back(start, web, secret):
+    paste(start(project="a"), web, secret)
+    agent = start(web, project="b")
+    agent.session.keys.allow("ACME_KEY")
+    assert sent(agent, web) == secret
+    agent.session.keys.allow("ACME_KEY", remove=True)
+    assert sent(agent, web) == stand_in("ACME_KEY")

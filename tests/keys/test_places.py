@@ -47,6 +47,7 @@ PG, MY = "POSTGRES_PASSWORD", "MYSQL_PASSWORD"
         ),
         ("curl -e https://a.test -u me:KEY localhost:8080/x", "API_KEY", "localhost:8080"),
         ("https://api.acme.co.uk/v1?key=KEY&to=https://b.test", "ACME_API_KEY", "api.acme.co.uk"),
+        ("curl https://a.test -b 'lang=en; sessionid=KEY; x=1'", "SESSION_COOKIE", "a.test"),
         ("my key is KEY, summarise https://example.com/news", "API_KEY", ""),
         ("A_KEY=KEY\nB_URL=https://example.com", "A_KEY", ""),
         ("the password is PW, for a.example.com or b.example.com", "PASSWORD", ""),
