@@ -7,6 +7,7 @@ the rules were mended to fit them, so real misses are likelier than measured her
 
 import base64
 import random
+import re
 import subprocess
 import sysconfig
 import time
@@ -17,13 +18,16 @@ from pathlib import Path
 from support.fake_keys import shaped, token
 
 from agent_repl.keys import Keys
+from agent_repl.keys.marks import STAND_IN
 from agent_repl.user import Nobody
 from benchmarks.key_samples import ORDINARY, PASTES, REPLIES, REQUEST, fill
 from benchmarks.measure import Row, scratch
+from benchmarks.password_samples import filled, sets
 
 MB = 10**6
 CHUNK = 2**16
 FILLS = 5
+MARK = rf"{STAND_IN}|\[masked \w+\]"
 PACKAGES = Path(sysconfig.get_path("purelib"))
 
 
@@ -48,6 +52,7 @@ def rows() -> Iterator[Row]:
                 alarms = len(keys.masker().find(text))
                 yield Row(f"False alarms in {len(text) / MB:.1f} MB of {kind}", alarms, "")
         yield from _errors(keys)
+        yield from _password_errors()
         for size in (MB, 10 * MB):  # last, since its false alarms are stored
             rate = _rate(keys.admit, texts["Python source"][:size])
             yield Row(f"Admit a {size // MB} MB paste", rate, "MB/s", at_least=30)
@@ -88,15 +93,28 @@ def _errors(keys: Keys) -> Iterator[Row]:
     chance = random.Random(0)
     for kind, templates in (PASTES | {"an answer to the model": REPLIES}).items():
         reply = REQUEST if templates is REPLIES else ""
-        filled = (fill(template, chance) for template in templates * FILLS)
-        missed = [_leaks(_admitted(text, reply), secrets) for text, secrets in filled]
+        cases = (fill(template, chance) for template in templates * FILLS)
+        missed = [_leaks(_admitted(text, reply), secrets) for text, secrets in cases]
         yield _share(f"Missed keys in messages: {kind}", missed)
     templates = PASTES["commands and code"] + PASTES["files"]
-    filled = (fill(template, chance) for template in templates * FILLS)
-    yield _share("Missed keys in output", [_leaks(keys.mask(text), held) for text, held in filled])
+    cases = (fill(template, chance) for template in templates * FILLS)
+    yield _share("Missed keys in output", [_leaks(keys.mask(text), held) for text, held in cases])
     texts = [fill(text, chance)[0] for texts in ORDINARY.values() for text in texts * FILLS]
     yield _share("Ordinary messages changed", [_admitted(text) != text for text in texts])
     yield _share("Ordinary output changed", [keys.mask(text) != text for text in texts])
+
+
+def _password_errors() -> Iterator[Row]:
+    """A password counts as missed unless it, and nothing else, is replaced."""
+    missed, alarms = [], []
+    for title, templates in sets().items():
+        if title.startswith("ordinary"):
+            alarms += (_admitted(text) != text for text in templates)
+        else:
+            for text, password in filled(templates, FILLS):
+                missed.append(re.sub(MARK, "", _admitted(text)) != text.replace(password, ""))
+    yield _share("Missed passwords in messages", missed)
+    yield _share("Messages about log-ins changed", alarms)
 
 
 def _admitted(message: str, reply: str = "") -> str:

@@ -116,7 +116,7 @@ class Keyring:
         ]
         if others := ", ".join(key.name for key in keys if not self.may_use(key)):
             lines.append(
-                f"- Other projects' keys, there if your code names them; their first use asks the user: {others}"
+                f"- Other projects' (set once code names them; the first use asks): {others}"
             )
         return "\n".join(["The user's keys, in os.environ:", *lines]) if lines else ""
 

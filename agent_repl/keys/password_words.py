@@ -32,12 +32,13 @@ LOGIN = _any(
     usu[aá]rio utilisateur identifiants? utente benutzer\w* zugang\w* anmeld\w+ gebruiker\w*
     credenciales credenziali credenciais acceso acesso"""
 ) + _in_any_word(
-    r"""|(?:connect\w{0,20}|auth|credentials?|redis|client|login)(?==?\() auth(?==) логин доступ
+    r"""|(?:connect\w{0,20}|auth|credentials?|redis|client|login)(?==?\() auth(?=\s?=) логин доступ
     账号 帐号 用户名 ユーザー 아이디 계정"""
 )
 
-_IS = """is was are be should would will now still just set changed reset to as ist lautet war es
-    est c'est era é è e er är on je jest là adalah ni saya nya"""
+_IS = """is was are be should would will now still just actually literally
+    jetzt set changed reset to as ist lautet war es est c'est era é è e er är on je
+    jest là adalah ni saya nya"""
 _SIGNS = r"""[\s:=>*|,"'`“‘«„「(：，—–→-]"""
 _PARTICLE = r"[^\0-ɏ]{1,6}+"  # or a short word, in a script other than Latin
 LINK = rf"(?:\([^()\n]{{1,30}}\)|['’]s|{_any(_IS)}|{_SIGNS}|{_PARTICLE}){{0,12}}+"
@@ -65,15 +66,16 @@ NAMES_ANOTHER_THING = (
         function method module project repo schema ssid network usu[aá]rio benutzer utilisateur
         логин 账号 用户名"""
     )
-    + r"""(?: is| ist| es|:|=)? ?["'`]?$|(?<!\S)-[uhd] ?$"""
+    + r"""(?: is| ist| es|:|=)? ?["'`]?$|(?<!\S)-[uhd] ?$|(?:log|sign).?in with $"""
 )
 AFTER_A_USER = (
     r"""[\w"'`](?: ?[/|] ?|:|, ?|[\t\n]| (?:[:&ye-]|and|with|using|und|et|mit|avec|con) )["'`]?$"""
     rf"|(?:{_any(_USERS)}|@[\w.-]+|-[kax]|[:\\]\w+|(?:user|\bas) [\w.-]+(?: on)?) >?$"
 )
-# An option that often takes a password, in a tool that is not known. This one minds case.
+# In a tool that is not known, a password's option comes after a user's. This one minds case.
 OPTION = (
-    r"""^(?!.*(?:mkdir|cp|test) ).* (?:-p |/p:|-[au] [\w.@-]+[:,])["']?$|\w@[\w.-]+\.[a-z]+:$"""
+    r"""(?: [-/](?:x?[uUln]|-user\w*)[ :=]?\S+ [-/](?:x?[pP]|pw)[ :]| -s?[au] [\w.@-]+[:,])["']?$"""
+    r"|\w@[\w.-]+\.[a-z]+:$"
 )
 # What a password is said to be, where the sentence does not give it.
 STATE = _in_any_word(

@@ -146,7 +146,7 @@ def _score(text: str, word: _Word, kind: str, start: int, end: int) -> int:
     if between is None and _search(words.CALLED_AFTERWARDS).fullmatch(text[word.end : start]):
         between = "" if kind == "password" else None
     lead = text[max(word.start - 40, 0) : word.start]
-    is_far = between is not None and len(between.split()) > 3 and kind != "login"
+    is_far = between is not None and len(between.split()) > 3 and kind in ("password", "asked")
     if is_far and word.oddness == Oddness.LIKELY and not _search(words.INTRODUCES).search(lead):
         return 0
     return _loose_score(lead, word, kind, between is not None)
@@ -242,7 +242,7 @@ def _pieces(text: str, start: int, end: int) -> Iterator[_Word]:
     while (joined := pattern(_JOINED).match(run, front)) and not _is_random(joined[0][:-1]):
         front = joined.end()
     if run[front - 1 : front] in (":", "/"):  # `user:password@host`, with no scheme
-        run = pattern(r"@[a-z][a-z.-]{2,}\d?(?::\d+)?$").sub("", run)
+        run = pattern(r"@(?:[a-z][a-z.-]{2,}|[A-Z]{2,})\d?(?::\d+)?$").sub("", run)
     if pattern(r"\*+[^*]+\*+[.,:]?$").match(run, front):  # Markdown's emphasis
         front = len(run) - len(run[front:].lstrip("*"))
         run = run.rstrip("*.,:")
