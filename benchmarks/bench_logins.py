@@ -79,6 +79,9 @@ def measured(agent: Agent, direct: dict, mode: str, case: str) -> Iterator[Row]:
         return both["gate"] - both["direct"]
 
     yield Row(f"Added to a PostgreSQL query, {case}", added(f"_query({mode!r})"), "ms", at_most=0.3)
+    began = time.process_time()
+    in_kernel(f"_query({mode!r})")
+    yield Row("  the host's CPU time", (time.process_time() - began) * 1000 / 300, "ms")
     yield Row(f"Added to a log-in, {case}", added(f"_log_in({mode!r})"), "ms")
     for name, function in (("Result", "_download"), ("Upload", "_upload")):
         in_kernel(f"{function}({mode!r}, 20)")

@@ -17,7 +17,8 @@ from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
 from agent_repl.gate.layered_socket import LayeredSocket, wait_for
 from agent_repl.gate.logins.dispatch import carry
-from agent_repl.gate.logins.tunnel import Tunnel
+from agent_repl.gate.logins.passwords import agrees_to_unverified
+from agent_repl.gate.logins.tunnel import Tunnel, secure_unverified
 from agent_repl.gate.publishing import is_taken
 from agent_repl.gate.reports import (
     Abandoned,
@@ -26,6 +27,7 @@ from agent_repl.gate.reports import (
     Refusal,
     Reports,
     Unreachable,
+    Unverified,
     nothing_listens,
 )
 from agent_repl.gate.server_connection import Server, ServerSide
@@ -253,6 +255,13 @@ class ProxyConnection:
             self._failure = refusal  # the client can be told only in answer to its request
 
     def _connect(self, destination: Host, *, secure: bool, for_http: bool = True) -> Server:
+        if isinstance(self._failure, Unverified) and not for_http:
+            with self._reports.deciding():
+                agreed = agrees_to_unverified(self._keys, self._allowed, destination)
+            if agreed:
+                server = self._server.connect(destination, secure=False, for_http=False)
+                secure_unverified(server.peer.link, destination)
+                return server
         if self._failure:
             raise self._failure
         return self._server.connect(destination, secure=secure, for_http=for_http)

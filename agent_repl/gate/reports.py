@@ -39,6 +39,10 @@ class Unreachable(Refusal):
         self.errno = code if code in CONNECT_ERRORS else errno.ECONNREFUSED
 
 
+class Unverified(Unreachable):
+    """The server's certificate cannot be verified."""
+
+
 class Dropped(Exception):
     """The client's connection is closed with no answer, as the message explains."""
 

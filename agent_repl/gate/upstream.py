@@ -16,7 +16,7 @@ import h11
 from agent_repl.errors import UsageError
 from agent_repl.gate.http_peer import Headers, Peer
 from agent_repl.gate.layered_socket import LayeredSocket
-from agent_repl.gate.reports import Refusal, Unreachable
+from agent_repl.gate.reports import Refusal, Unreachable, Unverified
 from agent_repl.hosts import Host, parse_host
 
 CONNECT_SECONDS = 30
@@ -107,7 +107,7 @@ def secure(link: LayeredSocket, destination: Host) -> None:
     try:
         link.start_tls(_verifying(), destination.name)
     except ssl.SSLCertVerificationError as error:
-        raise Unreachable(
+        raise Unverified(
             f"The certificate of {destination} cannot be verified: {error.verify_message}. "
             "Code cannot turn this check off. The user can name a private authority in "
             "SSL_CERT_FILE before starting the agent."

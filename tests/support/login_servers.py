@@ -156,9 +156,9 @@ def mysql(mysqld=None, *, trusted=True):
 
 
 @contextmanager
-def redis(*options, password=PASSWORD):
+def redis(*options, password=PASSWORD, trusted=True):
     """The default user has the password too."""
-    with _folder() as folder:
+    with _folder(trusted=trusted) as folder:
         server = Running(free_port(), free_port())
         with _serving(
             folder,

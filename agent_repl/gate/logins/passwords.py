@@ -9,6 +9,8 @@ from agent_repl.keys import Key, Keys
 from agent_repl.keys.marks import stand_in
 from agent_repl.user import YES_OR_NO, Question
 
+UNVERIFIED = "its certificate cannot be verified"
+
 
 def may_cross(destination: Host, *, hidden: bool, verified: bool, agreed: bool) -> bool:
     """A password crosses a network only in a challenge, under verified TLS, or by agreement."""
@@ -18,6 +20,30 @@ def may_cross(destination: Host, *, hidden: bool, verified: bool, agreed: bool) 
 def is_password_for(key: Key, destination: Host) -> bool:
     """Whether it may log in there. A web API's key is no reason to ask about SSH to its host."""
     return str(destination) in key.hosts or bool(key.scheme) or "PASS" in key.name.upper()
+
+
+def agrees_to_unverified(keys: Keys, allowed: AllowedHosts, destination: Host) -> bool:
+    """Whether to go on with a server that speaks TLS at once, and cannot be verified.
+
+    The client has accepted the gate's certificate by now, so only the user can decide.
+    """
+    with allowed.asking:
+        own = [key for key in keys.all() if keys.may_use(key) and key.is_for(destination)]
+        passwords = [key for key in own if key.scheme]
+        return any(key.in_clear for key in own) or any(
+            _agrees(keys, allowed, key, destination, UNVERIFIED) for key in passwords[-1:]
+        )
+
+
+def _agrees(keys: Keys, allowed: AllowedHosts, key: Key, destination: Host, state: str) -> bool:
+    question = Question(
+        f"Send {key.name} to {destination} although {state}, now and from now on?",
+        YES_OR_NO,
+        detail="The server wants the password itself. Others on the network could get it.",
+    )
+    if agreed := allowed.ask(question) == "yes":
+        keys.update(key.name, in_clear=True)
+    return agreed
 
 
 def _is_guarded(key: Key) -> bool:
@@ -109,14 +135,9 @@ class Passwords:
         if obstacle or self._safe(key, hidden):
             return key, obstacle
         is_encrypted = self._tunnel.client.tls
-        state = "its certificate cannot be verified" if is_encrypted else "there is no TLS"
-        question = Question(
-            f"Send {key.name} to {self._destination} although {state}, now and from now on?",
-            YES_OR_NO,
-            detail="The server wants the password itself. Others on the network could get it.",
-        )
-        if self._allowed.ask(question) == "yes":
-            return self._keys.update(key.name, in_clear=True), None
+        state = UNVERIFIED if is_encrypted else "there is no TLS"
+        if _agrees(self._keys, self._allowed, key, self._destination, state):
+            return key, None
         remedy = (
             "The user can name a private authority in SSL_CERT_FILE before starting the agent"
             if is_encrypted

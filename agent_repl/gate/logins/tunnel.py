@@ -98,6 +98,13 @@ class Tunnel:
         return True
 
 
+def secure_unverified(server: LayeredSocket, destination: Host) -> None:
+    """Start TLS with any certificate, unless that is done already."""
+    context = _context(verify=False)
+    if not (server.tls and server.tls.context is context):
+        server.start_tls(context, destination.name)
+
+
 @lru_cache(maxsize=1)
 def _verdicts(_trust: ssl.SSLContext, _period: int) -> dict[Host, bool]:
     """Whether each server's certificate could be verified, with these authorities, of late."""

@@ -12,8 +12,8 @@ def holding(start, monkeypatch, tmp_path):
     """Start an agent with a key for these hosts. Its cells have the stand-in in `PW`."""
     trust(monkeypatch, tmp_path)
 
-    def start_agent(*hosts, secret=PASSWORD, answers=(), allow_host=(), **fields):
-        agent = start(answers=answers, allow_host=list(allow_host))
+    def start_agent(*hosts, secret=PASSWORD, answers=(), allow_host=(), allow_read=(), **fields):
+        agent = start(answers=answers, allow_host=list(allow_host), allow_read=list(allow_read))
         agent.session.keys.store(Key("DB_PASSWORD", secret, hosts, **fields))
         value(agent, "import os, subprocess; PW = os.environ['DB_PASSWORD']")
         return agent

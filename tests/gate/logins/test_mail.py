@@ -73,6 +73,7 @@ def test_a_mail_server_that_cannot_be_verified_needs_the_users_word(holding, acr
         login = "m.login('app', PW)[0]"
         assert attempt(agent, SMTP["unchecked"], smtp, login).status == "error"
         assert attempt(agent, SMTP["unchecked"], smtp, login).value == "235"
+        assert attempt(agent, SMTP["implicit"], smtp, login).value == "235"
         assert len(agent.questions) == 2
 
 

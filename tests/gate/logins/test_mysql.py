@@ -1,6 +1,7 @@
 """MariaDB, and MySQL too if AGENT_REPL_TEST_MYSQLD names its server's program."""
 
 import os
+from pathlib import Path
 
 import pytest
 from support import login_servers
@@ -89,11 +90,25 @@ def test_the_password_itself_goes_only_to_a_verified_server(holding, db, across_
     assert ask(agent, db, TLS, user="rare").value == "'rare'"
 
 
+@pytest.mark.parametrize("db", ["mariadb"], indirect=True)
 def test_a_method_that_the_gate_lacks_is_explained(holding, db):
     agent = holding(db.host, answers=["yes"])
-    command = ["mysql", "--no-defaults", "--skip-ssl", "-h127.0.0.1", f"-P{db.port}", "-urare"]
-    code = f"subprocess.run({command} + ['-edo 1', '-p' + os.environ['DB_PASSWORD']]).returncode"
-    first = run(agent, code)
-    if first.value != "0":  # the client may have begun with a method that the gate can read
-        assert "A stand-in cannot work" in first.text()
-        assert value(agent, code) == "0"
+    command = ["mysql", "--no-defaults", "-h127.0.0.1", f"-P{db.port}", "-urare", "-edo 1"]
+    code = f"subprocess.run({command} + ['-p' + os.environ['DB_PASSWORD']]).returncode"
+    assert "cannot log in by client_ed25519" in run(agent, code).text()
+    assert value(agent, code) == "0"
+
+
+@only_mysql
+@pytest.mark.parametrize("mode", ["DISABLED", "REQUIRED", "VERIFY_IDENTITY"])
+def test_mysqls_own_program_logs_in(holding, db, mode):
+    if not (program := Path(MYSQLD).with_name("mysql")).exists():
+        pytest.skip("MySQL's client is not beside its server")
+    agent = holding(db.host, allow_read=[str(program.parents[1])])
+    command = [str(program), "--no-defaults", f"--ssl-mode={mode}", "-h127.0.0.1", f"-P{db.port}"]
+    more = "['-p' + PW, '--ssl-ca=' + os.environ['SSL_CERT_FILE']]"
+    forget_log_ins(db)
+    for user in ("app", "app", "rare"):
+        given = [*command, f"-u{user}", "-NBe", WHO]
+        done = value(agent, f"subprocess.run({given} + {more}, capture_output=True)")
+        assert f"stdout=b'{user}\\n'" in done

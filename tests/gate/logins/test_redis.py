@@ -89,3 +89,14 @@ def test_a_password_crosses_a_network_only_under_tls(holding, db, across_a_netwo
     connect(agent, f"redis://:{{PW}}@{db.host}")
     refused = run(agent, "r.ping()")
     assert (refused.status, "Have the client use TLS" in refused.text()) == ("error", True)
+
+
+def test_a_self_signed_server_needs_the_users_word_and_gets_no_web_requests(holding):
+    with login_servers.redis(trusted=False) as db:
+        agent = holding(db.tls_host, scheme="redis", answers=["no", "yes"])
+        connect(agent, f"rediss://:{{PW}}@{db.tls_host}?ssl_cert_reqs=none")
+        assert "cannot be verified" in run(agent, "r.ping()").text()
+        assert value(agent, "r.ping(), r.close(), r.ping()") == "(True, None, True)"
+        assert len(agent.questions) == 2
+        fetch = f"import requests; requests.get('https://{db.tls_host}').status_code"
+        assert value(agent, fetch) == "502"
