@@ -1,6 +1,7 @@
 """What checkpoints and the watch on protected files add to a turn, and how long an undo takes."""
 
 import os
+import shutil
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ def rows() -> Iterator[Row]:
             yield from _checkpoints(root / "workspace", count)
     with scratch() as root:
         yield from _protected_files(root / "workspace")
+    with scratch() as root:
+        yield from _busy_turns(root / "workspace")
 
 
 def _fill(folder: Path, count: int) -> None:
@@ -71,6 +74,22 @@ def _turn(agent: Agent, server: ModelServer) -> float:
         agent.ask("go")
 
     return median_milliseconds(ask)
+
+
+def _busy_turns(workspace: Path) -> Iterator[Row]:
+    """The agent's own share of a turn whose code makes many files. The warden's comes on top."""
+    _fill(workspace / "source", 1_000)
+    (workspace / "node_modules").mkdir()
+    with Agent() as agent:
+        for name, folder in (("the workspace", "."), ("node_modules", "node_modules")):
+            seconds = []
+            for _run in range(5):
+                value(agent, "import os")
+                began = time.process_time()
+                value(agent, f"os.system('cp -r source {folder}/copy')")
+                seconds.append(time.process_time() - began)
+                shutil.rmtree(workspace / folder / "copy")
+            yield Row(f"Host CPU for 1,000 new files in {name}", min(seconds) * 1000, "ms")
 
 
 def _protected_files(workspace: Path) -> Iterator[Row]:

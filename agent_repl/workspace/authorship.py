@@ -3,8 +3,9 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -81,7 +82,7 @@ class Authorship:
             case "attributes":
                 self._touch(entry.path, entry.mtime, entry.time).sets_mode = True
             case "kept" if self._touches.pop(entry.path, None):
-                for folder in _folders_of(entry.path):
+                for folder in folders_of(entry.path):
                     self._beneath[folder].discard(entry.path)
             case "remove":
                 touch = self._touch(entry.path, entry.mtime, entry.time)
@@ -154,7 +155,7 @@ class Authorship:
         return False
 
     def _came_from_temporary(self, path: bytes) -> bool:
-        above = filter(None, map(self._touches.get, _folders_of(path)))
+        above = filter(None, map(self._touches.get, folders_of(path)))
         with suppress(OSError):
             return os.lstat(path).st_ctime_ns <= max((it.arrived for it in above), default=0)
         return False
@@ -218,7 +219,7 @@ class Authorship:
         known = old.get(path)
         if known and not (known.is_unread and name != here):
             return Author.CODE if known.is_folder or known.mtime == mtime else Author.BOTH
-        above = (old.get(os.fsdecode(folder)) for folder in _folders_of(os.fsencode(path)))
+        above = (old.get(os.fsdecode(folder)) for folder in folders_of(os.fsencode(path)))
         if not (known or path.startswith("/") or any(it and it.is_skipped for it in above)):
             return Author.BOTH  # someone made it after the snapshot
         oldest = min(mtime, now.mtime or mtime) if now else self._began
@@ -245,18 +246,18 @@ class Authorship:
         target.arrived = entry.time if is_temporary or is_by_host else source.arrived
         for path in list(self.touched_in(entry.path)):
             inner = self._touches.pop(path)
-            for folder in _folders_of(path):
+            for folder in folders_of(path):
                 self._beneath[folder].remove(path)
             self._register(entry.to + path[len(entry.path) :], inner).is_new = True
 
     def _register(self, path: bytes, touch: _Touch) -> _Touch:
         self._touches[path] = touch
-        for folder in _folders_of(path):
+        for folder in folders_of(path):
             self._beneath[folder].add(path)
         return touch
 
     def _moved_folder(self, path: bytes) -> _Touch | None:
-        above = map(self._touches.get, _folders_of(path))
+        above = map(self._touches.get, folders_of(path))
         return next((touch for touch in above if touch and touch.moved), None)
 
     def _forget_before(self, looked: int) -> None:
@@ -284,7 +285,15 @@ def _inode(path: bytes) -> int:
         return 0
 
 
-def _folders_of(path: bytes) -> Iterator[bytes]:
+def folders_of(path: bytes) -> tuple[bytes, ...]:
     """Nearest first."""
-    while path := path.rpartition(b"/")[0]:
-        yield path
+    return _with_folders(path.rpartition(b"/")[0])
+
+
+@lru_cache(maxsize=4096)
+def _with_folders(folder: bytes) -> tuple[bytes, ...]:
+    found = []
+    while folder:
+        found.append(folder)
+        folder = folder.rpartition(b"/")[0]
+    return tuple(found)

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple, Protocol
 
 from agent_repl.sandbox.writes import Write
-from agent_repl.workspace.authorship import REPLACED, Authorship, Entry
+from agent_repl.workspace.authorship import REPLACED, Authorship, Entry, folders_of
 from agent_repl.workspace.changes import Author
 from agent_repl.workspace.other_writers import OtherWriters
 from agent_repl.workspace.snapshot import Snapshot, Version
@@ -50,6 +50,8 @@ class CodeWrites:
         self._others = OtherWriters()
         self._recent: set[bytes] | None = set()
         self._moves: list[tuple[str, str]] = []
+        self._skipped: set[bytes] = set()
+        self._ways: set[bytes] = set()  # the skipped folders, and those that hold them
         self._next_check = 0
         self.log: list[Entry] = []
         self.began = 0
@@ -63,7 +65,12 @@ class CodeWrites:
             self._authorship, self.log = Authorship(self._root, self.began), []
             for path in self._unfinished:
                 self._add(Entry("write", self.began, path))
-            self._recent, self._moves = set(), []
+            self._recent, self._moves, self._skipped = set(), [], set()
+
+    def skip(self, folders: list[str]) -> None:
+        """The checkpoint lacks these, so it is enough to know that code wrote somewhere in each."""
+        self._skipped = {os.fsencode(f"{self._root}/{folder}") for folder in folders}
+        self._ways = self._skipped.union(*map(folders_of, self._skipped))
 
     def update(self, *, settle: bool = False) -> None:
         """With `settle`, no cell is running, so every recorded call is taken to be over."""
@@ -139,6 +146,12 @@ class CodeWrites:
                 self._add(Entry("blind", time.time_ns()))
         for write in writes or ():
             path, to = os.fsencode(write.path), os.fsencode(write.to or "")
+            if write.kind not in ("move", "remove") and (folder := self._skipped_folder_of(path)):
+                if not self._authorship.touched_in(folder):
+                    self._add(Entry("write", write.time_ns, folder + b"/*"))
+                if self._recent is not None:
+                    self._recent.add(path)
+                continue
             kind = "write" if write.kind == "open" or write.kind == "mkdir" else write.kind
             self._add(Entry(kind, write.time_ns, path, write.mtime_ns, to, write.to_mtime_ns))
             inode = write.inode
@@ -147,12 +160,17 @@ class CodeWrites:
             elif write.kind == "attributes" and path in self._unfinished:
                 inode = self._unfinished[path].inode
             self._unfinished[path] = _Call(write.time_ns, write.mtime_ns, inode)
+            if path in self._ways and kind in ("move", "remove"):  # another may take its name
+                self._skipped -= {it for it in self._skipped if (it + b"/").startswith(path + b"/")}
             if write.to:
                 self._moves.append((write.path, write.to))
             if to:  # what is open in a folder stays so when the folder moves
                 self._unfinished[to] = _Call(write.time_ns, write.to_mtime_ns)
                 inside = self._authorship.touched_in(to)
                 self._unfinished |= dict.fromkeys(inside, _Call(write.time_ns, -1))
+
+    def _skipped_folder_of(self, path: bytes) -> bytes | None:
+        return min(self._skipped.intersection(folders_of(path)), default=None)
 
     def _note_closed(self, now: int, settle: bool) -> None:
         due = {

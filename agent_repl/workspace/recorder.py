@@ -95,6 +95,7 @@ class Recorder:
             if self._marker is None:
                 self.changes.skipped = [os.fsencode(path) for path in self.snapshot.skipped]
                 self._start = self.snapshot
+                self._writes.skip(self.snapshot.skipped)
                 with deferred():  # or the marker could stay locked
                     self._marker = self._vault.mark_running(self.name, self.snapshot, self.changes)
             self._cells += 1
