@@ -61,6 +61,9 @@ class Review:
                 break
         kept = f" The refused version is in {listed(aside)}." if aside else ""
         notes.append(f"The change to {names} was taken back: other tools run that unasked.{kept}")
+        if part := self._part(self.paths[0]):
+            named = shown_path(os.path.relpath(part, self._grants.workspace))
+            notes.append(f"The user can allow it with --allow-write {named}.")
         if any(_is_venv(path) and path not in self._before for path in self.paths):
             notes.append(
                 "A virtual environment under another name, such as env, needs no approval."

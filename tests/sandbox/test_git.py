@@ -126,6 +126,11 @@ def test_a_git_file_gives_no_repository_that_does_not_point_back(start, clone, t
         assert run(start(workspace=tmp_path / name), f"open('{clone}/.git/HEAD')").status == "error"
 
 
+def test_a_ceiling_keeps_code_in_its_subfolder(start, clone, monkeypatch):
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(clone))
+    assert run(start(workspace=clone / "src"), "open('../README')").status == "error"
+
+
 def test_a_repository_of_the_whole_home_is_not_given(start, user_home):
     write(user_home, {"project/a": ""})
     outside("git init -q", user_home)
@@ -221,6 +226,12 @@ def test_git_may_bring_back_what_the_user_had(start, hooked):
     inside(agent, "git switch -q bare")
     inside(agent, "git switch -q -")
     assert outside("git status -s; cat .envrc") == "edited\n"
+
+
+def test_the_question_can_be_lifted_while_the_agent_runs(start, hooked):
+    agent = start()
+    assert "until you leave" in agent.session.allowed_paths.allow(hooked / ".envrc", write=True)
+    assert inside(agent, "echo new > .envrc; cat .envrc").text() == "new"
 
 
 def test_naming_a_protected_path_lifts_the_question(start, hooked):

@@ -129,6 +129,8 @@ def test_the_image_falls_back_on_container_and_says_so(monkeypatch):
 def test_bubblewrap_works_under_another_supervisor():
     require("bubblewrap")
     assert "Sandbox: bubblewrap" in on_a_host_with([ALREADY_SUPERVISED], "doctor").stdout
+    Path(".envrc").touch()  # with no warden to hold a change, a mount must stop it
+    assert "Read-only" in on_a_host_with([ALREADY_SUPERVISED], "eval", "open('.envrc', 'w')").stderr
     refused = on_a_host_with([ALREADY_SUPERVISED], "--sandbox", "landlock", "eval", "1")
     assert refused.returncode == 1
 
