@@ -117,6 +117,9 @@ class _Admission:
             if not key.mark or self._is_pasted_again(key):
                 new.setdefault(key.secret, key)
         marks = {secret: self._admit(key) for secret, key in list(new.items())[:MOST_STORED]}
+        repeated = (key for key in found if marks.get(key.secret) and key is not new[key.secret])
+        for key in islice(filter(self._is_pasted_again, repeated), MOST_STORED):
+            self._admit_again(key)  # one password may stand in several servers' URLs
         if len(new) > MOST_STORED:
             keys.notify(f"{len(new) - MOST_STORED:,} more keys were masked, and not stored.")
         self._note_providers({key.secret for key in found})

@@ -129,7 +129,7 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
         if start <= each.start and each.end <= end:
             parts += text[start : each.start].replace(_IT, " "), _IT if each == key else _OTHER
             start = each.end
-    near = "".join([*parts, text[start:end]]).replace("\r", "")
+    near = "".join([*parts, text[start:end]]).replace("\r\n", "\n").replace("\r", "\n")
     near = pattern(r"[\\^`]\n[ \t]*(?=-|\S*://)|\\\n").sub(" ", near)
     before, _, after = near.partition(_IT)
     line = before.rpartition("\n")[2][-600:] + _IT + after.partition("\n")[0][:600]
@@ -137,6 +137,7 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
     place = (
         _in_address(line)
         or _in_web_command(line)
+        or _in_object(line)
         or _in_settings(line, block, near)
         or _in_prose(line, near, key.name, is_password=is_password)
     )
@@ -175,6 +176,12 @@ def _in_web_command(line: str) -> Place | None:
     place = _place([target["host"]], target["port"], "", target["scheme"] or "http")
     in_body = any(option.startswith(("-d", "-F", "--data", "--json")) for option in options)
     return place and place._replace(in_body=in_body)
+
+
+def _in_object(line: str) -> Place | None:
+    """Of several objects on one line of JSON, only the key's own counts."""
+    own = pattern(r"\{[^{}\0]*\0[^{}]*\}").search(line)
+    return _in_settings(own[0], own[0], own[0]) if own else None
 
 
 def _in_settings(line: str, block: str, near: str) -> Place | None:

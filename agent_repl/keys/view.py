@@ -85,6 +85,9 @@ class View:
         hosts = tuple(dict.fromkeys(old.hosts + key.hosts))
         if key.project not in (None, old.project) and hosts != old.hosts:
             return changed(key, hosts=hosts), None  # the new host is for this project alone
+        if hosts != old.hosts:
+            scheme = old.scheme or key.scheme
+            old = changed(old, scheme=scheme, is_guess=key.is_guess, in_clear=False)
         old = changed(
             old,
             user=old.user if key.user in ("", old.user) else "",

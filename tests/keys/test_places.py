@@ -48,6 +48,8 @@ PG, MY = "POSTGRES_PASSWORD", "MYSQL_PASSWORD"
         ("curl -e https://a.test -u me:KEY localhost:8080/x", "API_KEY", "localhost:8080"),
         ("https://api.acme.co.uk/v1?key=KEY&to=https://b.test", "ACME_API_KEY", "api.acme.co.uk"),
         ("curl https://a.test -b 'lang=en; sessionid=KEY; x=1'", "SESSION_COOKIE", "a.test"),
+        ("Host: db.test\rPort: 5432\rPassword: PW", PG, "db.test:5432"),
+        ('[{"host": "a.test"}, {"host": "b.test", "port": 3306, "pass": "PW"}]', MY, "b.test:3306"),
         ("my key is KEY, summarise https://example.com/news", "API_KEY", ""),
         ("A_KEY=KEY\nB_URL=https://example.com", "A_KEY", ""),
         ("the password is PW, for a.example.com or b.example.com", "PASSWORD", ""),
@@ -78,6 +80,11 @@ def test_a_second_server_raises_no_question(keys, user):
     keys.admit(f"postgres://app:{PW}@c.test/shop")
     assert [key.hosts for key in keys.all()] == [("a.test:5432", "c.test:5432"), ("b.test:5432",)]
     assert not user.questions
+
+
+def test_one_password_in_two_urls_is_for_both(keys):
+    keys.admit(f"imaps://me:{PW}@imap.a.test:993 and smtp://me:{PW}@smtp.a.test:587")
+    assert [key.hosts for key in keys.all()] == [("imap.a.test:993", "smtp.a.test:587")]
 
 
 def test_a_plain_word_logs_in_and_is_masked_only_as_a_password(keys):
