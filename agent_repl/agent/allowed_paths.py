@@ -12,19 +12,26 @@ from agent_repl.events import Note
 from agent_repl.memory.transcript import Transcript
 from agent_repl.remembered import Remembered
 from agent_repl.sandbox.grants import Grants, check_grant
+from agent_repl.sandbox.kernel import Kernel
 from agent_repl.settings import Settings
+
+RESTARTED = " The kernel was restarted: running processes have ended, variables stay."
+MOST_NAMES = 8
 
 
 class AllowedPaths(Struct, kw_only=True):
     """The `allow_read` and `allow_write` settings. Each change returns what to tell the user.
 
-    A sandbox cannot be changed once it has started, so `restart_with` replaces the kernel. It
-    returns whether the old one had been used.
+    `keep` puts new settings in force. Most changes need `restart` to replace the kernel, and
+    `unsaved` names the variables that would not come back.
     """
 
     settings: Callable[[], Settings]
-    grants: Callable[[], Grants]
-    restart_with: Callable[[Settings], bool]
+    keep: Callable[[Settings], None]
+    grants: Callable[[Settings], Grants]
+    kernel: Kernel
+    restart: Callable[[], None]
+    unsaved: Callable[[], list[str]]
     remembered: Remembered
     transcript: Transcript
 
@@ -32,7 +39,11 @@ class AllowedPaths(Struct, kw_only=True):
         self, *named: Path, write: bool, always: bool = False, tell_model: bool = True
     ) -> str:
         """With `always`, it holds whenever the agent works in this project."""
-        settings, grants, paths = self.settings(), self.grants(), [real(path) for path in named]
+        settings, grants, paths = (
+            self.settings(),
+            self.grants(self.settings()),
+            [real(path) for path in named],
+        )
         for path in paths:
             check_grant(path, settings, write=write)
             if not os.path.exists(path):
@@ -66,7 +77,7 @@ class AllowedPaths(Struct, kw_only=True):
             allow_read=tuple(other for other in settings.allow_read if real(other) != path),
             allow_write=tuple(other for other in settings.allow_write if real(other) != path),
         )
-        if self.grants().can_read(path):
+        if self.grants(self.settings()).can_read(path):
             return f"Removed, but code may still read {path} by its folder.{restarted}"
         return f"Code may no longer reach {path}.{restarted}"
 
@@ -78,15 +89,24 @@ class AllowedPaths(Struct, kw_only=True):
             check_grant(path, self.settings(), write=False)
         except UsageError:
             return False
-        return not self.grants().can_read(path)
+        return not self.grants(self.settings()).can_read(path)
+
+    def cost(self, *named: Path, write: bool) -> str:
+        """What allowing these would end, for the end of a question."""
+        settings = self.settings()
+        wider = replace(settings, allow_read=(*settings.allow_read, *map(real, named)))
+        if not self.kernel.greeted or (not write and self.kernel.can_widen(self.grants(wider))):
+            return ""
+        lost = ", ".join(self.unsaved()[:MOST_NAMES])
+        return f" Running processes will end{f', and code must make {lost} again' if lost else ''}."
 
     def _change(self, **paths: tuple[Path, ...]) -> str:
-        was_used = self.restart_with(replace(self.settings(), **paths))
-        return (
-            " The kernel was restarted: running processes have ended, variables stay."
-            if was_used
-            else ""
-        )
+        self.keep(settings := replace(self.settings(), **paths))
+        was_used = self.kernel.greeted
+        if was_used and self.kernel.widen(settings, self.grants(settings)):
+            return ""
+        self.restart()
+        return RESTARTED if was_used else ""
 
 
 def real(path: Path) -> Path:

@@ -297,15 +297,16 @@ class Session:
     def allowed_paths(self) -> "AllowedPaths":
         from agent_repl.agent.allowed_paths import AllowedPaths
 
-        def restart_with(settings: Settings) -> bool:
-            self.settings, was_used = settings, self.kernel.greeted
-            self.restart_kernel()
-            return was_used
+        def keep(settings: Settings) -> None:
+            self.settings = settings
 
         return AllowedPaths(
             settings=lambda: self.settings,
-            grants=lambda: Grants(self.settings, self.workspace, writable=self.workspace_writable),
-            restart_with=restart_with,
+            keep=keep,
+            grants=lambda it: Grants(it, self.workspace, writable=self.workspace_writable),
+            kernel=self.kernel,
+            restart=self.restart_kernel,
+            unsaved=self.skills.unsaved_variables,
             remembered=self.remembered,
             transcript=self.transcript,
         )

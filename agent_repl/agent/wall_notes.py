@@ -72,7 +72,7 @@ class WallNotes(Struct, kw_only=True):
             return f"{stopped} {error}{_other_way(wall)}"
         is_secret = any(re.search(CREDENTIALS, str(real(path))) for path in wall.paths)
         if ask and not is_secret and wall.paths not in self.declined:
-            answer = self.user.ask(_question(wall))
+            answer = self.user.ask(_question(wall, allowed.cost(*wall.paths, write=write)))
             if answer in ("yes", "always"):
                 always = answer == "always" or wall.kind == "run"
                 done = allowed.allow(*wall.paths, write=write, always=always, tell_model=False)
@@ -87,7 +87,7 @@ class WallNotes(Struct, kw_only=True):
         return f"{stopped} The user can allow it with {flags} or, in the REPL, {commands}"
 
 
-def _question(wall: Wall) -> Question:
+def _question(wall: Wall, cost: str) -> Question:
     paths = [real(path) for path in wall.paths]
     what = ", ".join(f"everything in {path}" if path.is_dir() else str(path) for path in paths)
     if wall.kind == "run":
@@ -97,7 +97,7 @@ def _question(wall: Wall) -> Question:
         text = f"Let code {'change' if wall.kind == 'write' else 'read'} {what}?"
         text += " Undo does not cover that." * (wall.kind == "write")
         choices = CHOICES
-    return Question(f"{text} Running processes will end.", choices)
+    return Question(text + cost, choices)
 
 
 def _other_way(wall: Wall) -> str:

@@ -9,16 +9,39 @@ import os
 
 from agent_repl.kernel.confine import CACHES, Plan, within
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # Names the links to hidden files. One that was left behind would keep a tool from making its own.
 HIDDEN_LINKS = ".agent-repl-links"
 # Tools must be able to write in these, even if code may read all of the user's.
 SHARED_BY_TOOLS = (".config", ".local", ".local/share")
 
+_home = ""
+
 
 def move_in(plan: Plan) -> None:
-    home = os.environ["HOME"] = plan.own_home or plan.temporary
+    global _home
+    _home = os.environ["HOME"] = plan.own_home or plan.temporary
+    _try_linking(plan.users_home, plan.home_links)
+
+
+def take_in(paths: list[str], links: list[Any], variables: dict[str, list[Any]]) -> None:
+    """Code may now read these paths too. Each variable comes with its old and its new value."""
+    from agent_repl.kernel.effects.paths import add_users
+
+    add_users(paths)
+    _try_linking(*links)
+    for name, (old, new) in variables.items():
+        now = os.environ.get(name)
+        if now == old or (old and now and old in now):  # a cell may have added to it
+            os.environ[name] = now.replace(old, new) if now else new
+
+
+def _try_linking(users_home: str, given: list[str]) -> None:
     try:
-        _link(home, plan.users_home, plan.home_links)
+        _link(_home, users_home, given)
     except OSError:
         return  # the disk is full, and code may be what frees it
 

@@ -10,7 +10,7 @@ import sys
 from contextlib import contextmanager
 from json import loads  # by name, as a cell may patch the module
 
-from agent_repl.kernel import channel, complaints, display, effects, tracebacks
+from agent_repl.kernel import channel, complaints, display, effects, own_home, tracebacks
 from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
 from agent_repl.kernel.libraries import adapt_libraries
@@ -121,6 +121,8 @@ def serve(control: socket.socket, switchboard: socket.socket) -> Service:
     kernel = Kernel()
     for line in control.makefile("rb"):
         request = loads(line)
+        for news in request.pop("widened", []):
+            own_home.take_in(**news)
         channel.update_environment(request.pop("environment", {}))
         reply = getattr(kernel, request.pop("op"))(**request)
         effects.flush_output()

@@ -45,7 +45,7 @@ def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> li
             mounts[path] = ("--bind-fd", _pin(path, pinned))
     mounted = ["/proc", "/dev", *shown, *grants.writable]
     for spelling in [*grants.spellings, *(path for path in real if real[path] != path)]:
-        for link, target in _links_on_the_way(spelling):
+        for link, target in links_on_the_way(spelling):
             if not within(link, *mounted):
                 mounts[link] = ("--symlink", target)
     # A skill from another project may have stored the path of an allowed ~/file.
@@ -86,7 +86,7 @@ def _pin(path: str, pinned: list[int]) -> str:
     return str(descriptor)
 
 
-def _links_on_the_way(path: str) -> Iterator[tuple[str, str]]:
+def links_on_the_way(path: str) -> Iterator[tuple[str, str]]:
     """A link gives no access: it only lets code use the path that the user knows."""
     reached = "/"
     for name in filter(None, path.split("/")):

@@ -15,6 +15,7 @@ from agent_repl.interrupts import deferred
 from agent_repl.kernel.confine import MESSAGE_LIMIT
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox, run_to_end
+from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.sandbox.output import CHUNK, BackgroundOutput, Output
 from agent_repl.sandbox.switchboard import Switchboard
@@ -63,6 +64,7 @@ class Kernel:
         self._process: KernelProcess | None = None
         self._environment: dict[str, str] = {}
         self._announced = False
+        self._widened: list[dict[str, Any]] = []  # what the kernel has not been told of yet
         self._writes: list[Write] | None = []  # those of kernels that have ended
         self._taking_writes = threading.Lock()
         self.background = BackgroundOutput(keys)
@@ -131,6 +133,19 @@ class Kernel:
         changed = {name: new for name, new in self._environment.items() if known.get(name) != new}
         return dict.fromkeys(known.keys() - self._environment.keys()) | changed
 
+    def can_widen(self, grants: Grants) -> bool:
+        from agent_repl.sandbox.widening import additions
+
+        return self.greeted and additions(self.start(), grants) is not None
+
+    def widen(self, settings: Settings, grants: Grants) -> bool:
+        """Give the running kernel these grants. If that fails, it must be replaced."""
+        from agent_repl.sandbox.widening import widen
+
+        if news := self.greeted and widen(self.start(), settings, grants):
+            self._widened.append(news)
+        return bool(news)
+
     def take_writes(self) -> list[Write] | None:
         """As `KernelProcess.take_writes`, with those of the kernels that have ended since."""
         with self._taking_writes:
@@ -149,7 +164,7 @@ class Kernel:
         with deferred(), self._taking_writes:
             process, self._process = self._process, None
             self.greeted = False
-            self._environment = {}
+            self._environment, self._widened = {}, []
             ending = process.kill() if process else ""
             self._gather_writes(process)
             return ending
@@ -179,6 +194,8 @@ class Kernel:
         exchange = _Exchange(process, self._mailbox, self._cancellation, output, timeout)
         if changes := self.environment_changes():
             message["environment"] = changes
+        if self._widened:
+            message["widened"], self._widened = self._widened, []
         self.request_over = threading.Event()
         try:
             with self._cancellation.on_cancel(self._mailbox.ring):

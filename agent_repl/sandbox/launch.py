@@ -112,6 +112,18 @@ class KernelProcess:
             return [] if self.kind in backends.WITH_RECORD else None
         return self._record.take()
 
+    def open_mount_namespace(self) -> int | None:
+        """Under bubblewrap, a descriptor of the one that code is in."""
+        assert self._warden
+        for member in self._family.members():
+            if member.parent != self._warden.pid:
+                with suppress(OSError):
+                    found = os.open(f"/proc/{member.pid}/ns/mnt", os.O_RDONLY)
+                    if self._family.member(member.pid):  # its number was not given out again
+                        return found
+                    os.close(found)
+        return None
+
     def take_sightings(self) -> list[tuple[str, str]]:
         """What the warden's lookout has seen since the last call: each kind, with its text."""
         try:

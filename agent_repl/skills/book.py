@@ -305,6 +305,11 @@ class SkillBook:
     def relative(self, address: Address) -> str:
         return str(address.moved(self.transcript().header.id, ""))
 
+    def unsaved_variables(self) -> list[str]:
+        """The variables that a new kernel could not get."""
+        known, here = [*map(Address, self.own.known())], self.transcript().header.id
+        return list(self.outlook.lost(known, self.own.wanted, here))
+
     def _losses(self) -> str:
         """The variables that this kernel does not have, and cannot get."""
         old = briefing.unrecorded_variables(self.transcript().live)

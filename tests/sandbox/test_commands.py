@@ -39,7 +39,8 @@ def offered(agent, text, *answers):
 def test_allowing_a_path_keeps_skills_and_variables(agent, command, outside):
     value(agent, f"x = 1\ndef peek():\n    return open('{outside}/secret.txt').read()")
     assert run(agent, "peek()").status == "error"
-    assert "processes have ended, variables stay" in command(outside)
+    is_live = agent.session.kernel.ready().kind == "bubblewrap"
+    assert ("processes have ended, variables stay" in command(outside)) != is_live
     assert value(agent, "peek()") == "'secret'"
     assert value(agent, "x") == "1"
     assert run(agent, f"open('{outside}/new', 'w')").status == "error"
@@ -167,9 +168,9 @@ def test_doctor_finds_a_hole(agent, outside, monkeypatch, capsys):
     require("bubblewrap")
     real = bubblewrap.command
 
-    def leaky(grants, pinned):
+    def leaky(grants, pinned, **options):
         grants.readable.append(str(outside))
-        return real(grants, pinned)
+        return real(grants, pinned, **options)
 
     monkeypatch.setattr(tempfile, "tempdir", str(outside))
     monkeypatch.setattr(bubblewrap, "command", leaky)

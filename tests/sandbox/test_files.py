@@ -173,3 +173,21 @@ def test_a_named_pipe_in_a_readable_folder_cannot_be_written(start, outside, suc
     os.mkfifo(pipe := outside / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)):
         assert succeeding(start(allow_read=[outside]), "open(pipe, 'w')", pipe=pipe) == []
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"], indirect=True)
+def test_a_running_kernel_is_let_to_read_and_no_more(agent, outside, tmp_path, succeeding):
+    (beside := tmp_path / "user/deep/down").mkdir(parents=True)
+    for name in ("given", "not given"):
+        (beside / name).write_text(name)
+    code = (
+        "import subprocess; numbers = (n for n in [7]); child = subprocess.Popen(['sleep', '60'])"
+    )
+    value(agent, code)
+    agent.session.allowed_paths.allow(outside, beside / "given", write=False)
+    reading = "subprocess.getoutput('cat ~/deep/down/*')"
+    assert value(agent, f"next(numbers), child.poll(), {reading}") == "(7, None, 'given')"
+    before, names = state(outside), {"folder": outside, "file": outside / "secret.txt"}
+    assert len(succeeding(agent, READING, **names)) == len(READING.strip().splitlines())
+    assert succeeding(agent, CHANGING + f"    open('{beside}/new', 'w')", **names) == []
+    assert state(outside) == before

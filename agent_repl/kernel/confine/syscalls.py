@@ -44,6 +44,7 @@ TABLE = {
 
     "clone": (56, 220), "clone3": (435, 435), "unshare": (272, 97), "setns": (308, 268),
     "fork": (57, -1), "vfork": (58, -1), "execve": (59, 221), "execveat": (322, 281),
+    "open_tree": (428, 428), "move_mount": (429, 429), "mount_setattr": (442, 442),
     "ioctl": (16, 29), "fcntl": (72, 25), "seccomp": (317, 277), "syslog": (103, 116),
     "io_uring_setup": (425, 425), "bpf": (321, 280), "perf_event_open": (298, 241),
     "prctl": (157, 167), "userfaultfd": (323, 282), "landlock_create_ruleset": (444, 444),

@@ -31,6 +31,11 @@ def learn(plan: Plan) -> None:
     _libraries += _prefixes(*apart, plan.packages, own_code)
 
 
+def add_users(folders: list[str]) -> None:
+    global _users
+    _users += _prefixes(*folders)
+
+
 def is_installed(path: str) -> bool:
     """Whether a file belongs to Python, a package or the system, rather than to the user."""
     path += "/"

@@ -85,7 +85,7 @@ def offer_paths(agent: Agent, screen: Screen, text: str) -> None:
         if is_settled or not session.allowed_paths.is_worth_offering(path):
             continue
         what = f"everything in {path}" if path.is_dir() else str(path)
-        cost = " Running processes will end." if session.kernel.greeted else ""
+        cost = session.allowed_paths.cost(named, write=False)
         if confirm(screen, f"Let code read {what}?{cost}"):
             screen.note(session.allowed_paths.allow(named, write=False))
         else:
