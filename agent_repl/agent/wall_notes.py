@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -118,13 +119,14 @@ def _misplaced_files(process: KernelProcess, code: str) -> Iterator[str]:
             yield OWN_TMP
 
 
-def _in_own_home(grants: Grants, code: str) -> Iterator[str]:
-    with suppress(OSError), os.scandir(grants.own_home) as entries:
-        for entry in entries:
-            is_file = entry.is_file(follow_symlinks=False)
-            is_users_too = os.path.lexists(f"{grants.users_home}/{entry.name}")
-            is_visible = not entry.name.startswith(".")
-            is_misleading = (is_visible or is_users_too) if is_file else is_visible and is_users_too
-            leads_to_users = any(it.split("/")[0] == entry.name for it in grants.home_links)
-            if is_misleading and entry.name in code and not (entry.is_symlink() or leads_to_users):
-                yield OWN_HOME.format(entry.name, entry.path)
+def _in_own_home(grants: Grants, code: str, folder: str = "") -> Iterator[str]:
+    """Looks only in the folders that the user has too, and passes over tools' hidden files."""
+    with suppress(OSError):
+        for entry in list(islice(os.scandir(f"{grants.own_home or '/dev/null'}/{folder}"), 1000)):
+            name, is_visible = folder + entry.name, not entry.name.startswith(".")
+            is_users_too = os.path.lexists(f"{grants.users_home}/{name}")
+            if entry.is_dir(follow_symlinks=False) and is_visible and is_users_too:
+                yield from _in_own_home(grants, code, name + "/")
+            elif entry.is_file(follow_symlinks=False) and entry.name in code:
+                is_misleading = is_visible or (is_users_too and entry.name != ".gitconfig")
+                yield from [OWN_HOME.format(name, entry.path)] * is_misleading

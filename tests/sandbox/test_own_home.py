@@ -52,6 +52,8 @@ def test_an_allowed_file_is_found_from_the_home(start, user):
     assert value(agent, shell("cat ~/data/a.txt ~/notes.txt.own")) == "'realmine'"
     value(agent, "from pathlib import Path; (Path.home() / 'notes.txt').write_text('new')")
     assert (user / "notes.txt").read_text() == "new"
+    assert "busy" in value(agent, shell("sed -i s/new/lost/ ~/notes.txt"))
+    assert "not the user's home" in run(agent, shell("echo > ~/data/b.txt")).notes[0]
 
 
 def test_a_skill_that_stored_a_path_from_the_home_works_in_another_project(start, user, other):

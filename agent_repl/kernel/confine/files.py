@@ -189,6 +189,8 @@ class Files:
 
     def rename(self, folder: int, address: int, to_folder: int, to_address: int, how: int) -> None:
         source, target = self._old(folder, address), self.place(self._path(to_folder, to_address))
+        if self._is_link_to_users(target):  # the user's file would seem to be saved, and not be
+            raise failure(errno.EBUSY)
         arguments = AT_FDCWD, source, AT_FDCWD, target, how
         self._witness.will_change(self._real[source], self._real[target])  # a guard refuses first
         self._check_move(source, target, is_swap=bool(how & RENAME_EXCHANGE))
@@ -273,6 +275,12 @@ class Files:
     def _meet(self, real: str, *, replaces: bool, is_last: bool = False) -> None:
         if self._hold and (status := self._witness.statuses.get(real)):
             self._hold.meet(real, status, replaces=replaces, goes=replaces and is_last)
+
+    def _is_link_to_users(self, target: str) -> bool:
+        real, plan = self._real[target], self._plan
+        if not (plan.own_home and within(real, plan.own_home) and os.path.islink(target)):
+            return False
+        return os.readlink(target) == plan.users_home + real.removeprefix(plan.own_home)
 
     def _is_protected(self, target: str) -> bool:
         return bool(self._hold and self._hold.part(self._real[target]))
