@@ -41,17 +41,21 @@ class Vectors:
         if found := self._index.query(sql, [self._last]):
             ids, rows, blobs = zip(*found, strict=True)
             added = numpy.frombuffer(b"".join(blobs), numpy.float16).reshape(-1, DIMENSIONS)
-            self._matrix, self._rows, self._positions, self._last = (
-                numpy.concatenate([self._matrix, added]),
-                [*self._rows, *rows],
-                self._positions | {row: at for at, row in enumerate(rows, len(self._rows))},
-                ids[-1],
-            )
+            start, end = len(self._rows), len(self._rows) + len(rows)
+            if end > len(self._matrix):  # with room to spare, so that one more copies nothing
+                larger = numpy.empty((end + BATCH, DIMENSIONS), numpy.float32)
+                larger[:start] = self._matrix[:start]
+                self._matrix = larger
+            self._matrix[start:end] = added
+            self._rows += rows
+            self._positions.update(zip(rows, range(start, end), strict=True))
+            self._last = ids[-1]
 
     def nearest(self, vector: Vector, count: int) -> list[int]:
         if count >= len(self._rows):
             return self._rows
-        distances = -numpy.einsum("ij,j", self._matrix, vector)  # `@` would wake BLAS's threads
+        # `@` would wake BLAS's threads, which takes longer than this does.
+        distances = -numpy.einsum("ij,j", self._matrix[: len(self._rows)], vector)
         return [self._rows[it] for it in numpy.argpartition(distances, count)[:count]]
 
     def likeness(self, row: int, vector: Vector) -> float:
