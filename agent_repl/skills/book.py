@@ -184,7 +184,8 @@ class SkillBook:
                 self.transcript().header.id,
             )
         notes = report.notes + self.write(entries)
-        if new := [it.name for it in events if isinstance(it, SkillChanged) and it.change == "new"]:
+        new = [it.name for it in events if isinstance(it, SkillChanged) and it.change == "new"]
+        if new and self.transcript().header.kind != "eval":  # there, no model would read it
             from agent_repl.skills.offers import notes_on_repeats
 
             with suppress(Failure):  # advice must not cost the cell its result

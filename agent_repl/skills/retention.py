@@ -16,7 +16,8 @@ from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_records import Entry, StateChanged
 from agent_repl.memory.store import Store
 from agent_repl.skills.forms import addresses_in, read_form, value_names
-from agent_repl.skills.index import COLUMNS, SkillIndex, Version, version_from, with_forms
+from agent_repl.skills.index import COLUMNS, SkillIndex, Version, version_from
+from agent_repl.skills.index_rows import with_forms
 
 if TYPE_CHECKING:
     from agent_repl.memory.values import ValueStore
