@@ -13,7 +13,7 @@ from agent_repl.kernel.confine import may_read, within
 from agent_repl.kernel.confine.protected import VENV, ProtectedNames
 from agent_repl.remembered import Remembered, attachments_folder, project_folder
 from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.repository import find_repository
+from agent_repl.sandbox.repository import find_repository, worktree_pointers
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
 from agent_repl.sandbox.trust import trust_folder
 from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
@@ -74,7 +74,8 @@ class Grants:
         self.users_home = os.path.expanduser("~")
         to_read, to_write = settings.allow_read, settings.allow_write
         reads = self._chosen(to_read, settings, write=False)
-        repository = [str(it) for it in find_repository(workspace, settings.home) or () if it]
+        found = find_repository(workspace, settings.home)
+        repository = [str(it) for it in found or () if it]
         own = {"repository": [self.workspace, *repository], "workspace": [self.workspace]}
         writes = self._grant_writing(own.get(writable, []), repository, to_write, settings)
         skill_folders = _skill_folders(settings.home)
@@ -86,6 +87,7 @@ class Grants:
         self.home_links = self._in_users_home([workspace, *to_read, *to_write, *skill_folders])
         self.system = _system()
         self.granted = [self.workspace, *repository, *reads, *skills, *python, attachments]
+        self.granted += worktree_pointers(found) if found else []
         self.readable = [
             path
             for path in dict.fromkeys([*self.system, *self.granted, self.packages, self.trust])

@@ -49,16 +49,28 @@ def repository_top(workspace: Path, home: Path) -> Path:
     return repository.top if repository else workspace
 
 
+def worktree_pointers(repository: Repository) -> list[str]:
+    """The `.git` file of each linked worktree. git prunes a worktree if it cannot see that."""
+    found = []
+    for own in (repository.git_folder or repository.top / ".git").glob("worktrees/*"):
+        pointer = Path(os.path.normpath(own / _text(own / "gitdir").strip().replace("\0", "")))
+        if pointer.name == ".git" and _target(pointer) == own:
+            found.append(str(pointer))
+    return found
+
+
+def _target(pointer: Path) -> Path | None:
+    named = re.fullmatch(r"gitdir: ([^\0\n]+?)\s*", _text(pointer))
+    return Path(os.path.realpath(pointer.parent / named[1])) if named else None
+
+
 def _git_folder(top: Path) -> Path | None:
     """Code may have written the `.git` file, so it counts only if its target points back."""
-    named = re.fullmatch(r"gitdir: ([^\0\n]+?)\s*", _text(top / ".git"))
-    if not named:
-        return None
-    own = Path(os.path.realpath(top / named[1]))
-    if own.is_relative_to(top) or not (own / "HEAD").exists():
+    own = _target(top / ".git")
+    if own is None or own.is_relative_to(top) or not (own / "HEAD").exists():
         return None
     if own.parent.name == "worktrees":
-        back = _text(own / "gitdir").strip()
+        back = _text(own / "gitdir").strip().replace("\0", "")
         return own.parent.parent if os.path.realpath(own / back) == str(top / ".git") else None
     trees = re.findall(r'(?m)^\s*worktree = "?([^\0\n"]+)', _text(own / "config"))
     return own if trees and os.path.realpath(own / trees[-1]) == str(top) else None

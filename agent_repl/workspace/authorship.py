@@ -85,8 +85,8 @@ class Authorship:
                 for folder in folders_of(entry.path):
                     self._beneath[folder].discard(entry.path)
             case "remove":
-                touch = self._touch(entry.path, entry.mtime, entry.time)
-                touch.gone = touch.sets_mode = True
+                removed = self._touch(entry.path, entry.mtime, entry.time)
+                removed.gone = removed.sets_mode = True
                 for key in (os.path.basename(entry.path), entry.mtime):
                     self._removed[key] = (entry.path, entry.mtime)
             case "move":

@@ -6,13 +6,21 @@ The record of what is kept is saved before any file changes, so a kill at any po
 import errno
 import os
 import re
+import stat
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from agent_repl.errors import Failure
-from agent_repl.safe_files import DRAFT_PREFIX, make_folder, open_parent, replace_file, shown_path
+from agent_repl.safe_files import (
+    DRAFT_PREFIX,
+    make_folder,
+    open_file,
+    open_parent,
+    replace_file,
+    shown_path,
+)
 from agent_repl.workspace.changes import Author, Step, TurnChanges, database_files
 from agent_repl.workspace.plan import EDITED, Change
 from agent_repl.workspace.scan import SKIPPED, list_folder
@@ -150,6 +158,7 @@ class Restoration:
             elif before:
                 # A changed file gets a new mtime, so that build tools see that it changed again.
                 details = before.owner, None if now else before.mtime
+                attributes = _extended_attributes(folder, name) if now else {}
                 try:
                     replace_file(folder, name, before.mode, read(before.content), *details)
                 except OSError as error:
@@ -159,6 +168,10 @@ class Restoration:
                     deque(read(before.content), maxlen=0)  # raises if the copy is damaged
                     os.unlink(name, dir_fd=folder)
                     replace_file(folder, name, before.mode, read(before.content), *details)
+                for key, value in attributes.items():
+                    with suppress(OSError), open_file(folder, name) as file:
+                        os.setxattr(file, key, value)
+                        os.fchmod(file, stat.S_IMODE(before.mode))  # an access list sets it too
 
 
 def remove_drafts(root: str, turn: TurnChanges) -> None:
@@ -168,6 +181,13 @@ def remove_drafts(root: str, turn: TurnChanges) -> None:
             if re.fullmatch(re.escape(DRAFT_PREFIX) + "[0-9a-f]{12}", name):
                 with suppress(OSError), open_parent(root, f"{folder}/{name}", unlock=True) as place:
                     os.unlink(name, dir_fd=place[0])
+
+
+def _extended_attributes(folder: int, name: str) -> dict[str, bytes]:
+    """Those of a file that is about to be replaced, such as its tags and its access list."""
+    with suppress(OSError, AttributeError), open_file(folder, name) as file:  # only Linux has them
+        return {key: os.getxattr(file, key) for key in os.listxattr(file)}
+    return {}
 
 
 def _is_as_planned(now: Version | None, planned: Version | None) -> bool:

@@ -38,7 +38,8 @@ class TurnDiff:
 
     def summary(self, workspace: str) -> list[FileChange]:
         """It keeps a copy of what it counts, so that the patch does not depend on later edits."""
-        files, room = [], ROOM_FOR_COUNTED
+        files: list[FileChange] = []
+        room = ROOM_FOR_COUNTED
         is_top = workspace == self._vault.root
 
         def named(path: str) -> str:

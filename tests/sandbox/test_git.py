@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from support.cells import ScriptedUser, run
 from support.folders import write
+from support.model_server import cell
 
 IDENTITY = "[user]\nname = Ada\nemail = ada@example.com\n[init]\ndefaultBranch = main\n"
 LOCAL_SUBMODULES = '[protocol "file"]\nallow = always\n'
@@ -124,6 +125,45 @@ def test_a_git_file_gives_no_repository_that_does_not_point_back(start, clone, t
     for name, target in (("a", ".git"), ("b", ".git/worktrees/linked")):
         write(tmp_path / name, {".git": f"gitdir: {clone}/{target}\n"})
         assert run(start(workspace=tmp_path / name), f"open('{clone}/.git/HEAD')").status == "error"
+
+
+def test_git_does_not_prune_the_worktrees_that_code_cannot_read(start, clone, tmp_path):
+    outside("git worktree add -q ../one; git worktree add -q ../two")
+    for folder in (clone, tmp_path / "one"):
+        agent = start(workspace=folder)
+        assert inside(agent, "git worktree prune -v").output == ""
+        assert run(agent, f"open('{tmp_path}/two/README')").status == "error"
+
+
+def test_ctrl_c_at_the_question_refuses_the_change(start, hooked):
+    def press_ctrl_c(_question):
+        raise KeyboardInterrupt
+
+    user = ScriptedUser()
+    user.ask = press_ctrl_c
+    agent = start(user=user)
+    assert list(agent.eval("kept = 1; open('.envrc', 'w')"))[-1].outcome == "interrupted"
+    assert run(agent, "kept, open('.envrc').read()").value == r"(1, 'old\n')"
+
+
+def test_a_models_job_in_a_subfolder_of_a_worktree(start, hooked, server, tmp_path, user_home):
+    outside("git worktree add -q ../linked")
+    write(user_home, {".config/git/ignore": ".env\n"})
+    write(tmp_path / "linked", {".env": "A=1"})
+    commands = [
+        "git merge other",
+        "sed -i s/1/2/ app.py && echo note > ../NOTES && git add -A :/ && git commit -m edit",
+        "git remote add origin https://example.com/a.git",
+    ]
+    cells = (cell(f"import subprocess; subprocess.run({it!r}, shell=True)") for it in commands)
+    server.add(*cells, "Done.")
+    agent = start(workspace=tmp_path / "linked/src", user=ScriptedUser("yes"), **server.options)
+    assert list(agent.turn("merge, edit and commit"))[-2].text() == (
+        "Changed ../.envrc (deleted) -1, ../.husky/pre-commit +1 -1, ../NOTES (new) +1, "
+        "../README +1 -1, app.py +1 -1"
+    )
+    state = outside("cd ../linked; git status -s; git remote; git show --name-only --format=")
+    assert state == "origin\nNOTES\nsrc/app.py\n"
 
 
 def test_a_ceiling_keeps_code_in_its_subfolder(start, clone, monkeypatch):

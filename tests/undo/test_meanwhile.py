@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from functools import partial
 
 import pytest
 from support.cells import value
@@ -53,6 +54,18 @@ def test_a_file_that_the_user_makes_comes_back(during, workspace, code):
     assert not (workspace / "b").exists()
     agent.redo()
     assert not (workspace / "docs/new/a").exists() or not (workspace / "docs/new/a").read_text()
+
+
+def test_extended_attributes_stay(during, workspace):
+    write(workspace, {"a": "first"})
+    tag = partial(os.setxattr, workspace / "a", "user.tag", b"red")
+    try:
+        tag()
+    except OSError:
+        pytest.skip("this file system has none")
+    during(tag, "open('a', 'a').write('code'); user()").undo()
+    assert (workspace / "a").read_text() == "first"
+    assert os.getxattr(workspace / "a", "user.tag") == b"red"
 
 
 def test_an_edit_that_code_overwrites_comes_back(during, workspace):
