@@ -6,12 +6,12 @@ from agent_repl.memory.skill_records import Definition
 
 NUMBERED = r"(?:_?\d+)?"
 ALWAYS = re.compile(rf"(?:main|tmp|temp|scratch|foo|bar|baz|demo|tests?|debug){NUMBERED}")
-TEST = re.compile(r"test_\w*|Test[A-Z_\d]\w*|\w+_test")
+TEST = re.compile(r"test_\w*|Test[A-Z_\d]\w*")
 IF_UNDOCUMENTED = re.compile(
     rf"(?:[a-z]|fn|func|run|go|check|helper|step|attempt|try){NUMBERED}"
     r"|(?:tmp|scratch|debug|throwaway)_\w+"
 )
-CHECK = re.compile(r"(?:check|verify|try|probe|peek|inspect|quick|sanity|temp|demo)_\w+")
+CHECK = re.compile(r"(?:check|verify|try|probe|peek|inspect|quick|sanity|temp|demo)_\w+|\w+_test")
 NO_PARAMETERS = re.compile(r"\(\)")
 
 

@@ -3,6 +3,7 @@
 import pytest
 from support.cells import run, value
 from support.command import agent_repl
+from support.terminal import Terminal
 
 from agent_repl import Agent
 
@@ -122,3 +123,23 @@ def test_tidying_and_rolling_back_leave_other_projects_alone(shell, tmp_path):
         shell("skills", "rollback", name)
     assert cells("main(), demo()").value == "('ours', 'our copy')"
     assert cells("main(), demo()", workspace=other).value == "('theirs', 'theirs')"
+
+
+def test_in_the_repl_a_merged_skill_is_no_longer_offered(server):
+    cells("\n".join(f"def scale_{n}(x): return x * {n}" for n in range(20)))
+    cells(SLUGIFY, "slugify('a')")
+    cells(TO_PATH)
+    server.default = "Done."
+    with Terminal(*server.flags) as terminal:
+        terminal.wait_for_prompt()
+        terminal.run("turn this text to a path, or a slug")
+        assert "- to_path(text)" in server.requests[-1].last
+        terminal.enter("/skills tidy")
+        terminal.answer("Merge them?", "y")
+        terminal.wait_for("Retired to_path")
+        terminal.wait_for_prompt()
+        terminal.run("/new")
+        terminal.run("turn this text to a path, or a slug")
+        terminal.leave()
+    assert "- slugify(title)" in server.requests[-1].last
+    assert "to_path" not in server.requests[-1].last

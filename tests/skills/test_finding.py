@@ -199,6 +199,7 @@ def test_use_success_and_the_project_decide_among_equals(start, other):
         ("def totals_agree(): assert a == b", "", True),
         ("def test_connection(host): pass", "Whether a host answers.", False),
         ("def check_disk_space(): pass", "Free bytes.", False),
+        ("def speed_test(): pass", "Bandwidth.", False),
         ("def check_password(text): pass", "", False),
         ("def temp_to_celsius(degrees): pass", "", False),
         ("def maintenance_window(): pass", "", False),
