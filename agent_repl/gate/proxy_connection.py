@@ -246,7 +246,8 @@ class ProxyConnection:
         except OSError:
             raise Dropped(
                 f"The client broke off TLS with {destination}. HTTPS passes through a proxy, whose "
-                "authority Python trusts by itself; other programs find it in SSL_CERT_FILE."
+                "authority is in the file that SSL_CERT_FILE names. Give `java` the option that is "
+                "in MAVEN_OPTS."
             ) from None
         self._tunnel_is_secure = True
         try:

@@ -115,7 +115,7 @@ class Publisher:
             if port not in self._told:
                 return f"A server that code starts on port {port} will be open to this machine."
             try:
-                own = (self._doors.get(port) or self._open_door(port)).getsockname()[1]
+                own = int((self._doors.get(port) or self._open_door(port)).getsockname()[1])
             except OSError as error:
                 return f"The server on port {port} cannot be published: {error.strerror}."
         text = f"While the agent runs, the server on port {port} is at http://{LOOPBACK}:{own}"
@@ -152,10 +152,8 @@ class Publisher:
     def _carry(self, visitor: socket.socket, port: int) -> None:
         try:
             with visitor, suppress(OSError):
-                if (
-                    server := self._is_allowed(port)
-                    and self._ask_warden(REACH + port.to_bytes(2))[1]
-                ):
+                question = REACH + port.to_bytes(2)
+                if self._is_allowed(port) and (server := self._ask_warden(question)[1]):
                     with server:
                         for line in (visitor, server):
                             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

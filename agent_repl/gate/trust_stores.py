@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, pkcs12
 
 from agent_repl.kernel.confine import AUTHORITY_FILE
 
@@ -21,6 +21,9 @@ def write_trust_stores(folder: Path, certificate: x509.Certificate) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     stores = {
         "wgetrc": os.fsencode(f"ca_certificate = {path}\n"),
+        "java.p12": pkcs12.serialize_java_truststore(
+            [pkcs12.PKCS12Certificate(certificate, b"gate")], NoEncryption()
+        ),
         "cert9.db": _nss_database(certificate),
         AUTHORITY_FILE: pem,  # last, since it says that all are there
     }

@@ -41,6 +41,11 @@ def install(plan: Plan, *, is_supervised: bool) -> None:
     if os.path.exists(authority := f"{plan.trust}/{AUTHORITY_FILE}"):
         _program_variables.update(dict.fromkeys(TRUST_VARIABLES, authority))
         _program_variables["SYSTEM_WGETRC"] = plan.trust + "/wgetrc"
+        # Not JAVA_TOOL_OPTIONS, which every Java program would announce on stderr.
+        store = f"-Djavax.net.ssl.trustStore={plan.trust}/java.p12"
+        _program_variables.update(
+            dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS") * (" " not in store), store)
+        )
         _trust_in_browsers(plan.trust)
     if "." in socket.gethostname():  # or the C library adds the machine's domain to short names
         _program_variables["LOCALDOMAIN"] = ""
