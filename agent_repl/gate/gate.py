@@ -13,7 +13,7 @@ from agent_repl.gate.publishing import Publisher, parse_port
 from agent_repl.gate.reports import Reports, nothing_listens
 from agent_repl.gate.warden_line import WardenLine
 from agent_repl.hosts import LOOPBACK_NAMES, Host
-from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, LISTENING, STOPPED
+from agent_repl.kernel.confine import CONNECTS, LISTENING, STOPPED
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.memory.transcript import Transcript
@@ -114,8 +114,7 @@ class Gate:
                 if kind in (LISTENING, STOPPED):
                     self._hear(WardenLine(client))
                 else:
-                    is_held = kind in (CONNECT, CONNECT_FOR_KERNEL)
-                    self._carry(client, WardenLine(client) if is_held else None)
+                    self._carry(client, WardenLine(client) if kind in CONNECTS else None)
         finally:
             with self._lock:
                 self._clients.remove(client)

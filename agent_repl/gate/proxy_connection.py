@@ -11,7 +11,8 @@ from functools import lru_cache
 import h11
 
 from agent_repl.errors import Failure, UsageError
-from agent_repl.gate.allowed import AllowedHosts, not_allowed
+from agent_repl.gate.admission import destination_of
+from agent_repl.gate.allowed import AllowedHosts
 from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
@@ -19,7 +20,6 @@ from agent_repl.gate.layered_socket import LayeredSocket, wait_for
 from agent_repl.gate.logins.dispatch import carry
 from agent_repl.gate.logins.passwords import agrees_to_unverified
 from agent_repl.gate.logins.tunnel import Tunnel, secure_unverified
-from agent_repl.gate.publishing import is_taken
 from agent_repl.gate.reports import (
     Abandoned,
     BadRequest,
@@ -28,13 +28,12 @@ from agent_repl.gate.reports import (
     Reports,
     Unreachable,
     Unverified,
-    nothing_listens,
 )
 from agent_repl.gate.server_connection import Server, ServerSide
 from agent_repl.gate.substitution import Substitution
 from agent_repl.gate.warden_line import WardenLine
 from agent_repl.hosts import LOOPBACK_NAMES, Host, parse_host
-from agent_repl.kernel.confine import CONNECT_FOR_KERNEL
+from agent_repl.kernel.confine import CONNECT_FOR_BROWSER, CONNECT_FOR_KERNEL
 from agent_repl.keys import Keys
 
 TLS_HANDSHAKE = b"\x16"
@@ -90,7 +89,9 @@ class ProxyConnection:
 
     def _take_over(self, held: WardenLine) -> bool:
         try:
-            destination = self._admit(_host(held.text))
+            asked, is_browser = _host(held.text), held.kind == CONNECT_FOR_BROWSER
+            destination = destination_of(asked, self._allowed, self._reports, is_browser=is_browser)
+            self._require(destination)
             if not destination.is_loopback():
                 held.say_dialling()
             self._server.prepare(destination)
@@ -103,22 +104,6 @@ class ProxyConnection:
         self._is_python = held.kind == CONNECT_FOR_KERNEL
         self._tunnel = destination
         return self._enter_tunnel(destination)
-
-    def _admit(self, destination: Host) -> Host:
-        if (port := destination.port) is None:
-            raise Unreachable(f"The connection to {destination} names no port.")
-        if destination.name in LOOPBACK_NAMES:
-            # The sandbox resolves `localhost` to 127.0.0.1, but a server may have ::1 alone.
-            taken = next((it for it in LOOPBACK_NAMES[:2] if is_taken(it, port)), None)
-            first = "localhost" if "::1" in (taken, destination.name) else destination.name
-            names = dict.fromkeys([first, "localhost", *LOOPBACK_NAMES])
-            destination = self._allowed.choose([Host(name, port) for name in names])
-            # Code that waits for its own server to start must not raise a question.
-            if not (taken or self._allowed.covers(destination)):
-                self._reports.note(nothing_listens(port))
-                raise Unreachable(not_allowed(destination))
-        self._require(destination)
-        return destination
 
     def _called(self, destination: Host, name: str) -> Host:
         """The client has now said which of the names of this machine's loopback it meant."""

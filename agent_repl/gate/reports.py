@@ -64,12 +64,18 @@ class Reports:
         self._lock = threading.Condition()
         self._deciding = 0
         self._notes: list[str] = []
+        self._said_once: set[str] = set()
         self._sent: set[str] = set()
 
     def note(self, text: str) -> None:
         with self._lock:
-            if text not in self._notes and len(self._notes) < MOST_NOTES:
+            if text and text not in self._notes and len(self._notes) < MOST_NOTES:
                 self._notes.append(text)
+
+    def note_once(self, text: str) -> None:
+        if text not in self._said_once:
+            self._said_once.add(text)
+            self.note(text)
 
     def retract(self, *texts: str) -> None:
         with self._lock:

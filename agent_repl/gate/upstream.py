@@ -119,6 +119,8 @@ def secure(link: LayeredSocket, destination: Host) -> None:
 def _resolve(host: Host) -> list[Host]:
     if host.address():
         return [host]
+    if host.name == "localhost":
+        return host.spellings()[:0:-1]  # ::1, then 127.0.0.1
     found = socket.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
     return [Host(str(address[0]), host.port) for *_kind, address in found]
 

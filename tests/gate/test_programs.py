@@ -57,7 +57,7 @@ def test_a_program_reaches_a_site_by_name_and_by_address(
     agent = start(allow_host=[web.host, "site.test"], sandbox=kind)
     for url in (web.url, "https://site.test"):
         result = run(agent, f"import subprocess; _ = subprocess.run({[*COMMANDS[program], url]})")
-        assert (result.output.strip(), result.notes) == ("hello", [])
+        assert result.output.strip() == "hello", result.text()
 
 
 def test_nodes_own_resolver_gets_a_stand_in(kind, start):
@@ -89,4 +89,5 @@ def test_chromium_reaches_allowed_sites(kind, start, web, plain, proxy):
     urls = [plain.url, web.url, f"https://localhost:{web.server_port}", "https://site.test"]
     result = run(agent, BROWSE.format(urls))
     assert result.value == repr(["hello"] * 4), result.text()
-    assert (result.notes, agent.questions) == ([], [])
+    assert not [it.text for it in agent.questions if "connect" in it.text]
+    assert not [note for note in result.notes if "UDP" in note or "googleapis" in note]

@@ -18,7 +18,8 @@ CALL, GATE, VALUES = b"c", b"g", b"v"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
 UNSUPERVISED = "the warden cannot supervise it"
 # On a connection to the gate, the warden sends one of these, some text and a line break.
-CONNECT, CONNECT_FOR_KERNEL, LISTENING, STOPPED = b"\1", b"\2", b"\3", b"\4"
+CONNECTS = CONNECT, CONNECT_FOR_KERNEL, CONNECT_FOR_BROWSER = b"\1", b"\2", b"\3"
+LISTENING, STOPPED = b"\4", b"\5"
 # The gate answers a connect with an errno, or with 0. This comes first, if that may take long.
 DIALLING = b"\xff"
 # What the gate asks about code's servers: on which ports they are, or for a connection to one.

@@ -11,7 +11,16 @@ import os
 import socket
 import struct
 
-from agent_repl.kernel.confine import LISTENING, STOPPED, Plan, addresses, resolver
+from agent_repl.kernel.confine import (
+    CONNECT,
+    CONNECT_FOR_BROWSER,
+    CONNECT_FOR_KERNEL,
+    LISTENING,
+    STOPPED,
+    Plan,
+    addresses,
+    resolver,
+)
 from agent_repl.kernel.confine.addresses import LOOPBACK, Endpoint
 from agent_repl.kernel.confine.calls import LATER, Call, as_int, failure
 from agent_repl.kernel.confine.datagrams import Datagrams
@@ -165,10 +174,15 @@ class Sockets:
             line.close()
             return 0
         name = self._resolver.name_of(addresses.meant_by(address[0]))
-        target = addresses.spelled(name, address[1])
-        seeming.tunnel = self.tunnels.open(call, line, target, is_kernel=self._witness.is_kernel)
+        request = self._kind_of_connect(call) + addresses.spelled(name, address[1]).encode()
+        seeming.tunnel = self.tunnels.open(call, line, request)
         seeming.peer = address
         return LATER
+
+    def _kind_of_connect(self, call: Call) -> bytes:
+        if self._witness.is_kernel:
+            return CONNECT_FOR_KERNEL
+        return CONNECT_FOR_BROWSER if _is_browser(call) else CONNECT
 
     def _show_address(self, call: Call, inode: int) -> int | None:
         address = None
@@ -203,7 +217,8 @@ class Sockets:
             self._remember(inode).peer = address
             return 0 if call.name == "connect" else None
         # Clients connect so, and send nothing, to learn whether IPv4 or IPv6 has a route.
-        if call.name == "connect" and (":" in address[0] or address[0] == "0.0.0.0"):
+        is_probe = call.name == "connect" and (":" in address[0] or address[0] == "0.0.0.0")
+        if is_probe or _is_browser(call):
             raise failure(errno.ENETUNREACH)
         return self._tell(STOPPED + b"udp", call, errno.EACCES)
 
@@ -226,6 +241,11 @@ class Sockets:
             return 0
         self.waiting.add(line, finish)
         return LATER
+
+
+def _is_browser(call: Call) -> bool:
+    """It tries much of its own accord. This spares the user questions, and allows nothing."""
+    return os.path.basename(os.readlink(call.proc + "/exe")).startswith(("chrom", "headless_shell"))
 
 
 def _read_address(call: Call, pointer: int, size: int) -> str | Endpoint:

@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 
-from agent_repl.kernel.confine import CONNECT, CONNECT_FOR_KERNEL, DIALLING
+from agent_repl.kernel.confine import DIALLING
 from agent_repl.kernel.confine.addresses import Endpoint, meant_by
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.loopback import PATIENCE, start_connecting
@@ -53,10 +53,10 @@ class Tunnels:
         self._door: socket.socket | None = None
         self._pending: set[Tunnel] = set()
 
-    def open(self, call: Call, client: socket.socket, target: str, *, is_kernel: bool) -> Tunnel:
+    def open(self, call: Call, client: socket.socket, request: bytes) -> Tunnel:
         """Takes over the call and the socket. Even one that never blocks waits for the user."""
         line, tunnel = self._dial(), Tunnel(call, client)
-        line.sendall((CONNECT_FOR_KERNEL if is_kernel else CONNECT) + target.encode() + b"\n")
+        line.sendall(request + b"\n")
         self._waiting.add(line, lambda: self._hear_gate(line, tunnel))
         self._pending.add(tunnel)
         return tunnel
