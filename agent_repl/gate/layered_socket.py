@@ -3,6 +3,7 @@
 import select
 import socket
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from agent_repl.gate.reports import Abandoned
 
 CHUNK = 2**18
 HANDSHAKE_SECONDS = 30
+HALF_CLOSE_WITHIN = 0.1
 
 
 class _Tls:
@@ -52,6 +54,7 @@ class LayeredSocket:
         self._unread = b""
         self._unsent = memoryview(b"")
         self._ended = False
+        self._last_heard = 0.0
         self._hang_up = select.POLLHUP
         if line.family != socket.AF_UNIX:
             self.became_tcp()
@@ -78,6 +81,7 @@ class LayeredSocket:
             except BlockingIOError:
                 return None
             self._ended = not data
+            self._last_heard = time.monotonic() if data else self._last_heard
             for layer in self._layers:
                 data = layer.decrypt(data)
                 self._ended |= layer.ended
@@ -150,8 +154,15 @@ class LayeredSocket:
         ready = wait_for({self: events, **watched}, timeout)
         if not ready:
             raise TimeoutError("it did not answer in time")
-        if self.fileno() not in ready:
+        if self.client and self.fileno() not in ready:
+            self.client._give_up_unless_half_closed()
+
+    def _give_up_unless_half_closed(self) -> None:
+        """A client that stops writing right after its request still wants the answer."""
+        is_late = time.monotonic() - self._last_heard > HALF_CLOSE_WITHIN
+        if is_late or self._hang_up == select.POLLHUP:
             raise Abandoned
+        self._hang_up = select.POLLHUP
 
 
 def wait_for(wanted: dict[LayeredSocket, int], timeout: float | None = None) -> dict[int, int]:

@@ -12,7 +12,7 @@ import h11
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.gate.admission import destination_of
-from agent_repl.gate.allowed import AllowedHosts
+from agent_repl.gate.allowed import WEB_PORTS, AllowedHosts
 from agent_repl.gate.connection_pool import ConnectionPool
 from agent_repl.gate.exchange import Exchange, gave_up
 from agent_repl.gate.http_peer import Peer, header, with_length
@@ -41,6 +41,7 @@ FOR_LOCALHOST = b"\0\x09localhost"  # as a handshake names its server
 LOOKS_LIKE_HTTP = re.compile(rb"[A-Z-]+( (/|\* |https?://)|\Z| \Z)")
 ABSOLUTE_TARGET = re.compile(rb"(?i)(https?)://(?:[^/?#]*@)?([^/?#]*)(.*)")
 SILENCE_BEFORE_SERVER_SPEAKS = 1.0
+A_MOMENT = 0.01
 MOST_READ_BEFORE_REFUSING = 2**26
 
 
@@ -212,6 +213,11 @@ class ProxyConnection:
     def _opening(self, destination: Host) -> bytes | None:
         """The client's first bytes, or None if the server speaks first."""
         client = self._client.link
+        # Behind the user's proxy no server is connected yet, and it may be waiting to speak.
+        may_greet = not (self._server.current or self._failure or destination.port in WEB_PORTS)
+        if may_greet and client.peek() is None and not wait_for({client: select.POLLIN}, A_MOMENT):
+            with suppress(Unreachable):  # that proxy may carry nothing but HTTP to this port
+                self._connect(destination, secure=self._tunnel_is_secure, for_http=False)
         while (opening := client.peek()) is None:
             watched, patience = {client: select.POLLIN}, None
             if not (server := self._server.current):

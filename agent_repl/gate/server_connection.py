@@ -95,7 +95,7 @@ class ServerSide:
         else:
             link = upstream.connect(destination, allowed, self._client)
         server = Server(Peer(link, h11.CLIENT), destination)
-        if proxy and not tunnel:
+        if proxy and not (tunnel or proxy.socks_login):
             return server._replace(prefix=f"http://{destination}".encode(), headers=proxy.headers)
         return server
 

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from agent_repl.errors import UsageError
+from agent_repl.gate import socks
 from agent_repl.gate.http_peer import Headers, Peer
 from agent_repl.gate.layered_socket import LayeredSocket
 from agent_repl.gate.reports import Refusal, Unreachable, Unverified
@@ -27,11 +28,15 @@ Allowed = Callable[[Host], bool]
 
 
 class Proxy(NamedTuple):
-    """The user's own proxy, from HTTP_PROXY and the like. `headers` log in to it."""
+    """The user's own proxy, from HTTP_PROXY and the like. `headers` log in to it.
+
+    For a SOCKS proxy, `socks_login` has the user's name and password instead, which may be empty.
+    """
 
     host: Host
     secure: bool
     headers: Headers
+    socks_login: tuple[bytes, bytes] | None = None
 
 
 def proxy_for(destination: Host, *, secure: bool) -> Proxy | None:
@@ -46,8 +51,11 @@ def proxy_for(destination: Host, *, secure: bool) -> Proxy | None:
         host = parse_host(parts.netloc.rpartition("@")[2])
     except (ValueError, UsageError):  # their text could quote a password
         raise Unreachable("The user's proxy variable does not hold a valid address.") from None
+    if parts.scheme in ("socks5", "socks5h"):
+        name, password = (unquote(it or "").encode() for it in (parts.username, parts.password))
+        return Proxy(Host(host.name, host.port or 1080), False, [], (name, password))
     if parts.scheme not in ("http", "https"):
-        raise Unreachable(f"The user's proxy is {parts.scheme}: only HTTP proxies are supported.")
+        raise Unreachable(f"The user's proxy is {parts.scheme}: it must be HTTP or SOCKS5.")
     headers = []
     if parts.username:
         login = unquote(f"{parts.username}:{parts.password or ''}").encode()
@@ -90,7 +98,9 @@ def connect_by_proxy(
         link = _dial(_resolve(proxy.host), client)
         if proxy.secure:
             link.start_tls(_verifying(), proxy.host.name)
-        if tunnel:
+        if proxy.socks_login:
+            socks.open_tunnel(link, destination, *proxy.socks_login)
+        elif tunnel:
             _open_tunnel(Peer(link, h11.CLIENT), proxy, destination)
         return link
     except BaseException as error:

@@ -11,7 +11,7 @@ import socket
 import time
 
 from agent_repl.kernel import channel, effects
-from agent_repl.kernel.confine import AUTHORITY_FILE, GATE_ADDRESS, Plan
+from agent_repl.kernel.confine import AUTHORITY_FILE, GATE_ADDRESS, Plan, may_read
 from agent_repl.kernel.on_import import on_import
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ TRUST_VARIABLES = (
     "AWS_CA_BUNDLE",
 )
 SENDING = ("send", "sendall", "sendto", "sendmsg", "sendfile")
+RESOLVER_FILE = "/etc/resolv.conf"
 NOTICEABLE_WAIT = 0.25
 ENV_POSITION = 11  # among the arguments of Popen.__init__
 
@@ -47,7 +48,10 @@ def install(plan: Plan, *, is_supervised: bool) -> None:
             dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS") * (" " not in store), store)
         )
         _trust_in_browsers(plan.trust)
-    if "." in socket.gethostname():  # or the C library adds the machine's domain to short names
+    # Every name resolves here, so none must be tried with the machine's domain added.
+    if is_supervised and (
+        "." in socket.gethostname() or may_read(RESOLVER_FILE, plan.readable, plan.home)
+    ):
         _program_variables["LOCALDOMAIN"] = ""
     os.environ.update(_program_variables)
     if not is_supervised:

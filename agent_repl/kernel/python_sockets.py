@@ -39,8 +39,6 @@ def _look_up(
 ) -> list[Any]:
     """A name stands for its own address: the gate resolves it, once the user has allowed it."""
     name = host.decode() if isinstance(host, bytes) else host
-    if name == "localhost" and flags & socket.AI_PASSIVE:
-        host = "127.0.0.1"  # code cannot read /etc/hosts
     if not name or flags & (socket.AI_PASSIVE | socket.AI_NUMERICHOST) or _is_address(name):
         return _getaddrinfo(host, port, family, type, proto, flags)
     found = _getaddrinfo("::1" if family == socket.AF_INET6 else "127.0.0.1", port, 0, type, proto)

@@ -28,7 +28,9 @@ def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> li
     # Root needs no capability to change the machine's settings in /proc/sys.
     sealed = ["/proc", "/dev"] if "/" in grants.readable else ["/proc", "/dev", "/"]
     shown: list[str] = []
-    real = {path: grants.resolved(path) for path in grants.readable}
+    # With no warden to answer DNS, programs need this to find localhost.
+    hosts = filter(os.path.exists, ["/etc/hosts"] * read_only)
+    real = {path: grants.resolved(path) for path in [*grants.readable, *hosts]}
     for path in sorted(set(real.values()), key=len):
         if within(path, grants.home) or not within(path, *shown):
             shown.append(path)

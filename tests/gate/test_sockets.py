@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from support.cells import run, value
 from support.sandboxes import LINUX_KINDS, require
 
-from agent_repl.gate import upstream
+from agent_repl.gate import socks, upstream
+from agent_repl.gate.layered_socket import LayeredSocket
 from agent_repl.hosts import Host
 from agent_repl.kernel.confine import addresses
 from agent_repl.kernel.confine.resolver import Resolver
@@ -161,6 +162,86 @@ def test_a_socket_cannot_be_given_a_route(kind, start):
     for option in ("socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'lo'", "0, 4, bytes([1] * 4)"):
         code = f"import socket; socket.socket().setsockopt({option})"
         assert "PermissionError" in run(agent, code).error
+
+
+def test_a_client_that_stops_writing_gets_its_answer(start, plain, monkeypatch):
+    monkeypatch.setattr("agent_repl.gate.layered_socket.HALF_CLOSE_WITHIN", 30)
+    plain.routes["/"] = lambda _request: time.sleep(0.2) or "hello"
+    code = f"""
+import socket
+line = socket.create_connection({plain.server_address})
+line.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
+line.shutdown(socket.SHUT_WR)
+line.makefile("rb").read()[-5:]"""
+    assert value(start(plain), code) == "b'hello'"
+
+
+def test_another_protocol_at_a_host_with_no_port_is_asked_about(start, greeter):
+    agent = start(allow_host=["127.0.0.1"], answers=["yes"])
+    code = f"import socket; socket.create_connection(('127.0.0.1', {greeter})).recv(5)"
+    assert [value(agent, code), value(agent, code)] == ["b'hello'"] * 2
+    assert len(agent.questions) == 1
+
+
+def test_a_server_greets_at_once_through_the_users_socks_proxy(
+    start, stack, monkeypatch, looked_up
+):
+    def play_proxy_and_server():
+        with listener.accept()[0] as line:
+            for reply in (b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6) + b"hello"):
+                heard.append(line.recv(99))
+                line.sendall(reply)
+
+    heard, listener = [], stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    threading.Thread(target=play_proxy_and_server, daemon=True).start()
+    monkeypatch.setenv("all_proxy", f"socks5://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.setattr("agent_repl.gate.proxy_connection.SILENCE_BEFORE_SERVER_SPEAKS", 600)
+    code = "import socket; socket.create_connection(('mail.internal', 25)).recv(5)"
+    assert value(start(allow_host=["mail.internal:25"]), code) == "b'hello'"
+    assert heard == [b"\5\2\0\2", b"\1\2me\4p@ss", b"\5\1\0\3\rmail.internal\0\x19"]
+
+
+@given(st.sampled_from([b"", b"\5\0", b"\5\2\1\0", b"\5\0\5\0\0"]), st.binary(max_size=30))
+def test_a_socks_proxy_that_talks_nonsense_is_only_a_failed_connection(start_of_reply, rest):
+    near, far = socket.socketpair()
+    with near, far, suppress(ConnectionError):
+        far.sendall(reply := start_of_reply + rest)
+        far.shutdown(socket.SHUT_WR)
+        socks.open_tunnel(link := LayeredSocket(near), Host("site.test", 80), b"me", b"word")
+        assert len(reply) >= 9
+        assert reply.endswith(link.receive())
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_forged_message_of_the_wardens_costs_only_its_line(start, plain):
+    agent = start(plain)
+    agent.session.mailbox.ask = lambda _question: None
+    texts = st.sampled_from([plain.host.encode(), b"127.0.0.1", b"80", b"udp", b"x" * 5000])
+
+    @given(st.integers(1, 5), texts | st.binary(max_size=20), st.booleans())
+    def check(kind, text, passes_a_file):
+        near, far = socket.socketpair()
+        with near, open(__file__) as file, suppress(ConnectionError):
+            socket.send_fds(near, [bytes([kind]) + text], [file.fileno()] * passes_a_file)
+            near.shutdown(socket.SHUT_WR)
+            agent.session.gate.serve(far)
+            near.settimeout(30)
+            assert len(near.makefile("rb").read()) <= 2
+
+    check()
+    assert value(agent, f"import httpx; httpx.get('{plain.url}').status_code") == "200"
+
+
+@pytest.mark.parametrize("damage", ["", "not JSON", '{"key": "AAAA"}'])
+def test_the_authority_lasts_and_a_damaged_one_is_replaced(damage, start, home, web):
+    first = start().session.gate.certificate()
+    if damage:
+        (home / "authority.json").write_text(damage)
+    agent = start(web)
+    assert value(agent, f"import httpx; httpx.get('{web.url}').status_code") == "200"
+    trusted = (home / "trust/authority.pem").read_text()
+    assert (trusted == first, trusted) == (not damage, agent.session.gate.certificate())
+    assert run(agent, f"open('{home}/authority.json')").status == "error"
 
 
 def query(name, kind=1):

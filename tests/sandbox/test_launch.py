@@ -9,6 +9,7 @@ import pytest
 from support.cells import run, value
 from support.command import AGENT_REPL, agent_repl
 from support.sandboxes import require
+from support.web_server import WebServer
 
 from agent_repl import Agent
 from agent_repl.errors import Failure
@@ -133,6 +134,29 @@ def test_bubblewrap_works_under_another_supervisor():
     assert "Read-only" in on_a_host_with([ALREADY_SUPERVISED], "eval", "open('.envrc', 'w')").stderr
     refused = on_a_host_with([ALREADY_SUPERVISED], "--sandbox", "landlock", "eval", "1")
     assert refused.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule"),
+    [
+        ("bubblewrap", ALREADY_SUPERVISED),
+        ("landlock", 'rule("pidfd_getfd process_vm_writev", FAIL_WITH + 1)'),
+        ("container", 'rule("pidfd_getfd process_vm_readv process_vm_writev", FAIL_WITH + 1)'),
+    ],
+    ids=["under another supervisor", "landlock in a container", "container"],
+)
+def test_the_network_works_on_a_strict_host(kind, rule):
+    code = """
+import http.server, subprocess, sys, threading, urllib.request
+own = http.server.HTTPServer(("localhost", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=own.serve_forever, daemon=True).start()
+get = "import urllib.request; print(urllib.request.urlopen('{}').status)"
+exec(get.format(f"http://localhost:{own.server_port}"))
+_ = subprocess.run([sys.executable, "-c", get.format(url)])"""
+    with WebServer() as web:
+        options = ["--sandbox", require(kind), "--allow-host", web.host]
+        done = on_a_host_with([rule], *options, "eval", f"url = {web.url!r}{code}")
+    assert done.stdout == "200\n200\n", done.stderr
 
 
 def test_a_kernel_outlives_the_thread_that_started_it(agent):

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 CALLS = frozenset("socket connect bind listen getsockname getpeername recvfrom".split())  # noqa: SIM905
 LONGEST_ADDRESS = 128
 MOST_UNUSED = 256
-MOST_REMEMBERED = 20_000
+MOST_REMEMBERED = 10_000
 
 
 class _Seeming:
@@ -168,6 +168,9 @@ class Sockets:
             code = earlier.tunnel.outcome if earlier.tunnel else errno.EISCONN
             if code in (errno.EISCONN, errno.EALREADY):
                 raise failure(code)
+            if earlier.tunnel and earlier.tunnel.silent_door:
+                del self._seeming[inode]
+                raise failure(code)
         line, seeming = self._take(call, inode, address)
         if self._loopback.reach(line, address):
             seeming.peer = address
@@ -192,15 +195,17 @@ class Sockets:
             is_connected = not seeming.tunnel or seeming.tunnel.outcome == errno.EISCONN
             peer = seeming.peer if is_connected else None
             address = seeming.local if call.name == "getsockname" else peer
-        if address is None:
-            return None
-        self._put_address(call, address, *call.arguments[1:3])
-        return 0
+        return 0 if address and self._put_address(call, address, *call.arguments[1:3]) else None
 
-    def _put_address(self, call: Call, address: Endpoint, place: int, size_place: int) -> None:
+    def _put_address(self, call: Call, address: Endpoint, place: int, size_place: int) -> bool:
+        """Some containers let the warden write nothing. The socket's real address must do there."""
         packed, (room,) = addresses.pack(address), struct.unpack("I", call.read(size_place, 4))
-        call.write(place, packed[:room], by_file=self._writes_by_file)
-        call.write(size_place, struct.pack("I", len(packed)), by_file=self._writes_by_file)
+        try:
+            call.write(place, packed[:room], by_file=self._writes_by_file)
+            call.write(size_place, struct.pack("I", len(packed)), by_file=self._writes_by_file)
+        except OSError:
+            return False
+        return True
 
     def _serve_datagrams(self, call: Call, inode: int) -> int | None:
         if call.name == "recvfrom":  # a resolver checks that the answer is from whom it asked
