@@ -3,7 +3,8 @@
 import hashlib
 import os
 import sqlite3
-from contextlib import closing
+import ssl
+from contextlib import closing, suppress
 from pathlib import Path
 
 from cryptography import x509
@@ -16,7 +17,7 @@ NSS = 0xCE534350  # the first of the PKCS #11 numbers that NSS has for its own u
 
 def write_trust_stores(folder: Path, certificate: x509.Certificate) -> None:
     pem, path = certificate.public_bytes(Encoding.PEM), folder / AUTHORITY_FILE
-    if path.exists() and path.read_bytes() == pem:
+    if path.exists() and path.read_bytes().startswith(pem):
         return
     folder.mkdir(parents=True, exist_ok=True)
     stores = {
@@ -25,7 +26,7 @@ def write_trust_stores(folder: Path, certificate: x509.Certificate) -> None:
             [pkcs12.PKCS12Certificate(certificate, b"gate")], NoEncryption()
         ),
         "cert9.db": _nss_database(certificate),
-        AUTHORITY_FILE: pem,  # last, since it says that all are there
+        AUTHORITY_FILE: pem + _displaced_authorities(),  # last, since it says that all are there
     }
     for name, content in stores.items():
         draft = folder / f".{os.urandom(6).hex()}"
@@ -34,6 +35,18 @@ def write_trust_stores(folder: Path, certificate: x509.Certificate) -> None:
             draft.replace(folder / name)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _displaced_authorities() -> bytes:
+    """A client sees the real certificate where the gate passes STARTTLS on untouched.
+
+    So the system's authorities must still count. OpenSSL finds them in a folder, if there is one.
+    """
+    paths = ssl.get_default_verify_paths()
+    with suppress(OSError):
+        if not any(Path(paths.openssl_capath).glob("*.0")):
+            return Path(paths.openssl_cafile).read_bytes()
+    return b""
 
 
 def _nss_database(certificate: x509.Certificate) -> bytes:

@@ -68,7 +68,8 @@ def test_a_native_client_finds_the_authority_as_it_loads(start, workspace):
         "import os; PEM = open(os.environ['SSL_CERT_FILE']).read()"
     )
     agent = start()
-    assert value(agent, "import pycurl; pycurl.PEM") == repr(agent.session.gate.certificate())
+    authority = agent.session.gate.certificate()
+    assert value(agent, f"import pycurl; {authority!r} in pycurl.PEM") == "True"
 
 
 def test_a_name_is_resolved_by_the_gate(start, web):

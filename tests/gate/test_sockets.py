@@ -240,7 +240,8 @@ def test_the_authority_lasts_and_a_damaged_one_is_replaced(damage, start, home, 
     agent = start(web)
     assert value(agent, f"import httpx; httpx.get('{web.url}').status_code") == "200"
     trusted = (home / "trust/authority.pem").read_text()
-    assert (trusted == first, trusted) == (not damage, agent.session.gate.certificate())
+    assert trusted.startswith(agent.session.gate.certificate())
+    assert trusted.startswith(first) == (not damage)
     assert run(agent, f"open('{home}/authority.json')").status == "error"
 
 

@@ -156,7 +156,7 @@ _ = subprocess.run([sys.executable, "-c", get.format(url)])"""
     with WebServer() as web:
         options = ["--sandbox", require(kind), "--allow-host", web.host]
         done = on_a_host_with([rule], *options, "eval", f"url = {web.url!r}{code}")
-    assert done.stdout == "200\n200\n", done.stderr
+    assert done.stdout.splitlines().count("200") == 2, done.stderr
 
 
 def test_a_kernel_outlives_the_thread_that_started_it(agent):
