@@ -37,7 +37,7 @@ CONFIGURATION = """
     services ssl/cert.pem ssl/certs ssl/openssl.cnf timezone magic apache2/mime.types
     httpd/conf/mime.types debian_version chromium chromium.d libreoffice ghostscript groff texmf
     ld.so.conf ld.so.conf.d locale.alias lsb-release papersize shells terminfo perl R sgml xml
-    maven/m2.conf maven/logging
+    manpath.config maven/m2.conf maven/logging
 """
 VERSIONED_CONFIGURATION = ("java", "ImageMagick", "python3")
 # Not the whole of a prefix, which can be a folder of the user's such as ~/.local.

@@ -45,7 +45,9 @@ def environment(settings: Settings, grants: Grants) -> dict[str, str]:
         "PYTHONNOUSERSITE": "1",
         "PYTHONHASHSEED": "1",  # stored data may depend on hash(), as a Bloom filter does
         "UV_LINK_MODE": "copy",  # its cache is on another mount, of which it would warn
-        "NPM_CONFIG_UPDATE_NOTIFIER": "false",  # or the user would be asked about its registry
+        # Or the user would be asked about a registry that the job does not need.
+        "NPM_CONFIG_UPDATE_NOTIFIER": "false",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "MPLBACKEND": "Agg",
         "OPENBLAS_NUM_THREADS": str(threads),
         "GIT_CONFIG_NOSYSTEM": "1",

@@ -30,6 +30,8 @@ QUOTED = r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{1,1000})['"’”`]"""
 BARE_PATH = r"""(?<![\w.~/$*}])(?:-[IL])?((?:~|\.\.|\$HOME)?/[^\s'"`’”:;,|&<>()\[\]]+)"""
 BETWEEN_COLONS = r"(?:^|: )([^:\n]{1,1000})(?=: )"
 PATH_IN_CODE = r"""['"]((?:~|\.\.)?/[^'"\n]{1,1000})['"]"""
+# These find nothing, and raise no error. The warden does not see them.
+LOOKING_IN_CODE = r"(?:exists|is_?file|is_?dir|glob|walk|access|stat)\("
 SOUGHT_IN_CODE = r"""(?:\bwhich\(\s*['"]|\bwhich |\bcommand -v )([\w.+-]+)"""
 NO_SUCH_PROGRAM = (
     r": ([\w.+-]+): (?:command )?not found|command not found: (\S+)|^make\S*: (\S+): No such"
@@ -84,7 +86,7 @@ class Clues:
                     if not self._sees_writes and re.search("denied|not permitted", line):
                         yield "open", name
             yield from (("run", "".join(it)) for it in re.findall(NO_SUCH_PROGRAM, line))
-        if "/" in self._code:
+        if "/" in self._code and re.search(LOOKING_IN_CODE, self._code):
             yield from (("named", name) for name in re.findall(PATH_IN_CODE, self._code))
         if "which" in self._code or "command -v" in self._code:
             yield from (("run", name) for name in re.findall(SOUGHT_IN_CODE, self._code))

@@ -73,6 +73,7 @@ for name in ("~" + os.sep + ".netrc", os.pardir + os.sep + "pyproject.toml"):
     except OSError:
         pass
 os.system("git init -q; git status; id; python -m this >/dev/null; rm -f x; mkdir -p $PWD/a/b")
+print("{outside}/secret.txt")
 os.system("cat missing {outside}/missing; no-such-program")"""
     result = run(agent, code)
     assert (result.status, result.notes) == ("ok", [])
