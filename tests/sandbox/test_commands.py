@@ -187,3 +187,17 @@ def test_doctor_names_what_is_wrong(home):
     assert "hosts.json is damaged" in done.stderr
     assert "XAI_API_KEY" in done.stderr
     assert "Needs attention: model, hosts." in done.stderr
+
+
+def test_variables_and_lasting_paths(agent, command, outside, monkeypatch):
+    monkeypatch.setenv("STAGE", "test")
+    assert "until you leave" in command("GREETING=good", "day")
+    assert "in this project" in command("--always", "--env", "STAGE")
+    command("--always", outside)
+    assert value(agent, "import os; os.environ['GREETING'], os.environ['STAGE']") == (
+        "('good day', 'test')"
+    )
+    assert "get GREETING allowed get STAGE this project" in command()
+    assert "no longer gets" in command("--remove", "STAGE")
+    command("--remove", outside)
+    assert "this project" not in command()

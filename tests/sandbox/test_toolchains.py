@@ -104,3 +104,8 @@ def test_playwright_drives_chromium_on_an_allowed_site(start, workspace):
         web.routes["/"] = Reply(page, headers={"Content-Type": "text/html"})
         assert output(start(allow_host=[web.url]), PLAYWRIGHT.format(url=web.url)) == "42\n"
     assert (workspace / "page.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_agents_python_can_list_its_packages(agent):
+    listing = "import os, sys; [os.listdir(it) for it in sys.path if os.path.isdir(it)]; print(1)"
+    assert output(agent, shell(f"python -c '{listing}'")) == "1\n"

@@ -36,3 +36,9 @@ if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
     sys.path.insert(0, folders[0])
     site.addsitedir(folders[0])
     sys.path += [folder for folder in folders if folder not in sys.path]
+    # An editable install puts the agent's clone on the path. pip stops at what it cannot list.
+    clone = __file__.rsplit(os.sep, 4)[0]
+    try:
+        os.listdir(clone)
+    except PermissionError:
+        sys.path[:] = [folder for folder in sys.path if folder != clone]

@@ -11,6 +11,13 @@ import stat
 
 from agent_repl.kernel.confine import DEVICES, PROC_FILES, Plan, may_read, within
 from agent_repl.kernel.confine.calls import Call, OutOfReach, as_int, failure
+from agent_repl.kernel.confine.file_calls import (
+    AT_EMPTY_PATH,
+    AT_REMOVEDIR,
+    AT_SYMLINK_FOLLOW,
+    AT_SYMLINK_NOFOLLOW,
+    most_general,
+)
 from agent_repl.kernel.confine.observed import see_reading
 from agent_repl.kernel.confine.own_files import holds_open
 from agent_repl.kernel.confine.protected import DIVERTED, Hold, small_file, write_anew
@@ -22,7 +29,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 RENAME_EXCHANGE = 2
 MOST_SYMLINKS = 40
 # Mounts or Landlock confine these, so where there are such the caller may make them itself.
@@ -36,42 +42,6 @@ OWN = {
     "/dev/stdin": "/fd/0",
     "/dev/stdout": "/fd/1",
     "/dev/stderr": "/fd/2",
-}
-
-
-A, B, C, D, E, HERE, ZERO, CREATING, A_FOLDER, NO_FOLLOW, ITSELF = range(11)
-CREAT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-CONSTANTS = [AT_FDCWD, 0, CREAT, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]
-# Each call as a method of `Files`, and where that finds its arguments: among the call's first
-# five, or among the constants. A path of 0 means the descriptor itself.
-MOST_GENERAL: dict[str, tuple[str, *tuple[int, ...]]] = {
-    "open": ("open", HERE, A, B, C),
-    "creat": ("open", HERE, A, CREATING, B),
-    "openat": ("open", A, B, C, D),
-    "mkdir": ("mkdir", HERE, A, B),
-    "mkdirat": ("mkdir", A, B, C),
-    "mknod": ("mknod", HERE, A, B),
-    "mknodat": ("mknod", A, B, C),
-    "rmdir": ("unlink", HERE, A, A_FOLDER),
-    "unlink": ("unlink", HERE, A, ZERO),
-    "unlinkat": ("unlink", A, B, C),
-    "link": ("link", HERE, A, HERE, B, ZERO),
-    "linkat": ("link", A, B, C, D, E),
-    "symlink": ("symlink", A, HERE, B),
-    "symlinkat": ("symlink", A, B, C),
-    "rename": ("rename", HERE, A, HERE, B, ZERO),
-    "renameat": ("rename", A, B, C, D, ZERO),
-    "renameat2": ("rename", A, B, C, D, E),
-    "chmod": ("chmod", HERE, A, B, ZERO),
-    "fchmod": ("chmod", A, ZERO, B, ITSELF),
-    "fchmodat": ("chmod", A, B, C, ZERO),
-    "fchmodat2": ("chmod", A, B, C, D),
-    "chown": ("chown", HERE, A, B, C, ZERO),
-    "lchown": ("chown", HERE, A, B, C, NO_FOLLOW),
-    "fchown": ("chown", A, ZERO, B, C, ITSELF),
-    "fchownat": ("chown", A, B, C, D, E),
-    "utimensat": ("touch", A, B, C, D),
-    "truncate": ("truncate", HERE, A, B),
 }
 
 
@@ -89,9 +59,7 @@ class Files:
         self._real: dict[str, str] = {}  # where each pinned path leads
 
     def serve(self) -> int | None:
-        method, *places = MOST_GENERAL[self._call.name]
-        values = self._call.arguments[:5] + CONSTANTS
-        arguments = [values[place] for place in places]
+        method, arguments = most_general(self._call.name, self._call.arguments)
         is_confined = self._plan.kind != "container" and method in CONFINED
         if method == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
             if not arguments[2] & (os.O_TRUNC | os.O_EXCL):
