@@ -176,10 +176,12 @@ class AllowedHosts:
             choices["every"] = "every public site, in this conversation"
         place = "" if wanted.is_public() else ", on this machine or its network"
         consent = self._keys.consent
+        detail = ""
         if expected := consent.expected_at(destination):
+            detail = "Once a key has been sent there, this project may send it there from now on."
             place += f", and send it {consent.describe(expected)}"
             choices["connect"] = "connect, but send no key"
-        answer = self.ask(Question(f"Let code connect to {wanted}{place}?", choices))
+        answer = self.ask(Question(f"Let code connect to {wanted}{place}?", choices, detail=detail))
         if answer in ("yes", "always", "connect"):
             consent.answered(expected, destination, agreed=answer != "connect")
         self._obey(answer, wanted)

@@ -13,7 +13,7 @@ from agent_repl.keys.masking import ByteStream, Masker, TextStream
 from agent_repl.keys.services import BY_NAME, OFFERED_VARIABLES, PROVIDER_VARIABLES
 from agent_repl.keys.store import Key, KeyStore, Stored
 from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_placeholder, pattern
-from agent_repl.keys.validation import clean_secret
+from agent_repl.keys.validation import clean_secret, is_name
 from agent_repl.keys.view import View
 from agent_repl.safe_files import open_file, open_parent
 from agent_repl.user import User
@@ -59,6 +59,10 @@ class Keyring:
         self._masked: dict[str, Key] = {}
         self._hide([*self._offered.values(), *_in_environment(PROVIDER_VARIABLES)])
         self._last: View | None = None
+        with suppress(Failure):  # a damaged store is reported when a cell starts
+            for name in sorted(name for name in self._allowed if not self.get(name)):
+                shown = name if is_name(name) else "that"  # it may be the key itself
+                notify(f"--allow-key: there is no key called {shown}. `keys list` shows them.")
 
     def all(self) -> list[Key]:
         """The key that each name means here. Some may be other projects': see `may_use`."""

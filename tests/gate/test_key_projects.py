@@ -163,3 +163,9 @@ def test_allow_shares_a_key_and_takes_it_back(start, web, secret):
     assert sent(agent, web) == secret
     agent.session.keys.allow("ACME_KEY", remove=True)
     assert sent(agent, web) == stand_in("ACME_KEY")
+
+
+def test_the_flag_says_if_there_is_no_such_key(secret):
+    done = agent_repl("--allow-key", "NOPE", "--allow-key", secret, "eval", "1")
+    assert "there is no key called NOPE" in done.stderr
+    assert secret not in done.stderr
