@@ -40,10 +40,10 @@ def _option(tools: str, flag: str) -> _Form:
 
 _START = r"""(?:^|(?<=[\s"'`])|(?<=\\n))"""
 _LOGIN = r"""["']?[^\s:%"']{1,99}"""
-# The text is searched for each cue, which starts with a literal and so is fast. The `_Form`s are
-# tried only where a cue ends.
+# The text is searched for each cue, which starts with a rare character and so is fast. The
+# `_Form`s are tried only where a cue ends.
 _FORMS = {
-    r""" -(?:[pP] ?|[awW] |[uU] ?["']?[^\s:%"']{1,99}[:%]|-user[ =]["']?[^\s:%"']{1,99}[:%])""": (
+    rf"-(?<= -)(?:[pP] ?|[aw] |(?:[uU] ?|-user[ =]){_LOGIN}[:%])": (
         _option("mysql|mariadb|mycli|7z|unrar|rar", "-p"),
         _option("redis-|valkey-|keydb-", "-a "),
         _option("mongo|docker login|podman login|registry login|az login|cqlsh", "-p "),

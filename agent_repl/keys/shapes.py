@@ -80,15 +80,15 @@ _FRAMES = (
     ),
     *(
         _Frame(
-            "SESSION_COOKIE", cue, cue + _SESSION, _COOKIE + "{16,999}+", _COOKIE + "*+", "", True
+            "SESSION_COOKIE", cue, lead + _SESSION, _COOKIE + "{16,999}+", _COOKIE + "*+", "", True
         )
-        for cue in ("ookie", " -b ")
+        for cue, lead in (("ookie", "ookie"), ("-b ", "-b (?<= -b )"))
     ),
     *(
         _Frame("API_KEY", cue, opening, _LOGIN + "{16,256}+", _LOGIN + "{0,256}+", "", True)
         for cue, opening in (
-            (" -u ", rf""" -u ["']?(?:{_LOGIN}{{1,99}}+:(?!["'\s]|\Z))?"""),
-            (" --user ", rf""" --user ["']?{_LOGIN}{{1,99}}+:"""),
+            ("-u ", rf"""-u (?<= -u )["']?(?:{_LOGIN}{{1,99}}+:(?!["'\s]|\Z))?"""),
+            ("--user ", rf"""--user ["']?{_LOGIN}{{1,99}}+:"""),
             ("auth=(", r"""auth=\([^,()\n]{1,99}+, ?["']"""),
         )
     ),
