@@ -1,12 +1,19 @@
 """The table of providers. Its order is the order in which keys and servers are looked for."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+WireName = Literal["chat", "responses", "messages"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+PLAIN_EFFORTS: tuple[Effort, ...] = ("none", "low", "medium", "high")
+CLAUDE_EFFORTS: tuple[Effort, ...] = (*PLAIN_EFFORTS, "xhigh", "max")
 
 
 class Provider(NamedTuple):
     """A service or a local server that has models.
 
-    One with a default `model` is hosted, and needs a key. `price_id` is its name in genai-prices.
+    One with a default `model` is hosted, and needs a key unless it is a cloud, whose SDK has its
+    own credentials. `price_id` is its name in genai-prices.
     `window_pages` are the addresses at which it tells the size of the context window.
     """
 
@@ -16,7 +23,8 @@ class Provider(NamedTuple):
     key_variables: tuple[str, ...] = ()
     model: str = ""
     price_id: str = ""
-    wire: Literal["chat", "responses"] = "chat"
+    wire: WireName = "chat"
+    efforts: tuple[Effort, ...] = EFFORTS
     window_pages: tuple[str, ...] = ()
     former_urls: tuple[str, ...] = ()
     cuts_silently: bool = False  # drops the oldest messages of a long request, with no error
@@ -29,6 +37,10 @@ class Provider(NamedTuple):
     def hosted(self) -> bool:
         return bool(self.model)
 
+    @property
+    def needs_key(self) -> bool:
+        return self.hosted and bool(self.key_variables)
+
 
 _TABLE = (
     Provider(
@@ -38,6 +50,7 @@ _TABLE = (
         ("XAI_API_KEY", "X_GROK_API_KEY"),
         "grok-4.7",
         price_id="x-ai",
+        efforts=PLAIN_EFFORTS,
         wire="responses",
     ),
     Provider(
@@ -56,6 +69,7 @@ _TABLE = (
         ("OPENROUTER_API_KEY",),
         "anthropic/claude-sonnet-5.6",
         price_id="openrouter",
+        efforts=EFFORTS[:-1],
         window_pages=("models",),
     ),
     Provider(
@@ -65,6 +79,8 @@ _TABLE = (
         ("ANTHROPIC_API_KEY",),
         "claude-sonnet-5-6",
         price_id="anthropic",
+        wire="messages",
+        efforts=CLAUDE_EFFORTS,
     ),
     Provider(
         "gemini",
@@ -73,6 +89,7 @@ _TABLE = (
         ("GEMINI_API_KEY",),
         "gemini-3.8-flash",
         price_id="google",
+        efforts=EFFORTS[:-2],
     ),
     Provider(
         "deepseek",
@@ -89,12 +106,30 @@ _TABLE = (
         ("GROQ_API_KEY",),
         "openai/gpt-oss-120b",
         price_id="groq",
+        efforts=PLAIN_EFFORTS,
         window_pages=("models",),
+    ),
+    Provider(
+        "bedrock",
+        "Amazon Bedrock",
+        model="global.anthropic.claude-sonnet-5-6",
+        price_id="aws",
+        wire="messages",
+        efforts=CLAUDE_EFFORTS,
+    ),
+    Provider(
+        "vertex",
+        "Vertex AI",
+        model="claude-sonnet-5-6",
+        price_id="google",
+        wire="messages",
+        efforts=CLAUDE_EFFORTS,
     ),
     Provider(
         "ollama",
         "Ollama",
         "http://127.0.0.1:11434/v1",
+        efforts=PLAIN_EFFORTS,
         window_pages=("/api/ps",),
         cuts_silently=True,
     ),

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from agent_repl.errors import Failure, UsageError
+from agent_repl.providers import EFFORTS, PROVIDERS, Effort
 
 SandboxKind = Literal["auto", "bubblewrap", "landlock", "seatbelt", "container", "restricted"]
 Count = Annotated[int, Meta(gt=0)]
@@ -50,6 +51,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     base_url: str | None = None
     provider_urls: dict[str, str] = {}
     discover: bool = True
+    effort: Effort | None = None
+    max_output_tokens: Count | None = None
     system: str = ""
     sandbox: SandboxKind = "auto"
     allow_read: tuple[Path, ...] = ()
@@ -104,11 +107,7 @@ def check_variable(entry: str) -> str:
 
 
 def _names_provider(model: object) -> bool:
-    if not isinstance(model, str):
-        return False
-    from agent_repl.providers import PROVIDERS
-
-    return model.partition(":")[0].lower() in PROVIDERS
+    return isinstance(model, str) and model.partition(":")[0].lower() in PROVIDERS
 
 
 def _private_home(given: str | Path | None) -> Path:
@@ -166,6 +165,8 @@ def _check(key: str, value: Any, base: Path, place: str) -> tuple[str, Any]:
     def to_path(_kind: type, text: Any) -> Path:
         return (base / Path(text).expanduser()).resolve()
 
+    if name == "effort" and value not in EFFORTS:
+        raise UsageError(f"{place}: the levels are {', '.join(EFFORTS)}.")
     try:
         kind = Settings.__annotations__[name]
         checked = msgspec.convert(value, kind, strict=False, dec_hook=to_path)

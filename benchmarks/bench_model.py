@@ -11,10 +11,11 @@ from agent_repl.events import AssistantMessage, Call, CellResult, Record, UserMe
 from agent_repl.model.chat import Chat
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.request_builder import RequestBuilder
+from agent_repl.model.wire import Wanted
 from agent_repl.providers import CUSTOM
 from benchmarks.measure import Row, median_milliseconds, milliseconds, scratch
 
-WIRE = Chat(Endpoint(CUSTOM, "mock", ""))
+WIRE = Chat(Endpoint(CUSTOM, "mock", ""), Wanted())
 
 
 def step(number: int) -> list[Record]:

@@ -137,7 +137,7 @@ class Agent:
             yield from self._runner.run(self.session.skills.saving_progress(self._cancellation))
 
     def change_settings(self, **changes: Any) -> None:
-        """Replace settings that are read at each use: `approve`, `timeout` and the paths."""
+        """Replace settings that are read at each use: `approve`, `timeout`, `effort`, the paths."""
         self.session.settings = replace(self.settings, **changes)
 
     def undo(

@@ -225,7 +225,7 @@ class Session:
             self.settings = replace(self.settings, model=model, base_url=base_url)
 
         model = Model(
-            self.settings,
+            lambda: self.settings,
             self.keys,
             self.mailbox,
             self.trace,

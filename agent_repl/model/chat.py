@@ -3,21 +3,23 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from agent_repl.events import AssistantMessage, Event
-from agent_repl.model.draft import TOOL_NAME, Draft, DraftCall, code_in
+from agent_repl.events import AssistantMessage, Event, Image
+from agent_repl.model.draft import TOOL_NAME, Draft, DraftCall, Ending, code_in
 from agent_repl.model.endpoint import Endpoint
-from agent_repl.model.provider_errors import Transient
-from agent_repl.model.wire import TOOL, Json, Wire, arguments_of, read_counts
+from agent_repl.model.pictures import Picture
+from agent_repl.model.provider_errors import MalformedCall, Transient
+from agent_repl.model.wire import TOOL, Json, Wanted, Wire, arguments_of, read_counts
+from agent_repl.providers import LOCAL
 
-ENDINGS: dict[str, Literal["length", "filtered"]] = {
-    "length": "length",
-    "content_filter": "filtered",
-}
+ENDINGS: dict[str, Ending] = {"length": "length", "content_filter": "filtered"}
 FAILED_ENDINGS = ("error", "abort", "insufficient_system_resource")
+# With no limit, OpenRouter wants a balance that would pay for the model's longest reply.
+OPENROUTER_OUTPUT_LIMIT = 32_000
+TEMPLATE_SERVERS = ("local", "llamacpp", "vllm")  # they hand the effort to the chat template
 MARKS_CACHE = ("openrouter:anthropic/", "openrouter:~anthropic/")  # with ~, an alias for the latest
 # What Gemini accepts on a call that it did not sign.
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -30,23 +32,36 @@ class Chat(Wire):
     history_field = "messages"
     tool = {"type": "function", "function": TOOL}  # noqa: RUF012
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint, {"stream_options": {"include_usage": True}})
+    limit_field = "max_tokens"
+
+    def __init__(self, endpoint: Endpoint, wanted: Wanted) -> None:
+        provider = endpoint.provider.name
+        super().__init__(endpoint, wanted, OPENROUTER_OUTPUT_LIMIT * (provider == "openrouter"))
+        self.optional["stream_options"] = {"include_usage": True}
+        if self.effort and provider == "openrouter":
+            self.optional["reasoning"] = {"effort": self.effort}
+        elif self.effort == "none" and provider == "deepseek":
+            self.optional["thinking"] = {"type": "disabled"}
+        elif self.effort:
+            self.optional["reasoning_effort"] = self.effort
+        if self.effort and provider in TEMPLATE_SERVERS:
+            self.optional["chat_template_kwargs"] = {"enable_thinking": self.effort != "none"}
 
     def body(self, messages: Sequence[bytes], conversation: str | None) -> bytes:
         if conversation and self.endpoint.name.startswith(MARKS_CACHE):
             messages = [_cached(messages[0]), *messages[1:-1], _cached(messages[-1])]
-        return super().body(messages, conversation)
+        # A small model that may make several calls often makes the same one without end.
+        one_call = {"parallel_tool_calls": False} if self.endpoint.provider is LOCAL else {}
+        return self._body(messages, conversation, one_call)
 
     def adapt(self, complaint: str) -> bool:
-        if "tools with reasoning_effort" in complaint and "reasoning_effort" not in self._optional:
-            self._optional = {**self._optional, "reasoning_effort": "none"}
+        if "max_completion_tokens" in complaint and self.limit_field == "max_tokens":
+            self.limit_field = "max_completion_tokens"
             return True
-        return "reasoning_effort" not in complaint and super().adapt(complaint)
+        return super().adapt(complaint)
 
-    def assistant(self, message: AssistantMessage) -> list[Json]:
+    def assistant(self, message: AssistantMessage, extras: Json) -> list[Json]:
         provider = self.endpoint.provider.name
-        extras = self.extras(message)
         item: Json = {"role": "assistant"}
         if message.text.strip():
             item["content"] = message.text
@@ -67,7 +82,7 @@ class Chat(Wire):
             )
         return [item]
 
-    def result(self, call_id: str, text: str) -> Json:
+    def result(self, call_id: str, text: str, images: Sequence[Image] = ()) -> Json:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
     def read(self, event: Json, draft: Draft) -> Iterator[Event]:
@@ -77,15 +92,18 @@ class Chat(Wire):
             draft.counts = read_counts(usage, "prompt", "completion")
         for choice in (event.get("choices") or [])[:1]:
             yield from _read_delta(choice.get("delta") or choice.get("message") or {}, draft)
-            reason = choice.get("finish_reason")
-            if reason in FAILED_ENDINGS:
+            reason = choice.get("finish_reason") or ""
+            kind = reason.partition(":")[0].lower()  # Gemini adds its own reason
+            if kind == "function_call_filter" or "MALFORMED_FUNCTION_CALL" in reason:
+                raise MalformedCall(f"{self.endpoint.title} could not read the model's call.")
+            if kind in FAILED_ENDINGS:
                 raise Transient(f"{self.endpoint.title} failed in mid-reply ({reason}).")
             if reason and draft.ending in (None, "done"):
-                draft.ending = ENDINGS.get(reason, "done")
+                draft.ending, draft.reason = ENDINGS.get(kind, "done"), reason
 
-    def _with_pictures(self, text: str, urls: list[str]) -> list[Json]:
+    def _parts(self, text: str, pictures: list[Picture]) -> list[Json]:
         words: list[Json] = [{"type": "text", "text": text}] if text else []
-        return words + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        return words + [{"type": "image_url", "image_url": {"url": it.url}} for it in pictures]
 
 
 def _cached(message: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Works out which model to use, and with which key."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,12 +13,13 @@ from agent_repl.background import Background
 from agent_repl.errors import Failure, UsageError
 from agent_repl.json_file import JsonFile
 from agent_repl.keys import Keys
-from agent_repl.model.endpoint import Endpoint
+from agent_repl.model.endpoint import WIRE_PATHS, Endpoint
 from agent_repl.model.servers import list_models
 from agent_repl.providers import CUSTOM, LOCAL, LOCAL_MODEL, PROVIDERS, Provider
 from agent_repl.settings import Settings
 
 KeepChoice = Callable[[str, str | None], None]  # given the new `model` and `base_url` settings
+KEY_GOES_ELSEWHERE = "Put the key in AGENT_REPL_API_KEY."
 STORE = "the key store"
 HOW_TO_CONNECT = (
     "No model is connected. Set or paste a provider's key, such as XAI_API_KEY, "
@@ -46,7 +48,7 @@ class Chooser:
         self._base_url = settings.base_url
         self.pasted: set[str] = set()
         if settings.base_url:
-            _checked_url(settings.base_url, "--base-url")
+            self._custom(settings.base_url)
         elif settings.model:
             _parse(settings.model)
 
@@ -77,8 +79,11 @@ class Chooser:
     def named(self, name: str, current: Endpoint | None = None) -> Endpoint:
         """`name` is PROVIDER:ID, PROVIDER, or an ID on the server that is or was in use."""
         if name.partition(":")[0].lower() not in PROVIDERS:
-            if self._base_url:
-                return self._on_server(self._custom(self._base_url), name)
+            server = self._custom(self._base_url) if self._base_url else current
+            if (meant := _meant(name)) and not (server and self._lists(server, name)):
+                raise UsageError(f"There is no provider or model {name!r}. Did you mean {meant}?")
+            if server and self._base_url:
+                return self._on_server(server, name)
             if current and ":" not in name:
                 name = f"{current.provider.name}:{name}"
         provider, model = _parse(name)
@@ -87,7 +92,7 @@ class Chooser:
         endpoint = self._at(provider)
         if not provider.hosted:
             return self._on_server(self._running(endpoint), model)
-        if not endpoint.key:
+        if provider.needs_key and not endpoint.key:
             raise MissingKey(provider)
         return replace(endpoint, model=model or provider.model)
 
@@ -97,12 +102,12 @@ class Chooser:
         if not is_custom:
             with self._saved.edit() as saved:
                 saved["model"] = endpoint.name
-        base_url = endpoint.url if is_custom else None
+        base_url = endpoint.address if is_custom else None
         self.settings = replace(self.settings, model=endpoint.name, base_url=base_url)
         self._keep_choice(endpoint.name, base_url)
 
     def with_keys(self) -> list[Endpoint]:
-        hosted = (self._at(provider) for provider in PROVIDERS.values() if provider.hosted)
+        hosted = (self._at(provider) for provider in PROVIDERS.values() if provider.needs_key)
         return [endpoint for endpoint in hosted if endpoint.key]
 
     def reachable(self) -> list[Endpoint]:
@@ -137,7 +142,7 @@ class Chooser:
 
     def _at(self, provider: Provider, url: str = "") -> Endpoint:
         url = url or self._urls(provider)[0]
-        stored = self._keys.secret_for(provider.host) if provider.hosted else None
+        stored = self._keys.secret_for(provider.host) if provider.needs_key else None
         variable = next((name for name in provider.key_variables if _clean(name)), None)
         if stored and (provider.name in self.pasted or not variable):
             return Endpoint(provider, provider.model, url, stored, STORE)
@@ -147,7 +152,17 @@ class Chooser:
         return Endpoint(provider, provider.model, url, key, variable or "")
 
     def _custom(self, url: str) -> Endpoint:
-        return self._at(CUSTOM, _checked_url(url, "--base-url"))
+        url, _, query = url.strip().partition("?")
+        if query and not re.fullmatch(r"api-version=[\w.-]+", query):
+            raise UsageError(f"--base-url takes no query but api-version. {KEY_GOES_ELSEWHERE}")
+        url = _checked_url(url, "--base-url")
+        wire = next((wire for wire, path in WIRE_PATHS.items() if url.endswith(path)), None)
+        endpoint = self._at(CUSTOM, url.removesuffix(WIRE_PATHS[wire]) if wire else url)
+        return replace(endpoint, named_wire=wire, query=query)
+
+    def _lists(self, server: Endpoint, name: str) -> bool:
+        offers = self.offers([server]) if server.url else []
+        return any(name in (it, it.partition(":")[0]) for _, models in offers for it in models)
 
     def _on_server(self, endpoint: Endpoint, model: str) -> Endpoint:
         if model:
@@ -175,16 +190,26 @@ def _checked_url(url: str, place: str) -> str:
     if not usable or not url.isprintable():
         raise UsageError(f"{place} takes an address such as http://127.0.0.1:8080/v1.")
     if "@" in parts.netloc or parts.query:
-        raise UsageError(f"{place} takes no password or query. Put the key in AGENT_REPL_API_KEY.")
+        raise UsageError(f"{place} takes no password or query. {KEY_GOES_ELSEWHERE}")
     return parts.geturl()
+
+
+def _meant(name: str) -> str | None:
+    """The name with its provider spelt right, if that looks like a slip."""
+    import difflib
+
+    prefix, colon, model = name.partition(":")
+    close = difflib.get_close_matches(prefix.lower(), PROVIDERS, n=1, cutoff=0.7)
+    return close[0] + colon + model if close else None
 
 
 def _parse(name: str) -> tuple[Provider, str]:
     prefix, _, model = name.strip().partition(":")
     provider = PROVIDERS.get(prefix.lower())
     if provider is None or not model.isprintable():
+        hint = f" Did you mean {meant}?" if not provider and (meant := _meant(name)) else ""
         raise UsageError(
-            f"{name!r} is not a model's name. Write PROVIDER:ID, with one of: "
+            f"{name!r} is not a model's name.{hint} Write PROVIDER:ID, with one of: "
             f"{', '.join(PROVIDERS)}. For any other server, use --base-url."
         )
     return provider, _local_model(model) if provider is LOCAL else model

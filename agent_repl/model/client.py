@@ -6,17 +6,16 @@ import ssl
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import parse_qsl, urljoin
 
 import httpx2
 
-from agent_repl import __version__
 from agent_repl.background import Background
 from agent_repl.errors import Failure
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.provider_errors import Transient, refusal
-from agent_repl.model.sdk import APIConnectionError, APIStatusError, OpenAI
 from agent_repl.model.sockets import KEEP_ALIVE, Sockets
 
 TIMEOUT = httpx2.Timeout(900, connect=10)
@@ -27,22 +26,17 @@ EVENT_STREAM = "text/event-stream"
 DONE = {"type": "done"}
 
 
-class _WithoutOpenAIHeaders(OpenAI):
-    """The SDK's client without the headers from OPENAI_* variables, which are for OpenAI alone."""
-
-    @property
-    def default_headers(self) -> dict[str, Any]:
-        return {"Content-Type": "application/json", "User-Agent": f"agent-repl/{__version__}"}
-
-
 class Client:
-    """Sends requests to one endpoint, through the openai SDK."""
+    """Sends requests to one endpoint, through the SDK of its wire format."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._sockets = Sockets()
         # Loading the trusted certificates is slow, and plain HTTP has no use for them.
-        secure = endpoint.url.startswith("https:")
+        secure = not endpoint.url.startswith("http:")
+        library = "anthropic_sdk" if endpoint.wire == "messages" else "openai_sdk"
+        self._library = import_module(f"agent_repl.model.{library}")
+        self._is_cloud = endpoint.provider.hosted and not endpoint.provider.needs_key
         try:
             http = httpx2.Client(
                 verify=secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
@@ -50,16 +44,16 @@ class Client:
                 limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE),
                 event_hooks={"request": [self._sockets.watch]},
             )
-            self._sdk = (OpenAI if endpoint.provider.name == "openai" else _WithoutOpenAIHeaders)(
-                api_key=endpoint.key or "none",
-                base_url=endpoint.url,
+            self._sdk = self._library.new_sdk(
+                endpoint,
                 http_client=http,
+                default_query=dict(parse_qsl(endpoint.query)),
                 timeout=TIMEOUT,
                 max_retries=0,
             )
         except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise Failure(
-                f"Cannot set up a connection to {endpoint.url}: {error}. "
+                f"Cannot set up a connection to {endpoint.url or endpoint.title}: {error}. "
                 "Check the address, the proxy variables and SSL_CERT_FILE."
             ) from None
 
@@ -77,8 +71,7 @@ class Client:
         wait, and on a new connection only once the request has had time to leave.
         """
         endpoint = self._endpoint
-        post = partial(self._sdk.post, path, cast_to=httpx2.Response, content=body, stream=True)
-        send = partial(post, options={"headers": headers})
+        send = partial(self._post, path, body, headers)
         try:
             if self._sockets.take_idle():
                 meanwhile()
@@ -91,9 +84,9 @@ class Client:
         except (KeyboardInterrupt, SystemExit):
             self.abort()
             raise
-        except APIStatusError as error:
+        except self._library.STATUS_ERROR as error:
             raise refusal(endpoint, error.status_code, error.body, error.response.headers) from None
-        except APIConnectionError as error:
+        except self._library.CONNECTION_ERROR as error:
             raise self._unreachable(error.__cause__ or error) from None
         try:
             with closing(response):
@@ -104,13 +97,8 @@ class Client:
     def look_up(self, page: str, body: object = None, timeout: float = 3) -> dict[str, Any]:
         """A JSON page of this server, or nothing. `page` is relative to its base URL."""
         url = urljoin(self._endpoint.url + "/", page)
-        options: Any = {"timeout": timeout}
-        if self._endpoint.provider.name == "anthropic":  # its list of models is not OpenAI's kind
-            options["headers"] = {
-                "x-api-key": self._endpoint.key,
-                "anthropic-version": "2023-06-01",
-            }
-        with suppress(APIStatusError, APIConnectionError, ValueError):
+        options = {"timeout": timeout}
+        with suppress(self._library.STATUS_ERROR, self._library.CONNECTION_ERROR, ValueError):
             send = partial(self._sdk.post, body=body) if body else self._sdk.get
             response = send(url, cast_to=httpx2.Response, options=options)
             if isinstance(found := response.json(), dict):
@@ -123,6 +111,19 @@ class Client:
 
     def close(self) -> None:
         self._sdk.close()
+
+    def _post(self, path: str, body: bytes, headers: dict[str, str]) -> httpx2.Response:
+        post: Callable[..., httpx2.Response] = partial(
+            self._sdk.post, cast_to=httpx2.Response, stream=True, options={"headers": headers}
+        )
+        if not self._is_cloud:
+            return post(path, content=body)
+        try:  # its client moves the model into the address, and signs the request
+            return post(f"/v1{path}", body=json.loads(body))
+        except (self._library.STATUS_ERROR, self._library.CONNECTION_ERROR):
+            raise
+        except Exception as error:  # from boto3 or google-auth
+            raise Failure(f"Cannot sign in to {self._endpoint.title}: {error}") from None
 
     def _events(self, response: httpx2.Response) -> Iterator[Any]:
         kind = response.headers.get("content-type", "").partition(";")[0].lower()
@@ -141,6 +142,8 @@ class Client:
                 return self._sockets.drain(response, events)
             if event.data.strip():
                 yield self._decode(event.data)
+            if event.event == "message_stop":
+                return self._sockets.drain(response, events)
         if event is None and kind != EVENT_STREAM:
             raise Failure(
                 f"{self._endpoint.title} answered with {kind or 'untyped data'}, not with a "
@@ -154,7 +157,8 @@ class Client:
         return event
 
     def _unreachable(self, cause: BaseException) -> Failure:
-        message = f"Cannot reach {self._endpoint.url}: {str(cause).rstrip('.') or 'timed out'}."
+        address = self._endpoint.url or self._endpoint.title
+        message = f"Cannot reach {address}: {str(cause).rstrip('.') or 'timed out'}."
         if re.search(r"(?i)certificate|WRONG_VERSION|record.layer", message):  # or https for http
             return Failure(message)
         if "refused" in message and self._endpoint.on_this_machine:

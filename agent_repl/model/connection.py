@@ -10,16 +10,19 @@ import msgspec
 from agent_repl.background import Background
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
-from agent_repl.events import Event, Retrying, SideRequest, Usage
+from agent_repl.events import Event, Notice, Retrying, SideRequest, Usage
 from agent_repl.model.chat import Chat
+from agent_repl.model.compaction import FULL
 from agent_repl.model.draft import Counts, Draft, encodable
 from agent_repl.model.endpoint import Endpoint
+from agent_repl.model.messages import Messages
 from agent_repl.model.prices import Listing, find_listing
-from agent_repl.model.provider_errors import Rejected, Transient
+from agent_repl.model.provider_errors import NeedsResponses, Overflow, Rejected, Transient
 from agent_repl.model.responses import Responses
 from agent_repl.model.servers import new_client, served_window
 from agent_repl.model.token_estimate import USUAL_RATE
-from agent_repl.providers import CUSTOM
+from agent_repl.model.wire import Wanted, Wire
+from agent_repl.providers import CUSTOM, WireName
 from agent_repl.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,6 +30,11 @@ if TYPE_CHECKING:
 
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 120
+WIRES: dict[WireName, Callable[[Endpoint, Wanted], Wire]] = {
+    "chat": Chat,
+    "responses": Responses,
+    "messages": Messages,
+}
 
 
 class Connection:
@@ -46,7 +54,8 @@ class Connection:
         cancellation: Cancellation,
     ) -> None:
         self.endpoint = endpoint
-        self.wire = (Responses if endpoint.provider.wire == "responses" else Chat)(endpoint)
+        self.wanted = Wanted(settings.effort, settings.max_output_tokens)
+        self.wire = WIRES[endpoint.wire](endpoint, self.wanted)
         self.stated_window: int | None = None
         self._settings = settings
         self._trace = trace
@@ -73,16 +82,28 @@ class Connection:
         return self.known_window
 
     def send(
-        self, messages: Sequence[bytes], conversation: str | None = None
+        self, write: Callable[[], Sequence[bytes]], conversation: str | None = None
     ) -> Generator[Event, None, tuple[Draft, Usage]]:
-        """Send a request, retrying if that can help. Return only a reply that is complete."""
+        """Send a request, retrying if that can help. Return only a reply that is complete.
+
+        `write` gives its messages for the present `wire`, which may change after a refusal.
+        """
         retries = 0
         while True:
             try:
-                return (yield from self._attempt(messages, conversation))
+                return (yield from self._attempt(write(), conversation))
             except Rejected as error:
                 if not self.wire.adapt(error.detail):
                     raise
+                while self.wire.notices:
+                    yield Notice(text=self.wire.notices.pop(), level="warning")
+            except Overflow as error:  # the limit on the output may count toward the window
+                if not (error.window and self.wire.lower_limit(round(error.window * (1 - FULL)))):
+                    raise
+            except NeedsResponses as error:
+                if self.endpoint.provider is not CUSTOM or not isinstance(self.wire, Chat):
+                    raise Failure(f"{error} With --effort none it may accept tools.") from None
+                self.wire = Responses(self.endpoint, self.wanted)
             except Transient as error:
                 wait = FIRST_WAIT * 2**retries if error.wait is None else error.wait
                 if wait > LONGEST_WAIT:
@@ -94,7 +115,7 @@ class Connection:
 
     def ask(self, prompt: str) -> Generator[Event, None, tuple[Draft, Usage]]:
         """One question, with no history and no tool."""
-        return self.send([msgspec.json.encode(self.wire.user(encodable(prompt)))])
+        return self.send(lambda: [msgspec.json.encode(self.wire.user(encodable(prompt)))])
 
     def close(self) -> None:
         if client := self._client.peek():
@@ -139,7 +160,10 @@ class Connection:
             with closing(events), cancellation.on_cancel(client.abort):
                 cancellation.check()
                 for event in events:
-                    yield from self.wire.read(event, draft)
+                    for shown in self.wire.read(event, draft):
+                        yield shown
+                        if draft.cut_if_repeating(shown):
+                            return
                     cancellation.check()
                 if draft.ending is None:  # being hung up on can look like the stream's end
                     cancellation.check()
@@ -153,6 +177,8 @@ class Connection:
         counts = draft.counts
         if not (counts and counts.input):  # estimate, so that --max-cost still holds
             counts = Counts(round(len(body) * USUAL_RATE), round(draft.length * USUAL_RATE))
+        elif draft.ending in (None, "repeating"):  # the count of its output had yet to come
+            counts = counts._replace(output=max(counts.output, round(draft.length * USUAL_RATE)))
         provider = self.endpoint.provider
         if not provider.hosted and provider is not CUSTOM:
             cost: float | None = 0.0

@@ -1,6 +1,6 @@
 """Gets the next reply of a conversation from one model, making room for it first."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import TypeVar
 
@@ -38,6 +38,8 @@ ASSUMED_WINDOW = 32_000
 CRAMPED_WINDOW = 16_000
 MOST_OVERFLOWS = 3
 MOST_BAD_REPLIES = 4
+MOST_SUSPECT_PICTURES = 8
+REPEATING = "The reply kept repeating itself, and was cut short."
 
 
 class Dialogue:
@@ -53,6 +55,7 @@ class Dialogue:
     ) -> None:
         self.connection = connection
         self.request = RequestBuilder(connection.wire, system)
+        self._written_for = connection.wire, connection.wire.must_answer_results
         self._transcript = transcript
         self._trace = trace
         self._check_budget = check_budget
@@ -85,9 +88,19 @@ class Dialogue:
         self._trace.write("reply", message)
         self._transcript.append(message)
         if draft.ending == "filtered":
-            raise Failure(f"{self.connection.endpoint.title}'s content filter stopped the reply.")
+            reason = f" ({draft.reason[:100]})" * (draft.reason not in ("", "content_filter"))
+            raise Failure(
+                f"{connection.endpoint.title}'s content filter stopped the reply{reason}."
+            )
+        if draft.ending == "repeating":
+            if not message.calls:
+                raise Failure(REPEATING)
+            yield Notice(text=REPEATING, level="warning")
         if draft.ending == "length" and not message.calls:
-            raise Failure("The answer was cut off at the model's output limit. Ask it to go on.")
+            raise Failure(
+                "The answer was cut off at the output limit. "
+                "Ask it to go on, or raise --max-output-tokens."
+            )
         yield message
         return message
 
@@ -103,27 +116,47 @@ class Dialogue:
             yield Notice(text="There is nothing older than the last turn to summarise.")
 
     def _send(self) -> Generator[Event, None, tuple[Draft, Usage]]:
-        connection, request, overflows = self.connection, self.request, 0
+        connection, overflows, picture_refusal = self.connection, 0, ""
+        trials: Iterator[set[str]] | None = None
         while True:
             self._check_budget()
             try:
-                return (yield from connection.send(request.messages(), self._transcript.header.id))
+                reply = yield from connection.send(self._messages, self._transcript.header.id)
+                if picture_refusal:
+                    yield Notice(text=picture_refusal, level="warning")
+                return reply
             except ImagesRejected as error:
-                if not (request.has_pictures and connection.wire.sees):
+                wire = connection.wire
+                trials = trials or _pictures_to_leave_out(
+                    self.request.pictures, wire.refused_pictures
+                )
+                if not wire.sees or (left_out := next(trials, None)) is None:
                     raise
-                connection.wire.sees = False
-                request.rebuild(self._transcript.live)
-                yield Notice(text=f"{error} Going on without pictures.", level="warning")
+                wire.refused_pictures, wire.sees = left_out, not error.is_blind
+                what = "pictures" if error.is_blind else "that picture"
+                picture_refusal = f"{error} Going on without {what}."
+                self.request.rebuild(self._transcript.live)
             except ReasoningRejected:
+                # What came before it has changed, or else the provider takes none back at all.
+                request, live = self.request, self._transcript.live
                 if not connection.wire.replays_reasoning:
                     raise
-                connection.wire.replays_reasoning = False
-                request.rebuild(self._transcript.live)
+                connection.wire.replays_reasoning = not request.stale_until
+                request.stale_until = len(live)
+                request.rebuild(live)
             except Overflow as error:
                 overflows += 1
                 if overflows > MOST_OVERFLOWS or not (yield from self._recover(error)):
                     raise Failure(f"{error} Send less at once, or choose a larger model.") from None
                 yield Retrying(reason="The conversation was too long, and is compacted.", seconds=0)
+
+    def _messages(self) -> list[bytes]:
+        """The request as the wire now wants it."""
+        wire = self.connection.wire
+        if self._written_for != (wire, wire.must_answer_results):
+            self._written_for, self.request.wire = (wire, wire.must_answer_results), wire
+            self.request.rebuild(self._transcript.live)
+        return self.request.messages()
 
     def _make_room(self, window: int | None) -> Generator[Event, None, None]:
         if window and self.request.tokens > window * FULL:
@@ -224,6 +257,14 @@ class Dialogue:
                 "summarised. Start Ollama with OLLAMA_CONTEXT_LENGTH=64000 for more.",
                 level="warning",
             )
+
+
+def _pictures_to_leave_out(held: list[str], refused: set[str]) -> Iterator[set[str]]:
+    """A refusal does not say which picture is at fault: so each of the latest, and then all."""
+    suspects = [path for path in dict.fromkeys(reversed(held)) if path not in refused]
+    yield from ({*refused, path} for path in suspects[:MOST_SUSPECT_PICTURES])
+    if len(suspects) > 1:
+        yield {*refused, *suspects}
 
 
 def _only_retries(events: Generator[Event, None, T]) -> Generator[Event, None, T]:

@@ -3,11 +3,15 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Container, Iterator
 from typing import Any, Literal, NamedTuple
 
 from agent_repl.events import Call, CodeDelta, Event, ReasoningDelta, TextDelta
+from agent_repl.model.repetition import Repetition, without_repeats
 
+Ending = Literal["done", "length", "filtered", "repeating"]
+MOST_EQUAL_CALLS = 8  # in one reply
 TOOL_NAME = "python_eval"
 HOW_TO_CALL = f'Call {TOOL_NAME} again, with the arguments {{"code": "..."}}.'
 
@@ -87,16 +91,22 @@ def code_in(arguments: str) -> str | None:
 
 
 class Draft:
-    """A reply while it streams. `ending` is None until the provider says that it is over."""
+    """A reply while it streams. `ending` is None until it is over, and `reason` is the
+    provider's own word for it.
+    """
 
     def __init__(self) -> None:
         self.calls: list[DraftCall] = []
         self.places: dict[object, DraftCall] = {}
         self.extras: dict[str, Any] = {}
         self.counts: Counts | None = None
-        self.ending: Literal["done", "length", "filtered"] | None = None
+        self.ending: Ending | None = None
+        self.reason = ""
+        self._repetition = Repetition()
+        self._call_counts: Counter[str] = Counter()
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._length_when_cut = 0
         self._blank = True
         self._thought_tail: str | None = None  # inside <think>: what may begin its closing tag
 
@@ -111,7 +121,7 @@ class Draft:
     @property
     def length(self) -> int:
         arguments = (part for call in self.calls for part in call.arguments)
-        return sum(map(len, (*self._text, *self._reasoning, *arguments)))
+        return self._length_when_cut or sum(map(len, (*self._text, *self._reasoning, *arguments)))
 
     def _split(self) -> tuple[str, str]:
         """Tell reasoning from text. Some servers leave it at the text's start, in <think> tags."""
@@ -146,6 +156,24 @@ class Draft:
         call = self.places[place] = DraftCall(len(self.calls))
         self.calls.append(call)
         return call
+
+    def cut_if_repeating(self, event: Event) -> bool:
+        """Call it with each event. If it ends the reply, each call and the text are left once."""
+        for call in self.calls[self._call_counts.total() : -1]:
+            self._call_counts["".join(call.arguments)] += 1
+        text = event.text if isinstance(event, TextDelta | ReasoningDelta | CodeDelta) else ""
+        has_equal_calls = max(self._call_counts.values(), default=0) > MOST_EQUAL_CALLS
+        if not (has_equal_calls or self._repetition.is_endless_after(text)):
+            return False
+        self._length_when_cut = self.length
+        for parts in (self._text, self._reasoning):
+            parts[:] = [without_repeats("".join(parts), self._repetition.period)]
+        whole = {code_in("".join(call.arguments)): call for call in reversed(self.calls)}
+        self.calls = [
+            call for call in self.calls if call in whole.values() and call is not whole.get(None)
+        ]
+        self.ending, self.extras = "repeating", {}
+        return True
 
     def finish_calls(self, used_ids: Container[str]) -> list[Call]:
         calls: dict[str, Call] = {}

@@ -4,17 +4,34 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from agent_repl.providers import CUSTOM, Provider
+from agent_repl.providers import CUSTOM, Provider, WireName
+
+WIRE_PATHS: dict[WireName, str] = {"responses": "/responses", "messages": "/messages"}
 
 
 class Endpoint(Struct, frozen=True):
-    """A model on a server. `key_source` says where its key was found."""
+    """A model on a server. `key_source` says where its key was found.
+
+    A custom address can end in the path of a wire format, `named_wire`, and have a `query`.
+    """
 
     provider: Provider
     model: str
     url: str
     key: str = ""
     key_source: str = ""
+    named_wire: WireName | None = None
+    query: str = ""
+
+    @property
+    def wire(self) -> WireName:
+        return self.named_wire or self.provider.wire
+
+    @property
+    def address(self) -> str:
+        """What `--base-url` takes."""
+        path = WIRE_PATHS[self.named_wire] if self.named_wire else ""
+        return self.url + path + f"?{self.query}" * bool(self.query)
 
     @property
     def name(self) -> str:

@@ -48,7 +48,7 @@ def _recognise(secret: str) -> Provider | None:
 
 
 def _ask_provider(user: User) -> Provider | None:
-    names = [name for name, provider in PROVIDERS.items() if provider.hosted]
+    names = [name for name, provider in PROVIDERS.items() if provider.needs_key]
     answer = user.ask(Question(f"Whose key is it? ({', '.join(names)})"))
     if not answer:
         return None

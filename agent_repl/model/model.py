@@ -19,6 +19,7 @@ from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.first_run import ask_for_key, offer_ways
 from agent_repl.model.spending import Spending, money
 from agent_repl.model.token_estimate import USUAL_RATE
+from agent_repl.model.wire import Wanted
 from agent_repl.providers import LOCAL, PROVIDERS
 from agent_repl.settings import Settings
 from agent_repl.user import confirm
@@ -52,7 +53,7 @@ class Model:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Callable[[], Settings],
         keys: "Keys",
         mailbox: "Mailbox",
         trace: "Trace",
@@ -60,12 +61,12 @@ class Model:
         keep_choice: KeepChoice,
         meanwhile: Callable[[], object],
     ) -> None:
-        self._settings = settings
+        self._current_settings = settings
         self._keys = keys
         self._mailbox = mailbox
         self._trace = trace
         self._cancellation = cancellation
-        self._chooser = Chooser(settings, keys, keep_choice)
+        self._chooser = Chooser(settings(), keys, keep_choice)
         self._meanwhile = meanwhile
         self._spending = Spending()
         self._lock = threading.Lock()
@@ -76,6 +77,10 @@ class Model:
         self._warming: Background[None] | None = None
         self._status_is_shown = False
         self._listed: list[str] = []
+
+    @property
+    def _settings(self) -> Settings:
+        return self._current_settings()
 
     def connect(self) -> Generator[Event, None, None]:
         """Have a model ready, asking the user for one if need be."""
@@ -233,7 +238,11 @@ class Model:
             if self._engine and self._engine is not engine:
                 self._engine.close()
             self._endpoint, self._engine = endpoint, engine
-            if not (self._connection and self._connection.endpoint == served):
+            wanted = Wanted(self._settings.effort, self._settings.max_output_tokens)
+            if not (
+                self._connection
+                and (self._connection.endpoint, self._connection.wanted) == (served, wanted)
+            ):
                 if self._connection:
                     self._connection.close()
                 self._connection = Connection(

@@ -16,9 +16,9 @@ _WRONG_KEY = (
     r"invalid_api_key|api.key.(not.valid|invalid)|(incorrect|invalid) api key|valid api key"
 )
 _OVERFLOW = (
-    r"context_length_exceeded|exceed_context_size_error|request.too.large|prompt is too long"
-    r"|maximum (prompt|context) length|input token count.*exceeds|max context length"
-    r"|reduce the length of the messages|greater than the context length"
+    r"context_length_exceeded|exceed_context_size_error|request.too.large"
+    r"|(prompt|input) is too long|maximum (prompt|context) length|input token count.*exceeds"
+    r"|max context length|reduce the length of the messages|greater than the context length"
     r"|exceeds the (available )?context|context size has been exceeded"
 )
 _STATED_WINDOW = (
@@ -28,10 +28,17 @@ _STATED_WINDOW = (
 _NO_REASONING = (
     r"invalid_encrypted_content|decrypt|(invalid|corrupt).{0,30}signature"
     r"|messages.{0,60}reasoning.{0,60}(unsupported|not permitted)"
-    r"|not permitted.{0,40}messages.{0,20}reasoning"
+    r"|not permitted.{0,40}messages.{0,20}reasoning|thinking.{0,20} block"
 )
 _BAD_CALL = r"(parse|parsing) tool call|failed to parse input at pos"
-_NO_IMAGES = r"\bimage|\bvision|multimodal|mmproj|content must be a string"
+_BLIND = (
+    r"\bvision|multimodal|mmproj|content must be a string|unknown variant .image"
+    r"|support.{0,20}image (input|content)|not support images|image.{0,20}(not|only) supported"
+)
+_BAD_PICTURE = r"\bimage"
+_NEEDS_RESPONSES = (
+    r"tools with reasoning_effort|/responses\b|responses api|chatCompletion operation"
+)
 
 
 class Transient(Failure):
@@ -60,7 +67,15 @@ class Rejected(Failure):
 
 
 class ImagesRejected(Failure):
-    """The model cannot see, or cannot read one of the pictures."""
+    """The provider cannot read one of the pictures, or the model `is_blind`."""
+
+    def __init__(self, message: str, *, is_blind: bool) -> None:
+        super().__init__(message)
+        self.is_blind = is_blind
+
+
+class NeedsResponses(Failure):
+    """This model takes tools only in the Responses format."""
 
 
 class ReasoningRejected(Failure):
@@ -87,7 +102,10 @@ def refusal(
     if error.get("code") == "tool_use_failed" or mentions(_BAD_CALL):
         return MalformedCall(f"{who} could not read the model's call{said}")
     if status == 402 or mentions(_NO_MONEY):
-        return Failure(f"{who} says that the account has no credit left{said}")
+        message = f"{who} says that the account has no credit left{said}"
+        return Rejected(message, detail) if mentions("can only afford") else Failure(message)
+    if status in (401, 403) and endpoint.provider.hosted and not endpoint.provider.needs_key:
+        return Failure(f"{who} refused your credentials{said}")
     if status == 401 or mentions(_WRONG_KEY):
         if endpoint.key:
             return Failure(f"{who} refused the key from {endpoint.key_source}{said}")
@@ -101,8 +119,11 @@ def refusal(
     if status in (400, 422) and mentions(_NO_REASONING):
         return ReasoningRejected(f"{who} refused the request{said}")
     unnamed = detail.replace(endpoint.model, "")  # many a model has "vision" in its name
-    if status != 429 and re.search(_NO_IMAGES, unnamed, re.IGNORECASE):
-        return ImagesRejected(f"{who} refused the request{said}")
+    is_blind = bool(re.search(_BLIND, unnamed, re.IGNORECASE))
+    if status != 429 and (is_blind or re.search(_BAD_PICTURE, unnamed, re.IGNORECASE)):
+        return ImagesRejected(f"{who} refused the request{said}", is_blind=is_blind)
+    if status in (400, 404) and mentions(_NEEDS_RESPONSES):
+        return NeedsResponses(f"{who} refused the request{said}")
     if mentions(r"quotaId': '\w*PerDay"):  # Gemini names a wait of seconds all the same
         return Failure(f"{who} says that the day's quota is used up{said}")
     wait = _retry_after(headers or {}, detail)

@@ -21,6 +21,7 @@ from agent_repl.model.wire import Json, Wire
 NO_RESULT = "Interrupted. Its result is not known."
 NO_MESSAGE = "(This message is lost.)"
 NO_ANSWER = "(This turn was stopped before I answered.)"
+RESULT_SEEN = "(I have the result.)"
 SUMMARY = (
     "[Earlier messages are replaced by this summary; recall(query) finds their full text. "
     "Variables and skills are untouched.]"
@@ -61,7 +62,8 @@ class RequestBuilder:
         self.system = system
         self.scale = Scale()
         self.fixed_weight = len(encodable(system).encode()) + 5 * MESSAGE_WEIGHT
-        self._wire = wire
+        self.wire = wire
+        self.stale_until = 0  # the position before which replies go without their reasoning
         self.rebuild([])
 
     @property
@@ -86,7 +88,8 @@ class RequestBuilder:
         self._shrunk_until = compaction.shrunk_until
         self._read = compaction.summarised_until
         self.weight = self.fixed_weight
-        self.has_pictures = False
+        self.pictures: list[str] = []  # the paths of all that it holds
+        self._follows_result = False
         self.call_ids: set[str] = set()
         self._messages = [
             msgspec.json.encode({"role": "system", "content": encodable(self.system)})
@@ -127,9 +130,9 @@ class RequestBuilder:
         shrunk = position < self._shrunk_until
         match record:
             case AssistantMessage():
-                if record.usage and position >= self._compacted_at and self._wire.is_own(record):
+                if record.usage and position >= self._compacted_at and self.wire.is_own(record):
                     self.scale.calibrate(self.weight, record.usage.input_tokens)
-                self._add_reply(record)
+                self._add_reply(record, position)
             case CellResult():
                 self._add_result(record, shrunk)
             case CellStarted(by="user"):
@@ -139,22 +142,24 @@ class RequestBuilder:
             case UserMessage():
                 self._close_calls()
                 if not self._answered:  # many chat templates refuse two user turns in a row
-                    self._add(*self._wire.assistant(AssistantMessage(text=NO_ANSWER)))
+                    self._add(*self.wire.assistant(AssistantMessage(text=NO_ANSWER), {}))
                     self.weight += MESSAGE_WEIGHT
                 self._user_texts.append(record.text)
                 self._pictures += record.images
                 self._add_user_message()
         self.weight += weight(record, shrunk)
 
-    def _add_reply(self, reply: AssistantMessage) -> None:
+    def _add_reply(self, reply: AssistantMessage, position: int) -> None:
         if not (reply.text.strip() or reply.calls):
             return
         self._close_calls()
         if self._answered and not self._user_texts:  # the user's message was on a damaged line
             self._user_texts.append(NO_MESSAGE)
         self._add_user_message()
-        self._add(*self._wire.assistant(reply))
-        self._open_calls = {call.id: self._wire.call_id(reply, call) for call in reply.calls}
+        compacted_at = self._compacted_at if self.wire.binds_reasoning else 0
+        is_stale = position < max(self.stale_until, compacted_at)
+        self._add(*self.wire.assistant(reply, {} if is_stale else self.wire.extras(reply)))
+        self._open_calls = {call.id: self.wire.call_id(reply, call) for call in reply.calls}
         self.call_ids.update(self._open_calls)
         self._answered = not reply.calls
 
@@ -162,8 +167,10 @@ class RequestBuilder:
         text = result_text(result, shrunk)
         pictures = [] if shrunk else result.images
         if result.id in self._open_calls:
-            self._add(self._wire.result(self._open_calls.pop(result.id), text))
-            self._result_pictures += pictures
+            inside = pictures if self.wire.shows_pictures_in_results else []
+            self._add(self.wire.result(self._open_calls.pop(result.id), text, inside))
+            self.pictures += (it.path for it in inside)
+            self._result_pictures += pictures[len(inside) :]
         elif (code := self._own_cells.pop(result.id, None)) is not None:
             what = f"shell command:]\n{code[1:]}" if code[:1] == "!" else f"cell:]\n{code}"
             self._user_texts.append(f"[The user ran this {what}\n[Its result:]\n{text}")
@@ -172,22 +179,28 @@ class RequestBuilder:
     def _close_calls(self) -> None:
         """Give each open call a result, and then add the pictures that the results showed.
 
-        Providers allow nothing between a call and its result, and no picture inside a result.
+        Providers allow nothing between a call and its result, and most no picture inside a result.
         """
         waiting, self._open_calls = self._open_calls, {}
         shown, self._result_pictures = self._result_pictures, []
-        self._add(*(self._wire.result(call_id, NO_RESULT) for call_id in waiting.values()))
+        self._add(*(self.wire.result(call_id, NO_RESULT) for call_id in waiting.values()))
         if shown:
-            self._add(self._wire.user("[The cell showed this:]", shown))
-            self.has_pictures = True
+            self._add_from_user("[The cell showed this:]", shown)
 
     def _add_user_message(self) -> None:
         text = "\n\n".join(words for words in self._user_texts if words.strip())
         if text or self._pictures:
-            self._add(self._wire.user(text, self._pictures))
-            self.has_pictures |= bool(self._pictures)
+            self._add_from_user(text, self._pictures)
             self._answered = False
         self._user_texts, self._pictures = [], []
 
+    def _add_from_user(self, text: str, images: list[Image]) -> None:
+        if self._follows_result and self.wire.must_answer_results:
+            self._add(*self.wire.assistant(AssistantMessage(text=RESULT_SEEN), {}))
+        self._add(self.wire.user(text, images))
+        self.pictures += (it.path for it in images)
+
     def _add(self, *messages: Json) -> None:
+        if messages:
+            self._follows_result = messages[-1].get("role") == "tool"
         self._messages += map(msgspec.json.encode, messages)

@@ -1,12 +1,13 @@
 """The Responses format, used statelessly: the provider stores nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from agent_repl.events import AssistantMessage, Event
+from agent_repl.events import AssistantMessage, Event, Image
 from agent_repl.model.draft import TOOL_NAME, Draft
 from agent_repl.model.endpoint import Endpoint
+from agent_repl.model.pictures import Picture
 from agent_repl.model.provider_errors import refusal
-from agent_repl.model.wire import TOOL, Json, Wire, arguments_of, read_counts
+from agent_repl.model.wire import TOOL, Json, Wanted, Wire, arguments_of, read_counts
 
 
 class Responses(Wire):
@@ -16,13 +17,27 @@ class Responses(Wire):
     history_field = "input"
     tool = {"type": "function", **TOOL, "strict": False}  # noqa: RUF012
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        optional: Json = {"store": False, "include": ["reasoning.encrypted_content"]}
-        if endpoint.provider.name == "openai":
-            optional["reasoning"] = {"summary": "auto"}
-        super().__init__(endpoint, optional)
+    limit_field = "max_output_tokens"
 
-    def assistant(self, message: AssistantMessage) -> list[Json]:
+    def __init__(self, endpoint: Endpoint, wanted: Wanted) -> None:
+        super().__init__(endpoint, wanted)
+        self.optional |= {"store": False, "include": ["reasoning.encrypted_content"]}
+        summary = {} if endpoint.provider.name == "xai" else {"summary": "auto"}
+        if reasoning := summary | ({"effort": self.effort} if self.effort else {}):
+            self.optional["reasoning"] = reasoning
+
+    def body(self, messages: Sequence[bytes], conversation: str | None) -> bytes:
+        return self._body(messages, conversation, {"prompt_cache_key": conversation})
+
+    def adapt(self, complaint: str) -> bool:
+        """Summaries are for verified organisations only, and the effort must not go with them."""
+        reasoning = self.optional.get("reasoning", {})
+        if "summar" in complaint and {"summary", "effort"} <= reasoning.keys():
+            self.optional["reasoning"] = {"effort": self.effort}
+            return True
+        return super().adapt(complaint)
+
+    def assistant(self, message: AssistantMessage, extras: Json) -> list[Json]:
         calls = [
             {
                 "type": "function_call",
@@ -32,7 +47,7 @@ class Responses(Wire):
             }
             for call in message.calls
         ]
-        if not (recorded := self.extras(message).get("items")):
+        if not (recorded := extras.get("items")):
             said = [{"type": "output_text", "text": message.text}]
             item: Json = {"type": "message", "role": "assistant", "content": said}
             return [item, *calls] if message.text.strip() else [*calls]
@@ -44,7 +59,7 @@ class Responses(Wire):
             items.pop()
         return [*items, *calls]
 
-    def result(self, call_id: str, text: str) -> Json:
+    def result(self, call_id: str, text: str, images: Sequence[Image] = ()) -> Json:
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
     def read(self, event: Json, draft: Draft) -> Iterator[Event]:
@@ -81,9 +96,11 @@ class Responses(Wire):
         cut = status.endswith("incomplete")
         draft.ending = "filtered" if reason == "content_filter" else "length" if cut else "done"
 
-    def _with_pictures(self, text: str, urls: list[str]) -> list[Json]:
+    def _parts(self, text: str, pictures: list[Picture]) -> list[Json]:
         words: list[Json] = [{"type": "input_text", "text": text}] if text else []
-        return words + [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+        return words + [
+            {"type": "input_image", "image_url": it.url, "detail": "auto"} for it in pictures
+        ]
 
 
 def _read_item(item: Json, draft: Draft) -> Iterator[Event]:

@@ -149,7 +149,9 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="PROVIDER:ID", help="such as xai:grok-4.7, or local:FILE.gguf")
-    add("--base-url", metavar="URL", help="a Chat Completions server; key: AGENT_REPL_API_KEY")
+    add("--base-url", metavar="URL", help="any other server; its key: AGENT_REPL_API_KEY")
+    add("--effort", metavar="LEVEL", help="how hard it thinks: none, low, medium, high, max...")
+    add("--max-output-tokens", metavar="N", help="for one reply, its thinking included")
     add("--system", metavar="TEXT", help="extra instructions")
     add("--trace", **switch, help="log every request and cell, with keys masked")
 

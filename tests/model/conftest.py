@@ -22,7 +22,7 @@ def start(server, monkeypatch):
                 options = server.options | options
             elif model:
                 provider = PROVIDERS[model.partition(":")[0]]
-                if provider.hosted:
+                if provider.needs_key:
                     monkeypatch.setenv(provider.key_variables[0], f"{provider.name}-test-key")
                 options["model"] = model
             urls = dict.fromkeys(PROVIDERS, server.url) | options.pop("provider_urls", {})

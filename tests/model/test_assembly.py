@@ -13,6 +13,7 @@ from agent_repl.model.client import DONE
 from agent_repl.model.draft import Draft
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.responses import Responses
+from agent_repl.model.wire import Wanted
 from agent_repl.providers import CUSTOM
 
 ENDPOINT = Endpoint(CUSTOM, "mock", "")
@@ -63,7 +64,7 @@ def test_chat_in_any_dialect(text, codes, indexing, ids, repeats_name, escapes, 
             if ids == "every" or (not begin and ids != "none"):
                 part["id"] = "used" if ids == "used" else f"call_{number}"
             events.append(chunk(tool_calls=[part]))
-    check(*assemble(Chat(ENDPOINT), [*events, chunk("stop")]), text, codes)
+    check(*assemble(Chat(ENDPOINT, Wanted()), [*events, chunk("stop")]), text, codes)
 
 
 @settings(max_examples=200)
@@ -72,9 +73,9 @@ def test_both_formats_whole_or_cut_off(text, codes, piece, responses, data):
     wire, render = (Responses, response_events) if responses else (Chat, chat_chunks)
     calls = [(f"call_{number}", json.dumps({"code": code})) for number, code in enumerate(codes)]
     events = list(render(Reply(text, reasoning="Hmm.", piece=piece), calls, (9, 3, 5)))
-    draft, shown = assemble(wire(ENDPOINT), events)
+    draft, shown = assemble(wire(ENDPOINT, Wanted()), events)
     check(draft, shown, text, codes)
     assert (draft.ending, draft.reasoning, draft.counts[:3]) == ("done", "Hmm.", (9, 5, 3))
 
     cut = data.draw(st.integers(0, len(events) - (1 if responses else 3)))
-    assert assemble(wire(ENDPOINT), events[:cut])[0].ending is None
+    assert assemble(wire(ENDPOINT, Wanted()), events[:cut])[0].ending is None

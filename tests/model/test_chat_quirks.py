@@ -236,12 +236,10 @@ def test_the_last_of_several_usage_reports_counts_and_a_missing_one_is_estimated
     assert estimated.output_tokens == 100
 
 
-def test_a_parameter_that_the_server_refuses_is_dropped_or_added(server, start):
-    effort = "Function tools with reasoning_effort are not supported for this model."
-    server.add(error(400, "Unknown field: stream_options"), error(400, effort), "Hi.")
+def test_a_parameter_that_the_server_refuses_is_dropped(server, start):
+    server.add(error(400, "Unknown field: stream_options"), "Hi.")
     assert start().ask("Hello") == "Hi."
-    assert "stream_options" not in server.requests[2].body
-    assert server.requests[2].body["reasoning_effort"] == "none"
+    assert "stream_options" not in server.requests[1].body
 
 
 def test_surrogates_in_either_direction_break_nothing(server, start):

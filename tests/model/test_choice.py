@@ -12,7 +12,7 @@ from agent_repl.providers import PROVIDERS
 
 pytestmark = pytest.mark.usefixtures("unpriced")
 
-HOSTED = [provider for provider in PROVIDERS.values() if provider.hosted]
+HOSTED = [provider for provider in PROVIDERS.values() if provider.needs_key]
 RANDOM = "Zq7Lw2Vx9Kd4" + "Hs8Tn3Bm6Yc1" + "Rf5Gj0Pa2Ue7" + "Wi9Xo4Nl8Ck3"
 XAI_KEY, GROQ_KEY, UNCLEAR_KEY = "xai-" + RANDOM, "gsk_" + RANDOM, "sk-" + RANDOM
 
@@ -201,4 +201,4 @@ def test_the_models_of_each_provider_with_a_key_are_offered_for_completion(serve
     model = start("anthropic").session.model
     assert [models for _endpoint, models in model.offers()] == [["claude-new"]]
     assert {"anthropic:claude-new", "xai:grok-4.7", "local:"} <= {*model.known_models()}
-    assert server.gets[0].headers["x-api-key"] == "anthropic-test-key"
+    assert server.gets[0].headers["authorization"] == "Bearer anthropic-test-key"

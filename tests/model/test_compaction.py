@@ -25,6 +25,7 @@ from agent_repl.model.chat import Chat
 from agent_repl.model.endpoint import Endpoint
 from agent_repl.model.request_builder import RequestBuilder
 from agent_repl.model.responses import Responses
+from agent_repl.model.wire import Wanted
 from agent_repl.providers import CUSTOM
 
 pytestmark = pytest.mark.usefixtures("unpriced")
@@ -220,7 +221,7 @@ def test_any_records_with_a_cut_anywhere_make_a_valid_request(drawn, kind):
             item.id = f"{item.id[0]}{reply}"
         live.append(item)
     live.append(UserMessage(text="Last"))
-    wire = kind(Endpoint(CUSTOM, "mock", ""))
+    wire = kind(Endpoint(CUSTOM, "mock", ""), Wanted())
     stepwise, at_once = RequestBuilder(wire, "System"), RequestBuilder(wire, "System")
     for end in range(len(live) + 1):
         stepwise.update(live[:end])

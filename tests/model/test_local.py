@@ -107,32 +107,43 @@ input()
 
 @pytest.fixture
 def publish(model, server, monkeypatch):
-    """Puts the start of the model on a hub. With `missing` bytes, its download stalls."""
+    """Puts the start of the model on a hub. If its page is cut short, the download stalls."""
     monkeypatch.setenv("HF_ENDPOINT", server.url.removesuffix("/v1"))
     with Path(GGUF).open("rb") as file:
         data = file.read(min(3_000_000, os.path.getsize(GGUF) // 2))
 
-    def publish(repository, name, missing=0):
-        size = len(data) + missing
+    def publish(repository, name):
+        size = len(data)
         headers = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X-Repo-Commit": "0" * 40}
         entry = {"type": "file", "path": name, "size": size, "oid": "0" * 40}
         server.pages[f"/api/models/{repository}/tree/main"] = [entry]
         page = Http(200, data, headers | {"Content-Length": size})
         server.pages[f"/{repository}/resolve/main/{name}"] = page
+        return page
 
     return publish
 
 
 @needs_engine
-def test_the_first_run_fetches_the_default_and_an_interruption_leaves_nothing(publish, home):
-    publish(LOCAL_MODEL, "Qwen3.5-4B-Q4_K_M.gguf", missing=1)
-    with Agent(user=ScriptedUser("run")) as agent:
+def test_the_first_run_fetches_the_default_and_resumes_after_an_interruption(publish, home, server):
+    name = "Qwen3.5-4B-Q4_K_M.gguf"
+    page = publish(LOCAL_MODEL, name)
+    whole, page.body = page.body, page.body[: 2**20]
+    with Agent(user=ScriptedUser("run", "run")) as agent:
         events = agent.turn("Hi")
         next(event for event in events if "GB" in getattr(event, "text", ""))
-        assert list((home / "models").rglob("*.incomplete"))
         assert [events.throw(KeyboardInterrupt), *events][-1].outcome == "interrupted"
-        assert list((home / "models").iterdir()) == []
-    assert not (home / "model.json").exists()
+        assert not (home / "model.json").exists()
+
+        def rest(request):
+            if "range" not in request.headers:
+                return page
+            return Http(206, whole[int(request.headers["range"].strip("bytes=-")) :])
+
+        server.pages[f"/{LOCAL_MODEL}/resolve/main/{name}"] = rest
+        assert "could not load" in list(agent.turn("Hi"))[-1].message  # it is only a model's start
+    assert server.gets[-1].headers["range"] == f"bytes={2**20}-"
+    assert [it.read_bytes() for it in (home / "models").rglob("*.gguf*")] == [whole]
 
 
 @needs_engine

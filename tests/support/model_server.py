@@ -1,4 +1,4 @@
-"""A scripted model server on loopback, which speaks Chat Completions and the Responses API."""
+"""A scripted model server on loopback, which speaks Chat Completions, Responses and Messages."""
 
 import itertools
 import json
@@ -11,7 +11,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support.claude_wire import Claude, as_chat, aws_frame
 from support.model_wire import as_messages, chat_chunks, history_problem, response_events
+
+BEDROCK = "/invoke-with-response-stream"
+WIRES = {
+    "/chat/completions": "chat",
+    "/responses": "responses",
+    **dict.fromkeys(["/messages", BEDROCK, ":streamRawPredict"], "messages"),
+}
 
 
 @dataclass
@@ -79,7 +87,12 @@ class Request:
     @cached_property
     def messages(self):
         """The history in the shape of Chat Completions, whichever format it came in."""
-        return as_messages(self.body)
+        return (as_chat if self.wire == "messages" else as_messages)(self.body)
+
+    @property
+    def wire(self):
+        ending = self.path.partition("?")[0]
+        return next((wire for end, wire in WIRES.items() if ending.endswith(end)), None)
 
     @property
     def text(self):
@@ -107,6 +120,7 @@ class ModelServer:
         self.window = window
         self.check = check
         self.pages = {"/v1/models": {"data": [{"id": "mock"}]}}
+        self.claude = Claude()
         self.requests = []
         self.gets = []
         self.rejected = []
@@ -136,7 +150,7 @@ class ModelServer:
                 connection.shutdown(socket.SHUT_RDWR)
 
     def _choose(self, request):
-        if self.check and (problem := history_problem(request.body)):
+        if self.check and (problem := self._problem(request)):
             self.rejected.append(problem)
             return error(400, problem, type="invalid_request_error")
         if self.window and len(request.raw) // 4 > self.window:
@@ -149,6 +163,10 @@ class ModelServer:
             reply = self.default or error(400, "The script has no more replies.")
         return reply(request) if callable(reply) else reply
 
+    def _problem(self, request):
+        own = self.claude.problem(request.body) if request.wire == "messages" else None
+        return own or history_problem(request.body, request.messages)
+
     def _render(self, reply, request):
         if isinstance(reply, str):
             reply = Reply(reply)
@@ -157,7 +175,9 @@ class ModelServer:
         written = len(reply.text) + sum(map(len, reply.cells))
         usage = reply.usage or (len(request.raw) // 4, 0, written // 4 + 1)
         calls = [(f"call_{next(self._ids)}", json.dumps({"code": code})) for code in reply.cells]
-        render = response_events if request.path.endswith("/responses") else chat_chunks
+        if request.wire == "messages":
+            return Raw(list(self.claude.events(reply, calls, request.body, usage[2])))
+        render = response_events if request.wire == "responses" else chat_chunks
         return Raw(list(render(reply, calls, usage)))
 
     def _wait(self, stall):
@@ -190,6 +210,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.script.gets.append(self._request(b""))
         page = self.script.pages.get(self.path.partition("?")[0], error(404, "Not found."))
+        page = page(self.script.gets[-1]) if callable(page) else page
         self._send(page if isinstance(page, Http) else Http(200, page))
 
     do_HEAD = do_GET
@@ -199,7 +220,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = self._request(self.rfile.read(length))
         if len(request.raw) < length:
             raise ConnectionResetError
-        if not self.path.endswith(("/chat/completions", "/responses")):
+        if not request.wire:
             return self.do_GET()
         self.script.requests.append(request)
         reply = self.script._choose(request)
@@ -235,6 +256,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.script._wait(event)
                 continue
             data = f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            if self.path.endswith(BEDROCK):
+                data = aws_frame(event)
+            elif self.script.requests[-1].wire == "messages":
+                data = f"event: {event['type']}\n".encode() + data
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         if reply.drop:
             self.close_connection = True

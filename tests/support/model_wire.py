@@ -1,4 +1,4 @@
-"""The two wire formats as real servers speak them, for the scripted model server."""
+"""OpenAI's two wire formats as real servers speak them, for the scripted model server."""
 
 import json
 
@@ -89,9 +89,9 @@ def as_messages(body):
     return messages
 
 
-def history_problem(body):
+def history_problem(body, messages=None):
     """Why a strict server would refuse this request, if it would."""
-    messages = as_messages(body)
+    messages = messages or as_messages(body)
     waiting, seen = set(), set()
     for position, message in enumerate(messages):
         role, content = message["role"], message.get("content")

@@ -1,7 +1,6 @@
 """Installs, starts and stops the engine's process."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -39,7 +38,6 @@ class Engine:
         self._model = model
         self._settings = settings
         self._packages = settings.home / "engine" / f"{sys.implementation.cache_tag}{sys.abiflags}"
-        self._partial = settings.home / "models" / f".partial-{os.urandom(4).hex()}"
         self._process: subprocess.Popen[bytes] | None = None
 
     def serves(self, model: str) -> bool:
@@ -60,7 +58,6 @@ class Engine:
         if process := self._process:
             with process:
                 process.kill()
-            shutil.rmtree(self._partial, ignore_errors=True)
 
     def _kill(self) -> None:
         if self._process:
@@ -86,7 +83,6 @@ class Engine:
         orders = {
             "packages": str(self._packages),
             "models": str(self._settings.home / "models"),
-            "partial": str(self._partial),
             "model": self._model,
             "window": self._settings.context_window,
             "key": key,

@@ -4,10 +4,12 @@ It sees only the standard library and the engine's own packages. Its orders are 
 on stdin, and it reports in lines of JSON on stdout.
 """
 
+import fcntl
+import glob
+import hashlib
 import json
 import os
 import re
-import shutil
 import sys
 import threading
 from collections.abc import Callable
@@ -17,6 +19,8 @@ from typing import Any
 
 USUAL_WINDOW = 32_768
 USUAL_QUANTISATION = "Q4_K_M"
+PARTIAL_CONTENT = 206
+PATIENCE = 60
 
 Report = Callable[..., None]
 
@@ -41,8 +45,7 @@ def choose_files(names: list[str], quantisation: str) -> list[str]:
     return [first]
 
 
-def fetch(name: str, models: Path, partial: Path, report: Report) -> Path:
-    """A download cannot be resumed, so it goes into `partial`, which is deleted as we end."""
+def fetch(name: str, models: Path, report: Report) -> Path:
     repository, _, quantisation = name.partition(":")
     folder = models / repository / (quantisation.replace("/", "_").upper() or USUAL_QUANTISATION)
     present = [str(path.relative_to(folder)) for path in folder.rglob("*.gguf")]
@@ -52,25 +55,13 @@ def fetch(name: str, models: Path, partial: Path, report: Report) -> Path:
 
     hub = import_module("huggingface_hub")
 
-    class Bar(import_module("tqdm").tqdm):  # type: ignore[misc]
-        furthest = 0  # the hub may draw two bars for a file, one lagging behind the other
-
-        def display(self, *_args: Any, **_kwargs: Any) -> None:
-            if self.total and self.n >= Bar.furthest:
-                Bar.furthest = self.n
-                doing = f"Downloading {repository}: {self.n / 1e9:.2f} of {self.total / 1e9:.2f} GB"
-                report(doing=doing, fraction=min(self.n / self.total, 1.0))
-
     report(doing=f"Looking up {repository}")
     try:
         names = hub.list_repo_files(repository)
         files = choose_files(names, quantisation)
         for file in (file for file in files if file not in present):
             report(notice=f"Downloading {file} into {folder}.", doing="Downloading")
-            Bar.furthest = 0
-            hub.hf_hub_download(repository, file, local_dir=partial, tqdm_class=Bar)
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (partial / file).replace(folder / file)
+            download(hub, repository, file, folder / file, report)
     except Exception as error:  # the hub's, its HTTP library's, or a full disk
         why = " ".join(str(error).split())[:300]
         raise Problem(f"Cannot download {repository} from Hugging Face: {why}") from None
@@ -83,6 +74,37 @@ def fetch(name: str, models: Path, partial: Path, report: Report) -> Path:
             else f"{repository} has no GGUF file. Such repositories mostly end in -GGUF."
         )
     return folder / files[0]
+
+
+def download(hub: Any, repository: str, file: str, target: Path, report: Report) -> None:
+    """Goes on where an earlier download of the same contents stopped. The hub's own does not."""
+    url = hub.hf_hub_url(repository, file)
+    about = hub.get_hf_file_metadata(url)
+    version = re.sub(r"\W", "", about.etag)
+    partial = target.with_name(f"{target.name}.{version[:16]}.partial")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("a+b") as saved:
+        fcntl.flock(saved, fcntl.LOCK_EX)  # another agent may be fetching it
+        if target.exists():
+            return
+        if (have := saved.seek(0, os.SEEK_END)) < about.size:
+            headers = hub.utils.build_hf_headers() | {"Accept-Encoding": "identity"}
+            headers |= {"Range": f"bytes={have}-"} if have else {}
+            with hub.get_session().stream("GET", url, headers=headers, timeout=PATIENCE) as reply:
+                if reply.raise_for_status().status_code != PARTIAL_CONTENT:
+                    have = saved.truncate(0)
+                for chunk in reply.iter_bytes(2**20):
+                    have += saved.write(chunk)
+                    amount = f"{have / 1e9:.2f} of {about.size / 1e9:.2f} GB"
+                    report(doing=f"Downloading {repository}: {amount}", fraction=have / about.size)
+        saved.seek(0)
+        is_hash = len(version) == 64
+        if is_hash and hashlib.file_digest(saved, "sha256").hexdigest() != version:
+            partial.unlink()
+            raise Problem("the file arrived damaged. Try again.")
+        partial.replace(target)
+    for other_version in target.parent.glob(f"{glob.escape(target.name)}.*.partial"):
+        other_version.unlink()
 
 
 def trained_window(path: Path) -> int:
@@ -113,7 +135,7 @@ def serve(path: Path, window: int | None, key: str) -> Any:
 def main() -> None:
     orders = json.loads(sys.stdin.readline())
     sys.path.insert(0, orders["packages"])
-    name, models, partial = orders["model"], Path(orders["models"]), Path(orders["partial"])
+    name, models = orders["model"], Path(orders["models"])
     reports = os.dup(1)
     os.dup2(2, 1)
 
@@ -122,13 +144,12 @@ def main() -> None:
 
     def end_with_agent() -> None:
         os.read(0, 1)
-        shutil.rmtree(partial, ignore_errors=True)
         os._exit(0)
 
     watcher = threading.Thread(target=end_with_agent, daemon=True)
     watcher.start()
     try:
-        path = Path(name) if name.startswith("/") else fetch(name, models, partial, report)
+        path = Path(name) if name.startswith("/") else fetch(name, models, report)
         report(doing=f"Loading {path.name}")
         server = serve(path, orders["window"], orders["key"])
     except (Problem, OSError) as error:

@@ -40,6 +40,7 @@ COMMANDS = {
     "keys": Command("keys.run", "[ACTION]", "List, add, rotate and remove keys", shell=True),
     "allow": Command("allow.run", "[PATH|HOST]", "Let code reach a path or a host"),
     "model": Command("model.choose", "[PROVIDER:ID]", "List models, or switch to one"),
+    "effort": Command("model.set_effort", "[LEVEL]", "Show or change how hard the model thinks"),
     "cost": Command("model.show_cost", "", "Show tokens and money spent"),
     "compact": Command("model.compact", "", "Summarise older turns to free the window"),
     "new": Command("conversations.new", "", "Start another conversation"),

@@ -1,9 +1,9 @@
-"""`/model`, `/cost` and `/compact`."""
+"""`/model`, `/effort`, `/cost` and `/compact`."""
 
 from agent_repl.agent import Agent
 from agent_repl.events import Usage
 from agent_repl.model.spending import money
-from agent_repl.providers import LOCAL_MODEL, PROVIDERS
+from agent_repl.providers import EFFORTS, LOCAL_MODEL, PROVIDERS
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.screen import Screen
 
@@ -17,6 +17,14 @@ def choose(agent: Agent, screen: Screen, words: list[str]) -> None:
         screen.play(agent.switch_model(name), agent.cancel)
     else:
         _list_models(agent, screen)
+
+
+def set_effort(agent: Agent, screen: Screen, words: list[str]) -> None:
+    parser = CommandParser(prog="/effort", description="Show or change how hard the model thinks.")
+    parser.add_argument("level", nargs="?", choices=(*EFFORTS, "default"))
+    if level := parser.parse_args(words).level:
+        agent.change_settings(effort=None if level == "default" else level)
+    screen.say(f"The effort is {agent.settings.effort or 'the default of the model'}.")
 
 
 def show_cost(agent: Agent, screen: Screen, words: list[str]) -> None:
@@ -47,7 +55,7 @@ def _list_models(agent: Agent, screen: Screen) -> None:
     ]
     ready = {endpoint.origin for endpoint, _models in offers}
     rows += [
-        [name, f"{provider.model} (needs {provider.key_variables[0]})"]
+        [name, f"{provider.model} (needs {(*provider.key_variables, 'its credentials')[0]})"]
         for name, provider in PROVIDERS.items()
         if provider.hosted and name not in ready
     ]

@@ -10,6 +10,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from agent_repl.errors import Failure
+from agent_repl.providers import EFFORTS
 from agent_repl.terminal.commands import COMMANDS
 from agent_repl.terminal.text import printable
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 LAST_WORD = re.compile(r"(?:\\ |\S)*\Z")
 LAST_NAME = re.compile(r"\w*\Z")
 MOST_COMPLETIONS = 200
-ACTIONS = {"approve": ("on", "off")}
+ACTIONS = {"approve": ("on", "off"), "effort": (*EFFORTS, "default")}
 TAKE_PATHS = ("allow", "export")
 NameKind = Literal["model", "conversation", "key", "skill", "variable"]
 

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["APIConnectionError", "APIStatusError", "OpenAI"]
+from agent_repl import __version__
+from agent_repl.model.endpoint import Endpoint
 
 PRIVATE_NAME = "_agent_repl_openai"
 
@@ -42,3 +43,20 @@ else:
 
     from _agent_repl_openai._client import OpenAI
     from _agent_repl_openai._exceptions import APIConnectionError, APIStatusError
+
+STATUS_ERROR, CONNECTION_ERROR = APIStatusError, APIConnectionError
+
+
+class _WithoutOpenAIHeaders(OpenAI):
+    """The SDK's client without the headers from OPENAI_* variables, which are for OpenAI alone."""
+
+    @property
+    def default_headers(self) -> dict[str, Any]:
+        headers = {"Content-Type": "application/json", "User-Agent": f"agent-repl/{__version__}"}
+        is_azure = "api-version" in self.default_query or self.base_url.host.endswith(".azure.com")
+        return headers | ({"api-key": self.api_key} if is_azure else {})
+
+
+def new_sdk(endpoint: Endpoint, **options: Any) -> OpenAI:
+    kind = OpenAI if endpoint.provider.name == "openai" else _WithoutOpenAIHeaders
+    return kind(api_key=endpoint.key or "none", base_url=endpoint.url, **options)
