@@ -18,7 +18,7 @@ from benchmarks.measure import Row, milliseconds, scratch
 
 MB = 10**6
 CLIENT = """
-import http.client, os, ssl, statistics, time
+import http.client, os, socket, ssl, statistics, time
 
 _context = ssl.create_default_context(cadata=AUTHORITY)
 
@@ -33,6 +33,14 @@ def _requests(keep_alive, path="/"):
         line.getresponse().read()
         if not keep_alive:
             line.close()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times) * 1000
+
+def _new_connections():
+    times = []
+    for _ in range(200):
+        began = time.perf_counter()
+        socket.create_connection(HOST.split(":")).close()
         times.append(time.perf_counter() - began)
     return statistics.median(times) * 1000
 
@@ -84,6 +92,8 @@ def rows() -> Iterator[Row]:
             first = milliseconds(lambda: value(agent, "_connect().connect()"))
             yield Row("First connection, with the gate's start", first, "ms")
             yield from measured(agent, direct, "no key")
+            added = float(value(agent, "_new_connections()")) - direct["_new_connections"]()
+            yield Row("Added to a bare TCP connect", added, "ms", at_most=2)
             agent.session.keys.add("TOKEN", "tok" + os.urandom(16).hex(), [host])
             yield from measured(agent, direct, "a key's host")
 

@@ -72,7 +72,7 @@ class part(Generic[T]):
 # A cell that matches both may end before the server that it has started is listening.
 STARTS_A_SERVER = (
     r"Popen\(|\bstart\(|\s&\W*$",
-    r"serve|\bport\b|\bdev\b|corn\b|flask|streamlit|vite",
+    r"serve|\bport\b|\bdev\b|corn\b|flask|streamlit|vite|\bapp\b|npm",
 )
 
 

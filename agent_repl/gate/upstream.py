@@ -51,7 +51,7 @@ def proxy_for(destination: Host, *, secure: bool) -> Proxy | None:
         host = parse_host(parts.netloc.rpartition("@")[2])
     except (ValueError, UsageError):  # their text could quote a password
         raise Unreachable("The user's proxy variable does not hold a valid address.") from None
-    if parts.scheme in ("socks5", "socks5h"):
+    if parts.scheme in ("socks", "socks5", "socks5h"):
         name, password = (unquote(it or "").encode() for it in (parts.username, parts.password))
         return Proxy(Host(host.name, host.port or 1080), False, [], (name, password))
     if parts.scheme not in ("http", "https"):

@@ -5,9 +5,9 @@ It also tells skills of what is sent, and event loops of the time that a questio
 
 from __future__ import annotations
 
-import _socket
 import os
 import socket
+import sys
 import time
 
 from agent_repl.kernel import channel, effects
@@ -30,6 +30,7 @@ TRUST_VARIABLES = (
 )
 SENDING = ("send", "sendall", "sendto", "sendmsg", "sendfile")
 RESOLVER_FILE = "/etc/resolv.conf"
+SO_PEERNAME, SHORTEST_NAMED = 28, 3  # it fails if the address has fewer bytes than are asked for
 NOTICEABLE_WAIT = 0.25
 ENV_POSITION = 11  # among the arguments of Popen.__init__
 
@@ -53,6 +54,8 @@ def install(plan: Plan, *, is_supervised: bool) -> None:
         "." in socket.gethostname() or may_read(RESOLVER_FILE, plan.readable, plan.home)
     ):
         _program_variables["LOCALDOMAIN"] = ""
+    if plan.kind == "seatbelt":  # or urllib asks macOS for proxies, which is unsafe after a fork
+        _program_variables["no_proxy"] = "*"
     os.environ.update(_program_variables)
     if not is_supervised:
         from agent_repl.kernel import python_sockets
@@ -84,7 +87,9 @@ def _noting(send: Callable[..., Any]) -> Callable[..., Any]:
 def _has_named_peer(line: socket.socket) -> bool:
     """A socket pair, such as a line to the host or an event loop's own, has none."""
     try:
-        return bool(_socket.socket.getpeername(line))
+        if sys.platform == "linux":  # getpeername() would wait for the warden at each send
+            return bool(line.getsockopt(socket.SOL_SOCKET, SO_PEERNAME, SHORTEST_NAMED))
+        return bool(line.getpeername())
     except OSError:
         return False
 

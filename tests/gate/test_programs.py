@@ -3,9 +3,11 @@
 import shutil
 import sys
 
+import httpx
 import pytest
 from support.cells import run, value
-from support.login_servers import postgres
+from support.login_servers import free_port, postgres
+from support.model_server import cell
 from support.sandboxes import LINUX_KINDS, require, works
 
 pytestmark = pytest.mark.programs
@@ -91,3 +93,36 @@ def test_chromium_reaches_allowed_sites(kind, start, web, plain, proxy):
     assert result.value == repr(["hello"] * 4), result.text()
     assert not [it.text for it in agent.questions if "connect" in it.text]
     assert not [note for note in result.notes if "UDP" in note or "googleapis" in note]
+
+
+def test_a_node_site_is_tested_photographed_and_opened(start, server, workspace):
+    port = free_port()
+    (workspace / "app.js").write_text(f"""
+        module.exports = require("http").createServer((_, reply) => reply.end("Todos"));
+        if (require.main === module) module.exports.listen({port});""")
+    (workspace / "app.test.js").write_text("""
+        const app = require("./app");
+        require("node:test")("home", async () => {
+            await new Promise(listening => app.listen(0, listening));
+            const reply = await fetch("http://localhost:" + app.address().port);
+            require("assert").equal(await reply.text(), "Todos");
+            app.close();
+        });""")
+    waits = f"""
+import socket, time
+while socket.socket().connect_ex(("localhost", {port})):
+    time.sleep(0.05)"""
+    server.add(
+        cell(
+            "import subprocess; subprocess.run(['node', '--test'], capture_output=True).returncode"
+        ),
+        cell("app = subprocess.Popen(['node', 'app.js'])" + waits),
+        cell(BROWSE.format([f"http://localhost:{port}"])),
+        "It runs.",
+    )
+    agent = start(answers=["yes"], sandbox=require("landlock"), timeout=300, **server.options)
+    agent.ask("Test the site, run it so that I can open it, and look at it.")
+    tested, started, seen = server.requests[-1].results
+    assert (tested, "['Todos']" in seen, len(agent.questions)) == ("0", True, 1)
+    assert f"http://127.0.0.1:{port}" in started
+    assert httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text == "Todos"

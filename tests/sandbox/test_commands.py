@@ -29,6 +29,13 @@ def command(agent, capsys):
     return allow_command
 
 
+def test_a_port_is_published_listed_and_taken_back(command):
+    assert "will be open" in command("--always", 8123)
+    assert "publish 8123 this project" in command()
+    assert "no longer published" in command("--remove", 8123)
+    assert "8123" not in command()
+
+
 def offered(agent, text, *answers):
     screen, user = Screen(), ScriptedUser(*answers)
     screen.ask = user.ask

@@ -21,7 +21,7 @@ class Loopback:
     """The sandbox's own loopback, on which a server is apart from the machine's servers.
 
     Bubblewrap gives it a network namespace. Without one it is a few random addresses of the
-    machine's loopback, so a server takes no port from the user, and gets none of their clients.
+    machine's loopback, so a server gets none of the clients that are meant for the user's.
     """
 
     def __init__(self, waiting: Waiting, *, has_namespace: bool) -> None:
@@ -46,6 +46,8 @@ class Loopback:
 
     def listen(self, line: socket.socket) -> int:
         """Return the port. The queue is long, since the warden cannot wait for room in it."""
+        if not (self._has_namespace or meant_by(line.getsockname()[0]) in self._own):
+            raise failure(errno.EACCES)  # an unbound socket would listen on every address
         line.listen(socket.SOMAXCONN)
         address, port = line.getsockname()[:2]
         self._ports.setdefault(port, set()).add(meant_by(address))

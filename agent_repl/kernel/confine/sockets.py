@@ -96,7 +96,8 @@ class Sockets:
         if protocol not in (0, socket.IPPROTO_TCP):
             raise failure(errno.EPROTONOSUPPORT)
         made = socket.socket(family)
-        self._unused[os.fstat(made.fileno()).st_ino] = made
+        self._unused[inode := os.fstat(made.fileno()).st_ino] = made
+        self._seeming.pop(inode, None)  # inode numbers come round again
         if len(self._unused) > MOST_UNUSED:
             self._unused.pop(next(iter(self._unused))).close()
         return call.return_descriptor(made.fileno(), kind)
@@ -153,7 +154,7 @@ class Sockets:
         except OSError:
             return 0
         seeming = self._seeming.get(os.fstat(copy).st_ino)
-        if not (seeming and seeming.local):  # it would listen on every address
+        if not (seeming and seeming.local):
             return 0
         with socket.socket(fileno=os.dup(copy)) as line:
             return self._announce(call, line)
