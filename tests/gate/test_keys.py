@@ -285,4 +285,4 @@ line.sendall(b'GET  /me HTTP/1.0\\r\\n\\r\\n')
 line.recv(999)"""
     result = run(with_key(plain, hosts=[plain.host]), code)
     assert (result.value, plain.requests) == ("b''", [])
-    assert "A key is for that host" in result.notes[0]
+    assert "keys hand TOKEN" in result.notes[0]
