@@ -19,6 +19,8 @@ NAMING = LOADS | STORES
 # The globals that Python itself keeps in a module.
 _PYTHONS = "name doc package loader spec builtins annotations warningregistry"
 PYTHONS_NAMES = frozenset(f"__{it}__" for it in [*_PYTHONS.split(), "conditional_annotations"])
+# Built-in helpers that a user's own skill or tool replaces, as that may be older than they are.
+YIELDING_HELPERS = frozenset(["done", "jobs", "remember", "schedule", "subagent"])
 
 
 class Names:

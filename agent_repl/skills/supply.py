@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from agent_repl.kernel.names import YIELDING_HELPERS
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
 from agent_repl.keys import Keys
 from agent_repl.memory.skill_records import Entry
@@ -77,13 +78,16 @@ class Supply:
 
     def _borrowed(self, address: Address, skill: "Skill") -> Given:
         given = self._plain(Entry(str(address), link=str(skill.address)))
+        is_helper = skill.name in YIELDING_HELPERS
         if not skill.project:
-            return given
+            note = f"{skill.name} is the user's skill here. The helper is builtins.{skill.name}."
+            return given | {"note": note} if is_helper else given
         from agent_repl.skills.standard_names import is_standard
 
         whose = f"{skill.name} is a skill of another project ({skill.project})"
-        if skill.address not in self._seen and is_standard(skill.name):
-            note = f"{whose}, and a name in Python's library too. "
+        if skill.address not in self._seen and (is_helper or is_standard(skill.name)):
+            other = "a built-in helper" if is_helper else "a name in Python's library"
+            note = f"{whose}, and {other} too. "
             note += f'To use the skill, read it first with skills.source("{skill.name}").'
             return {"address": given["address"], "gone": True, "note": note}
         return given | {"note": f"{whose}. Here it has no data from that project's files or hosts."}

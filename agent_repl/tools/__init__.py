@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from agent_repl.errors import UsageError
+from agent_repl.kernel.names import YIELDING_HELPERS
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.helpers import Helper
@@ -36,7 +37,7 @@ class UserTools(Struct):
         self, functions: Sequence[Callable[..., Any]], settings: Settings, taken: Iterable[str]
     ) -> dict[str, Helper]:
         """`taken` are the names of the built-in helpers."""
-        taken = {*taken, *KERNEL_NAMES, *vars(builtins)}
+        taken = {*taken, *KERNEL_NAMES, *vars(builtins)} - YIELDING_HELPERS
         tools: dict[str, Helper] = {}
         for name, tool in [*self._functions(functions, settings), *self._servers(settings, taken)]:
             if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 
+from agent_repl.kernel.names import YIELDING_HELPERS
 from agent_repl.kernel.skills import code_names, kinds
 from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable
@@ -170,7 +171,8 @@ class Loader:
     def _is_free(self, address: Address) -> bool:
         """Whether nothing that is live, and no built-in, has the name."""
         namespace = self._ledger.namespace(address.scope)
-        is_taken = address.name in namespace or address.name in vars(builtins)
+        is_built_in = address.name in vars(builtins) and address.name not in YIELDING_HELPERS
+        is_taken = address.name in namespace or is_built_in
         is_deleted_just_now = self._ledger.places.get(address) in self._ledger.dirty
         return not (is_taken or is_deleted_just_now or address in self.failed)
 
