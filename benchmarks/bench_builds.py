@@ -40,11 +40,11 @@ def test_round_trip(n, tmp_path):
     assert len(json.loads((tmp_path / "n.json").read_text())) == n * 500
 """
 LIBRARY = os.path.dirname(os.__file__)
-# Those with no target do little else than make files, each of which the warden must record.
+# Those with no target spend much of their time making files, each of which the warden must record.
 JOBS = {
     "make, 20 C files": ("make -Bs -j2 CFLAGS=-O2 $(ls *.c | sed s/c$/o/)", TARGET),
     "pytest, 200 tests": (f"{sys.executable} -B -m pytest -q -p no:cacheprovider", TARGET),
-    "a new venv, with pip": (f"rm -rf env; {sys.executable} -m venv env", TARGET),
+    "a new venv, with pip": (f"rm -rf env; {sys.executable} -m venv env", None),
     "untar and delete": ("tar xf ../library.tar --one-top-level=out && rm -r out", None),
 }
 

@@ -175,10 +175,9 @@ class Clues:
         """Tools look for their settings in hidden files, and in the folders above the workspace."""
         is_above = within(self._grants.workspace, os.path.dirname(path))
         is_settings = is_above and re.search(r"\.(?:toml|json|ini|cfg|ya?ml|work|.?js|py)$", path)
-        holds_python = any(within(folder, path) for folder in self._grants.system)
-        return bool(is_settings or holds_python or re.search(ROUTINE, path)) and not self._is_named(
-            path
-        )
+        if any(within(folder, path) for folder in self._grants.system):
+            return True
+        return bool(is_settings or re.search(ROUTINE, path)) and not self._is_named(path)
 
     def _is_named(self, path: str) -> bool:
         """Whether the cell's code has this path, or at least its last two parts."""

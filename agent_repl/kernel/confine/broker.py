@@ -8,7 +8,7 @@ import os
 import socket
 
 from agent_repl.kernel.confine import Plan, observed, sockets
-from agent_repl.kernel.confine.calls import LATER, Call, as_int, failure
+from agent_repl.kernel.confine.calls import ADDRESS, LATER, Call, as_int, failure, let_pass, receive
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.lookout import Lookout
@@ -43,9 +43,11 @@ class Broker:
         self._listener = listener
         self.sockets = sockets.Sockets(plan, witness, dial_gate)
         self._witness = witness
+        self._hold = hold
         self._own_files = OwnFiles(plan, family)
         self._lookout = Lookout(plan)
-        self._hold = hold
+        is_plain = plan.kind == "landlock" and not plan.above_home
+        self._plainly_readable = tuple(map(os.fsencode, self._lookout.readable)) if is_plain else ()
         try:  # noqa: SIM105  (contextlib is slow to import)
             fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)
         except OSError:
@@ -53,7 +55,11 @@ class Broker:
 
     def answer_one(self) -> None:
         try:
-            call = Call(self._listener)
+            notice = receive(self._listener)
+            is_a_programs = self._plainly_readable and notice[ADDRESS] not in self._witness.libc
+            if is_a_programs and let_pass(self._listener, notice, self._plainly_readable):
+                return
+            call = Call(self._listener, notice)
             self._witness.begin(call)
             try:
                 result, code = self._decide(call), 0

@@ -28,6 +28,9 @@ PIPE_INTERVAL = 0.002
 LATER = -1  # in place of a result: the handler will answer the call itself
 LONGEST_PATH = 4096
 NOTICE = struct.Struct("=QIIiIQ6q")
+ADDRESS = 5  # of its fields, the one that says which instruction made the call
+REPLY = struct.Struct("=QqiI")
+OPENAT = NUMBERS["openat"]
 NAMES = {number: name for name, number in NUMBERS.items()}
 
 
@@ -40,6 +43,26 @@ def as_int(argument: int) -> int:
     return (argument + 2**31) % 2**32 - 2**31
 
 
+def receive(listener: int) -> tuple[int, ...]:
+    notice = bytearray(NOTICE.size)
+    fcntl.ioctl(listener, RECEIVE, notice)
+    return NOTICE.unpack(notice)
+
+
+def let_pass(listener: int, notice: tuple[int, ...], folders: tuple[bytes, ...]) -> bool:
+    """Let the call go on if it opens a file to read, in these folders or below the current one.
+
+    It is for speed, and decides nothing: Landlock still judges the call.
+    """
+    identity, pid, _flags, number, _machine, _address, _folder, address, flags = notice[:9]
+    if number != OPENAT or flags & WRITING or not (path := linux.read_memory(pid, address, 128)):
+        return False
+    if not path.startswith(folders) and path.startswith((b"/", b"..")):
+        return False
+    fcntl.ioctl(listener, ANSWER, bytearray(REPLY.pack(identity, 0, 0, GO_ON)))
+    return True
+
+
 class OutOfReach(OSError):
     """The warden cannot make this call as the caller would."""
 
@@ -49,11 +72,9 @@ class Call:
 
     has_read_memory = False  # some systems let no process read another's
 
-    def __init__(self, listener: int) -> None:
-        notice = bytearray(NOTICE.size)
-        fcntl.ioctl(listener, RECEIVE, notice)
+    def __init__(self, listener: int, notice: tuple[int, ...]) -> None:
         self._listener = listener
-        self._id, pid, _flags, number, _machine, address, *arguments = NOTICE.unpack(notice)
+        self._id, pid, _flags, number, _machine, address, *arguments = notice
         self._held: list[int] = []
         self._texts: dict[int, str] = {}
         self._returned: tuple[int | str, int] | None = None
@@ -154,7 +175,7 @@ class Call:
         finally:
             while self._held:
                 os.close(self._held.pop())
-        reply = struct.pack("=QqiI", self._id, result or 0, -error, GO_ON * (result is None))
+        reply = REPLY.pack(self._id, result or 0, -error, GO_ON * (result is None))
         fcntl.ioctl(self._listener, ANSWER, bytearray(reply))
 
     def _answer_with(self, descriptor: int, flags: int) -> int | None:

@@ -36,8 +36,9 @@ class Lookout:
             it + "/" for it in (*plan.writable, plan.scratch) if it != plan.own_home
         )
         readable = (it.rstrip("/") + "/" for it in plan.readable)
-        links = ("/bin/", "/lib/", "/lib64/", "/proc/", "/sys/", "/dev/", self._home + ".")
-        self._unremarkable = (*links, *readable, *self._writable)
+        # The starts of the paths that need no attention. Those in code's home may mean the user's.
+        self.readable = ("/bin/", "/lib/", "/lib64/", self._home + ".", *readable, *self._writable)
+        self._unremarkable = ("/proc/", "/sys/", "/dev/", *self.readable)
 
     def see(self, call: Call, error: int, *, by_kernel: bool) -> None:
         try:

@@ -24,6 +24,7 @@ class Witness:
 
     def __init__(self, plan: Plan, kernels_board: board.Board, record: Record) -> None:
         self._board = kernels_board
+        self.libc = kernels_board.libc
         self._record = record
         self._users = tuple(path + "/" for path in plan.writable if path != plan.temporary)
         self._caches = tuple(path + "/" for path in plan.caches)
