@@ -78,7 +78,8 @@ class OwnFiles:
             path = f"{call.proc}/{first}/{rest}".rstrip("/")
         pinned = f"/proc/self/fd/{call.hold(os.open(path, os.O_PATH))}"
         _root, top, owner, *inside = [*os.readlink(pinned).split("/"), "", ""]
-        if top != "proc" or "mem" in inside or not (owner.isdigit() or owner in ("", "sys")):
+        is_setting = owner == "sys" and inside[0] in ("fs", "kernel", "vm")
+        if top != "proc" or "mem" in inside or not (owner.isdigit() or is_setting or not owner):
             return None
         if owner.isdigit() and not self._family.member(int(owner)):
             raise failure(errno.ENOENT)  # which those who list processes expect of any
