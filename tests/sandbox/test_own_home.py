@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 from support.cells import run, value
+from support.command import agent_repl
 
 
 def shell(script):
@@ -124,3 +125,10 @@ def test_a_path_is_remembered_for_one_project(start, outside, other):
     assert value(later, reading) == "'secret'"
     later.session.allowed_paths.revoke(outside)
     assert run(start(), reading).status == "error"
+
+
+def test_a_wipe_removes_the_home_with_its_read_only_caches(home):
+    agent_repl("eval", shell("mkdir -p ~/go/mod; touch ~/go/mod/f; chmod -R a-w ~/go"))
+    assert list(home.glob("projects/*/home/go/mod/f"))
+    assert agent_repl("conversations", "wipe", "--yes").returncode == 0
+    assert not (home / "projects").exists()

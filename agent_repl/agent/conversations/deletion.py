@@ -72,6 +72,9 @@ def require_closed(store: Store, own: Path | None) -> None:
 
 def wipe(home: Path, *, keep_keys: bool) -> None:
     names = REMEMBERED if keep_keys else (*REMEMBERED, "keys.json")
+    with suppress(OSError):  # tools such as Go make their caches in code's home read-only
+        for *_names, folder in os.fwalk(home / "projects"):
+            os.fchmod(folder, 0o700)
     with deferred():
         remove_all([imported_root(home), *(home / name for name in names)])
 
