@@ -47,7 +47,9 @@ def in_kernel(plan: Plan, to_warden: socket.socket, board: Board | None) -> bool
         seatbelt.confine_kernel(plan)
     if board and (listener := _filter_calls(plan, board.libc)) is not None:
         with open(listener, "rb", buffering=0):  # with it, code could answer its own calls
-            socket.send_fds(to_warden, [b"."], [listener])
+            # Not `send_fds`, which may import: nobody could answer for the files that it opened.
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))
+            to_warden.sendmsg([b"."], [rights])
         return True
     return False
 
