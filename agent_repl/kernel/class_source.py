@@ -44,9 +44,10 @@ def _definition(cls: Any) -> tuple[str, int] | None:
         text = "".join(linecache.getlines(cell))
         found = _classes(ast.parse(text), "") if cls.__name__ in text else ()
         for name, node in reversed(list(found)):
-            lines = range(node.lineno, (node.end_lineno or 0) + 1)
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            lines = range(first, (node.end_lineno or 0) + 1)
             if name == cls.__qualname__ and (not methods or methods[0].co_firstlineno in lines):
-                return cell, node.decorator_list[0].lineno if node.decorator_list else node.lineno
+                return cell, first
     return None
 
 

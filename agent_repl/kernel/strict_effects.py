@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SYSTEM_DATA = (
     "/usr/share/zoneinfo",
+    f"{sys.base_prefix}/share/zoneinfo",  # conda's
     "/etc/localtime",
     "/etc/mime.types",
     "/etc/apache2/mime.types",

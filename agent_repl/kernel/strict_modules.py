@@ -10,7 +10,8 @@ _WHOLE = """
     csv dataclasses datetime decimal difflib email email.message email.parser email.policy
     email.utils enum errno fnmatch fractions functools getopt glob graphlib gzip hashlib heapq hmac
     html html.entities html.parser http http.client http.cookiejar http.cookies io ipaddress
-    itertools json keyword logging lzma math mimetypes numbers operator os.path pathlib posixpath
+    itertools json keyword logging lzma math math.integer mimetypes
+    numbers operator os.path pathlib posixpath
     pprint queue random re reprlib secrets shlex shutil stat statistics string struct tempfile
     textwrap threading time tomllib typing unicodedata urllib urllib.error urllib.parse
     urllib.request uuid warnings weakref xml xml.etree xml.etree.ElementTree zipfile zlib zoneinfo
