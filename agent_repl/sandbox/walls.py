@@ -72,7 +72,7 @@ class Clues:
         for kind, text in islice(dict.fromkeys([*self._in_text(), *sightings]), MOST_CLUES):
             with suppress(OSError, ValueError):  # it is no path
                 found |= dict.fromkeys(filter(None, self._judge(kind, text)))
-        return _fewest(list(found))
+        return _fewest(list(found)) if found else []
 
     def _in_text(self) -> Iterator[tuple[str, str]]:
         for line in self._complaints:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from agent_repl.kernel.confine import within
 from agent_repl.kernel.confine.protected import (
@@ -57,16 +58,12 @@ class Watches:
         self.written, self.allowed = None, set()
         known = {watch.root: watch for watch in self.all}
         self.all = [known.get(root) or Watch(root, self._on_write) for root in grants.writable]
-        parts = [f"{top}/{name}" for top in grants.tops for name in (".git", *AT_THE_TOP)]
-        parts += filter(self._is_part, found)
-        patterns = [pattern for part in parts for pattern in _patterns(part)]
-        patterns += (f"{folder}/{it}" for folder in self._git_folders for it in IN_A_REPOSITORY)
-        patterns += (f"{folder}/{it}" for folder in unguarded for it in IN_AN_UNGUARDED_VENV)
+        parts = tuple(filter(self._is_part, found))
+        places = (tuple(grants.tops), parts, tuple(self._git_folders), tuple(unguarded))
         for watch in self.all:
             if watch.root in known and (before := watch.survey_if_touched()) != watch.seen:
                 yield watch, before
-            inside = f"{watch.root}/"
-            watch.follow(it[len(inside) :] for it in sorted({*patterns}) if it.startswith(inside))
+            watch.follow(_patterns_in(watch.root, *places))
 
     def begin_cell(self) -> None:
         self.allowed, self._met = set(), set()
@@ -150,6 +147,24 @@ class Watches:
                 if self.names.part(f"{old.root}/{name}") and "/.git/" not in target:
                     new.seen[now + name[len(was) :]] = old.seen.pop(name)
                     new.seen.setdefault(now, old.seen[was])
+
+
+@lru_cache(16)
+def _patterns_in(
+    root: str,
+    tops: tuple[str, ...],
+    found: tuple[str, ...],
+    git_folders: tuple[str, ...],
+    unguarded_environments: tuple[str, ...],
+) -> tuple[str, ...]:
+    """What to watch below one folder, relative to it. It is the same from turn to turn."""
+    parts = [f"{top}/{name}" for top in tops for name in (".git", *AT_THE_TOP)]
+    patterns = {pattern for part in (*parts, *found) for pattern in _patterns(part)}
+    patterns |= {f"{folder}/{it}" for folder in git_folders for it in IN_A_REPOSITORY}
+    patterns |= {f"{venv}/{it}" for venv in unguarded_environments for it in IN_AN_UNGUARDED_VENV}
+    return tuple(
+        it.removeprefix(f"{root}/") for it in sorted(patterns) if it.startswith(f"{root}/")
+    )
 
 
 def _patterns(part: str) -> list[str]:
