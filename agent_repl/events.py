@@ -150,6 +150,20 @@ class HostRevoked(Record, tag="HostRevoked"):
     host: str
 
 
+class FactChanged(Record, tag="FactChanged"):
+    """A lasting fact, for this project or `everywhere`.
+
+    It `replaces` the fact with that id. With no `text`, it only forgets that one.
+    """
+
+    id: str
+    text: str
+    time: float
+    everywhere: bool = False
+    replaces: str = ""
+    by: Literal["cell", "user"] = "cell"
+
+
 class Irreversible(Record, tag="Irreversible"):
     """Something that a cell did and that undo cannot take back. A turn has each one once."""
 

@@ -22,9 +22,13 @@ def project_folder(home: Path, project: str) -> Path:
 
 
 class Remembered:
-    """One project's permissions. Each is a value under a topic, such as a path under "read"."""
+    """One project's permissions. Each is a value under a topic, such as a path under "read".
 
-    def __init__(self, home: Path, project: str) -> None:
+    For a `sealed` agent, those that were saved do not count.
+    """
+
+    def __init__(self, home: Path, project: str, *, sealed: bool = False) -> None:
+        self._sealed = sealed
         path = project_folder(home, project) / "allowed.json"
         self._saved = JsonFile(path, dict[str, list[str]])
         self._for_now: dict[tuple[str, str], bool] = {}  # False: the user declined
@@ -35,7 +39,7 @@ class Remembered:
     def listing(self) -> list[tuple[str, str, bool]]:
         """Each topic and value, and whether it is for good."""
         found = {pair: False for pair, allowed in self._for_now.items() if allowed}
-        for topic, values in self._saved.read().items():
+        for topic, values in () if self._sealed else self._saved.read().items():
             found |= {(topic, value): True for value in values}
         return [(*pair, always) for pair, always in found.items()]
 

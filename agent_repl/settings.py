@@ -16,6 +16,7 @@ Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
 ENVIRONMENT_PREFIX = "AGENT_REPL_"
 LISTS = ("allow_read", "allow_write", "allow_host", "allow_key", "env", "publish", "tool_files")
+GRANTS = (*LISTS, "mcp")  # a sealed agent has only those that it is given itself
 
 
 def _current_folder() -> Path:
@@ -26,6 +27,7 @@ def _current_folder() -> Path:
 
 
 TRUSTED_TOOLS = "trusted-tools.json"  # in the home
+ROUTINES = "routines/routines.json"
 
 
 class McpServer(Struct, frozen=True):
@@ -63,6 +65,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     publish: tuple[Annotated[int, Meta(gt=0, le=65535)], ...] = ()
     allow_install: bool = False
     approve: bool = False
+    sealed: bool = False
+    scheduler: Literal["auto", "systemd", "cron", "launchd", "none"] = "auto"
     checkpoints: bool = True
     checkpoint_mb: Count = 1024
     values_mb: Count = 20480
@@ -93,6 +97,8 @@ def load_settings(**given: Any) -> Settings:
         if "base_url" in values.keys() - layer.keys() and _names_provider(layer.get("model")):
             del values["base_url"]
         for key, value in layer.items():
+            if given.get("sealed") and layer is not given and key.startswith(GRANTS):
+                continue
             name, checked = _check(key, value, base, place(key))
             values[name] = values.get(name, ()) + checked if name in LISTS else checked
     return Settings(**values)

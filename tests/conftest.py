@@ -35,6 +35,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("AGENT_REPL_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("AGENT_REPL_DISCOVER", "false")
+    monkeypatch.setenv("AGENT_REPL_SCHEDULER", "none")  # never this machine's crontab
     monkeypatch.chdir(tmp_path / "workspace")
 
 

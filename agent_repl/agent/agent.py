@@ -36,6 +36,8 @@ from agent_repl.user import Nobody, User
 
 if TYPE_CHECKING:
     from agent_repl.agent.conversations.manager import Conversations
+    from agent_repl.agent.facts import Facts
+    from agent_repl.agent.routines.manager import Routines
     from agent_repl.agent.undo import Review, UndoReport
 
 # For each kind of agent, the kinds of conversation that `resume=True` may continue.
@@ -44,6 +46,7 @@ CONTINUES: dict[ConversationKind, tuple[ConversationKind, ...]] = {
     "print": ("repl", "print"),
     "eval": ("eval",),
     "api": ("api",),
+    "routine": (),
 }
 
 
@@ -93,7 +96,18 @@ class Agent:
             skills=lambda: self.session.skills,
             current=lambda: self.session.open_transcript,
             start_another=self.start_conversation,
+            remove_routines=lambda: self.routines.remove_all(),
         )
+
+    @property
+    def facts(self) -> "Facts":
+        return self.session.facts
+
+    @property
+    def routines(self) -> "Routines":
+        from agent_repl.agent.routines.manager import Routines
+
+        return Routines(self.settings)
 
     def turn(self, text: str, attachments: Sequence[Attachment] = ()) -> Events:
         """Answer a message. The last event is a `TurnEnded`, however the turn ends."""
@@ -236,6 +250,7 @@ class Agent:
         packages = Note(text=packages_note(folders, session.workspace), topic="packages")
         notes = [
             packages,
+            *session.facts.briefing(message.text),
             *session.skills.briefing(message.text),
             Note(text=session.keys.listing(), topic="keys"),
         ]

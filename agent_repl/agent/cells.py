@@ -83,6 +83,7 @@ class Cells(Struct, kw_only=True):
     walls: "WallNotes"
     gate_notes: Callable[[], list[str]]  # its refusals, which an HTTP client may have hidden
     server_notes: Callable[[str], list[str]]
+    routine_notes: Callable[[bool, bool], list[str]]
     mailbox: Mailbox
     trace: Trace
     cancellation: Cancellation
@@ -126,6 +127,7 @@ class Cells(Struct, kw_only=True):
                 result.notes += self.watcher.after_cell()
                 result.notes += self._wall_notes(call, reply, result)
                 result.notes += self.server_notes(call.code * (result.status == "ok"))
+                result.notes += self.routine_notes(result.status == "ok", bool(changes))
         finally:
             self.transcript.append(result)
             self.trace.write("cell", {"code": call.code, "result": result})

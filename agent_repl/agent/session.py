@@ -14,6 +14,7 @@ from agent_repl.agent.cells import Cells, Exhibits
 from agent_repl.agent.given_variables import GivenVariables
 from agent_repl.agent.messages import Composer
 from agent_repl.cancellation import Cancellation
+from agent_repl.errors import Failure
 from agent_repl.events import Notice
 from agent_repl.interrupts import deferred
 from agent_repl.keys import Keys, root_certificate
@@ -37,11 +38,13 @@ from agent_repl.sandbox.workspace import (
     in_image,
     with_remembered,
 )
-from agent_repl.settings import TRUSTED_TOOLS, Settings
+from agent_repl.settings import ROUTINES, TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
 if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
+    from agent_repl.agent.facts import Facts
+    from agent_repl.agent.routines.proposals import Proposals
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
     from agent_repl.gate.publishing import Publisher
@@ -98,7 +101,7 @@ class Session:
         self.workspace, why_private = choose_workspace(settings)
         self.top = repository_top(self.workspace, settings.home)
         self.workspace_writable: Reach = "repository"
-        self.remembered = Remembered(settings.home, self.folder)
+        self.remembered = Remembered(settings.home, self.folder, sealed=settings.sealed)
         self.store = Store(settings.home)
         self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
         self.keys = Keys(
@@ -108,6 +111,7 @@ class Session:
             project=self.folder,
             workspace=self.workspace,
             allowed=settings.allow_key,
+            sealed=settings.sealed,
         )
         self.long_outputs = LongOutputs(
             lambda: self.model.room(wait=False) if self.has_built("model") else None
@@ -182,6 +186,7 @@ class Session:
             long_outputs=self.long_outputs,
             walls=WallNotes(allowed=lambda: self.allowed_paths, user=self.mailbox),
             server_notes=self.server_notes,
+            routine_notes=self.routine_notes,
             gate_notes=lambda: self.gate.take_notes() if self.has_built("gate") else [],
             mailbox=self.mailbox,
             trace=self.trace,
@@ -220,6 +225,9 @@ class Session:
     @part
     def model(self) -> "Model":
         from agent_repl.model.model import Model
+
+        if self.settings.sealed:
+            raise Failure("A routine runs with no model.")
 
         def keep_choice(model: str, base_url: str | None) -> None:
             self.settings = replace(self.settings, model=model, base_url=base_url)
@@ -260,6 +268,40 @@ class Session:
         if not self.has_built("publisher"):
             return []
         return self.publisher.review(ask=not self.cancellation.requested)
+
+    @part
+    def facts(self) -> "Facts":
+        from agent_repl.agent.facts import Facts
+
+        return Facts(
+            index=self.skills.index,
+            store=self.store,
+            transcript=lambda: self.transcript,
+            keys=self.keys,
+            mailbox=self.mailbox,
+        )
+
+    @part
+    def proposals(self) -> "Proposals":
+        from agent_repl.agent.routines.proposals import Proposals
+
+        return Proposals(
+            settings=lambda: self.settings,
+            project=self.folder,
+            workspace=self.workspace,
+            store=self.store,
+            keys=self.keys,
+            allowed_hosts=lambda: self.gate.allowed,
+            variables=self.variables.for_code,
+            mailbox=self.mailbox,
+        )
+
+    def routine_notes(self, succeeded: bool, changed_skills: bool) -> list[str]:
+        """What a cell that has just ended means for routines."""
+        may_hold = changed_skills and os.access(f"{self.settings.home}/{ROUTINES}", os.F_OK)
+        if not (self.has_built("proposals") or may_hold):
+            return []
+        return self.proposals.after_cell(succeeded=succeeded, changed_skills=changed_skills)
 
     @part
     def values(self) -> "ValueStore":
@@ -342,6 +384,8 @@ class Session:
             long_outputs=self.long_outputs,
             model=lambda: self.model,
             gate=lambda: self.gate,
+            facts=lambda: self.facts,
+            proposals=lambda: self.proposals,
         )
 
     @part
@@ -360,7 +404,12 @@ class Session:
 
     @part
     def helpers(self) -> dict[str, Helper]:
-        return self.built_in_helpers | self.skills.helpers() | self.user_tools
+        helpers = self.built_in_helpers | self.skills.helpers() | self.user_tools
+        if self.settings.sealed:
+            from agent_repl.agent.built_in_helpers import for_a_routine
+
+            return for_a_routine(helpers)
+        return helpers
 
     @part
     def system_prompt(self) -> str:

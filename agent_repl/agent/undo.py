@@ -11,6 +11,7 @@ from msgspec import Struct
 from agent_repl.errors import Failure
 from agent_repl.events import (
     CellStarted,
+    FactChanged,
     Irreversible,
     Record,
     TurnEnded,
@@ -194,6 +195,8 @@ class Undoer:
         steps = [f"{'drop' if action == 'undo' else 'bring back'} its messages and variables"]
         verbs = SKILL_VERBS[action]
         steps += (f"{verbs[it.change]} skill {it.name}" for it in self._skills.changes_in(records))
+        facts = (it.text for it in records if isinstance(it, FactChanged) and it.text)
+        steps += (f"{'forget' if action == 'undo' else 'remember'}: {text}" for text in facts)
         report = UndoReport(action, summary(records), steps)
         if plan:
             steps += [RESTART] * plan.needs_restart + describe(plan.changes, back=action == "undo")
@@ -273,7 +276,9 @@ def _latest(
     store: Store, folder: str, when: Callable[[Timeline], float], *, look_at_all: bool
 ) -> Path | None:
     latest, found = 0.0, None
-    for written, path in sorted(map(_dated, store.in_folder(folder)), reverse=True):
+    # A routine may run at any moment, and its turn is never the one that the user means.
+    paths = (path for path in store.in_folder(folder) if "-routine-" not in path.name)
+    for written, path in sorted(map(_dated, paths), reverse=True):
         if written + 2 < latest and not look_at_all:  # some file systems round times down by 2 s
             break
         if (moment := when(Timeline(read_transcript(path).records))) > latest:

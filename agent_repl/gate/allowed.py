@@ -70,6 +70,8 @@ class AllowedHosts:
         """Each rule in force, with where it comes from."""
         yield from ((rule(text), SETTING) for text in self._settings.allow_host)
         yield from ((rule(text), CONVERSATION) for text in self._conversation_rules())
+        if self._settings.sealed:
+            return
         yield from ((rule(text), KEY) for text in self._keys.allowed_hosts())
         try:
             yield from ((rule(text), ALWAYS) for text in self.saved.read().hosts)

@@ -40,6 +40,7 @@ class Keyring:
         project: str = "",
         workspace: Path | None = None,
         allowed: Iterable[str] = (),
+        sealed: bool = False,
     ) -> None:
         self.project = project
         self.user = user
@@ -55,6 +56,7 @@ class Keyring:
         self._workspace = workspace
         self._named: set[str] = set()  # other projects' keys that code here has asked for
         self._allowed = frozenset(allowed)
+        self._sealed = sealed  # then only the allowed keys may be used
         # Every key seen so far stays masked: one that is replaced or removed may still work.
         self._masked: dict[str, Key] = {}
         self._hide([*self._offered.values(), *_in_environment(PROVIDER_VARIABLES)])
@@ -208,6 +210,7 @@ class Keyring:
             offered=list(self._offered.values()),
             given=list(self._given.values()),
             allowed=self._allowed,
+            sealed=self._sealed,
             masked=list(self._masked.values()),
         )
 

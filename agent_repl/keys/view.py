@@ -16,7 +16,8 @@ class View:
 
     A name means the first of these that has it: a key `given` for this run, the project's own, one
     shared with it, one for every project, one `offered` by the environment, another project's.
-    `allowed` names other projects' keys that may be used in this run.
+    `allowed` names other projects' keys that may be used in this run. If it is `sealed`, no
+    other key may be.
     """
 
     def __init__(
@@ -28,10 +29,12 @@ class View:
         given: Iterable[Key] = (),
         allowed: Collection[str] = (),
         masked: Iterable[Key] = (),
+        sealed: bool = False,
     ) -> None:
         self.stored = stored
         self._project = project
         self._allowed = allowed
+        self._sealed = sealed
         here = [_as_seen_from(project, key) for key in stored.values()]
         self.others = [key for key in here if not key.serves(project)]
         own = sorted(
@@ -45,7 +48,7 @@ class View:
         self.for_code = [
             key if name == key.name else changed(key, name=name)
             for name, key in self.named.items()
-            if not key.provider
+            if not key.provider and (not sealed or self.may_use(key))
         ]
         self.environment = {key.name: _for_code(key) for key in self.for_code}
         self.needing_consent = {key.name for key in self.for_code if not self.may_use(key)}
@@ -56,7 +59,7 @@ class View:
         self.values = KnownValues([*marks, *((key, key.mark) for key in best_last)])
 
     def may_use(self, key: Key) -> bool:
-        if key.serves(self._project):
+        if key.serves(self._project) and not self._sealed:
             return True
         return any(name in self._allowed for name in (owner_name(key), *key.former_names))
 

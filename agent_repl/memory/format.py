@@ -15,7 +15,7 @@ from agent_repl.memory import skill_records  # noqa: F401  (it defines more kind
 
 VERSION = 2
 
-ConversationKind = Literal["repl", "print", "eval", "api"]
+ConversationKind = Literal["repl", "print", "eval", "api", "routine"]
 
 
 class Conversation(Struct, tag="Conversation", kw_only=True):

@@ -69,7 +69,7 @@ class Grants:
             with suppress(OSError):  # it must exist to be shared, and the home may be read-only
                 os.makedirs(folder, exist_ok=True)
         self._missing: list[Path] = []
-        self.remembered = Remembered(settings.home, project)
+        self.remembered = Remembered(settings.home, project, sealed=settings.sealed)
         self.own_home = _own_home(settings, project)
         self.users_home = os.path.expanduser("~")
         to_read, to_write = settings.allow_read, settings.allow_write

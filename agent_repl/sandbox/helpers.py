@@ -13,6 +13,8 @@ from agent_repl.mailbox import Mailbox, NotServed
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.switchboard import HostCall
 
+IN_A_ROUTINE = ("cite", "jobs", "read_output", "show", "skills")  # all other helpers refuse
+
 
 class Helper(NamedTuple):
     """A function of the host, and how cells see it.

@@ -69,7 +69,7 @@ def folder_identity(settings: Settings) -> str:
 
 def with_remembered(settings: Settings) -> Settings:
     """The settings, with the paths and variables that the user has allowed this project."""
-    remembered = Remembered(settings.home, folder_identity(settings))
+    remembered = Remembered(settings.home, folder_identity(settings), sealed=settings.sealed)
     lists: dict[str, tuple[object, ...]] = {}
     for topic, value, _always in remembered.listing():
         name = SETTING_FOR_TOPIC.get(topic)

@@ -185,7 +185,7 @@ class SkillBook:
             )
         notes = report.notes + self.write(entries)
         new = [it.name for it in events if isinstance(it, SkillChanged) and it.change == "new"]
-        if new and self.transcript().header.kind != "eval":  # there, no model would read it
+        if new and self.transcript().header.kind not in ("eval", "routine"):  # no model reads it
             from agent_repl.skills.offers import notes_on_repeats
 
             with suppress(Failure):  # advice must not cost the cell its result
@@ -268,8 +268,8 @@ class SkillBook:
     def undone(self, records: Sequence[Record]) -> None:
         """Have the namespace follow these records, which have just been undone or redone."""
         vars(self).pop("own", None)
+        self.index.announce(self.transcript().path)
         if addresses := list(OwnEntries(records).latest):
-            self.index.announce(self.transcript().path)
             self.revert(addresses)
 
     def revert(self, addresses: list[str]) -> None:

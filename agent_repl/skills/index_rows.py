@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from agent_repl.events import Record, TurnStarted, UserMessage
+from agent_repl.events import FactChanged, Record, TurnStarted, UserMessage
 from agent_repl.kernel.skills.address import Address
+from agent_repl.memory import fact_rows
 from agent_repl.memory.format import Conversation
 from agent_repl.memory.skill_records import Entry, NamesUsed, StateChanged, StateChanging
 from agent_repl.skills.forms import rescoped
@@ -68,7 +69,9 @@ CREATE TRIGGER IF NOT EXISTS drop_words AFTER DELETE ON described BEGIN
     DELETE FROM vectors WHERE row = old.row;
 END;
 """
+SCHEMA += fact_rows.SCHEMA  # here, so that the transcripts are read once for both
 TABLES = (
+    "facts",
     "entries",
     "scopes",
     "uses",
@@ -141,6 +144,8 @@ def add_rows(
             database.execute(
                 "REPLACE INTO scopes VALUES (?, ?, ?)", [header.id, scope, header.folder]
             )
+        elif isinstance(record, FactChanged):
+            fact_rows.add_fact(database, header, record, inherited=inherited)
         elif isinstance(record, NamesUsed):
             if not inherited:
                 _add_uses(database, header, record, message)

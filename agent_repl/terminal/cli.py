@@ -101,6 +101,12 @@ def _run(argv: Sequence[str]) -> int:
 
         return run_repl({"resume": arguments.resume or not arguments.new, **options})
 
+    if name == "schedule" and len(words) == 2 and words[0] == "mend" and words[1].isdecimal():
+        from agent_repl.terminal.commands.schedule import options_for_mending
+        from agent_repl.terminal.repl import run_repl
+
+        options = options_for_mending(int(words[1]), options) | {"resume": False}
+        return run_repl(options, first=f"/schedule mend {words[1]}")
     if name == "eval":  # the kernel starts while the rest of the host loads
         from agent_repl.sandbox.launch import launch_early
 

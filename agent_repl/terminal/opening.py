@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
 from agent_repl.terminal.drawing.style import counted
-from agent_repl.terminal.drawing.wrapping import wrapped
+from agent_repl.terminal.drawing.wrapping import marked, wrapped
 from agent_repl.terminal.screen import Screen
 
 if TYPE_CHECKING:
@@ -142,6 +143,7 @@ class Opening:
             from agent_repl.terminal.drawing.tail import tail_lines
 
             self._tell(tail_lines(session.transcript.live)[1:])
+        self._tell(_routine_news(session.settings.home) if self._screen.interactive else [])
         self._finder = session.skills.finder if self._screen.interactive else None
         self._advice = session.model.advice()
         session.model.status(session.transcript)  # the first one adds up the whole conversation
@@ -172,6 +174,20 @@ def _warn(mailbox: "Mailbox", error: Failure) -> None:
     from agent_repl.events import Notice
 
     mailbox.post(Notice(text=str(error), level="warning"))
+
+
+def _routine_news(home: Path) -> list[str]:
+    from agent_repl.settings import ROUTINES
+
+    if not (home / ROUTINES).exists():
+        return []
+    from agent_repl.agent.routines.saved import SavedRoutines
+
+    try:
+        news = SavedRoutines(home).news()
+    except Failure as error:
+        news = [str(error)]
+    return [line for text in news for line in marked("!", text)]
 
 
 def _summary(transcript: "Transcript", book: "SkillBook") -> str:

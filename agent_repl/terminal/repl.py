@@ -19,18 +19,20 @@ if TYPE_CHECKING:
     from agent_repl.terminal.reading.line_editor import LineEditor
 
 
-def run_repl(options: dict[str, Any]) -> int:
+def run_repl(options: dict[str, Any], first: str = "") -> int:
+    """`first` is taken as if it had been typed."""
     # Loading goes on behind the prompt, and must not hold up a key.
     sys.setswitchinterval(0.001)
     screen = Screen()
     with screen.keyboard.held(), closing(Opening(screen, options)) as opening:
-        return Repl(screen, opening).run()
+        return Repl(screen, opening, first).run()
 
 
 class Repl:
     """Only what the first prompt needs is imported before it is drawn."""
 
-    def __init__(self, screen: Screen, opening: Opening) -> None:
+    def __init__(self, screen: Screen, opening: Opening, first: str = "") -> None:
+        self._first = first
         self._screen = screen
         self._opening = opening
         self._editor: LineEditor | None = None
@@ -81,6 +83,9 @@ class Repl:
         self._screen.canvas.gap()
 
     def _read(self) -> tuple[str, bool]:
+        if first := self._first:
+            self._first = ""
+            return first, False
         draft, self._draft = self._draft, ""
         if editor := self._editor:
             self._ctrl_c.enabled = False  # here it is a key: a signal is left over from the turn

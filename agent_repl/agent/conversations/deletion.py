@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 REMEMBERED = (
     "memory",
     "values",
+    "routines",
     "projects",
     "pictures",
     "traces",

@@ -50,6 +50,7 @@ class Conversations(Struct, kw_only=True):
     skills: Callable[[], "SkillBook"]
     current: Callable[[], Transcript | None]
     start_another: Callable[[], None]
+    remove_routines: Callable[[], None]
 
     def summaries(self) -> Iterator[Summary | Failure]:
         """Newest first, read as they are asked for. One that cannot be read gives its error."""
@@ -100,6 +101,7 @@ class Conversations(Struct, kw_only=True):
         current = self.current()
         deletion.require_closed(self.store, current.path if current else None)
         self.start_another()
+        self.remove_routines()
         deletion.wipe(self.home, keep_keys=keep_keys)
 
     def _delete(self, path: Path, review: Callable[[Deletion], bool]) -> Deletion:

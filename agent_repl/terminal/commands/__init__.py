@@ -37,6 +37,8 @@ COMMANDS = {
     "vars": Command("basics.show_variables", "", "List the conversation's variables"),
     "approve": Command("basics.approve", "[on|off]", "Confirm each cell before it runs"),
     "skills": Command("skills.run", "[ACTION]", "List, test, edit and share skills", shell=True),
+    "memory": Command("memory.run", "[ACTION]", "List, edit and forget lasting facts", shell=True),
+    "schedule": Command("schedule.run", "[ACTION]", "List, pause and remove routines", shell=True),
     "keys": Command("keys.run", "[ACTION]", "List, add, rotate and remove keys", shell=True),
     "allow": Command("allow.run", "[PATH|HOST]", "Let code reach a path or a host"),
     "model": Command("model.choose", "[PROVIDER:ID]", "List models, or switch to one"),

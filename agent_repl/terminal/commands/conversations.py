@@ -206,7 +206,7 @@ def _named(skills: list[str]) -> str:
 
 
 def _wipe(agent: Agent, screen: Screen, arguments: Namespace) -> None:
-    what = "conversation, skill, package" + ("" if arguments.keep_keys else ", key")
+    what = "conversation, skill, fact, routine, package" + ("" if arguments.keep_keys else ", key")
     _confirm(screen, f"Remove every {what} and permission from {agent.settings.home}?", arguments)
     agent.conversations.wipe(keep_keys=arguments.keep_keys)
     screen.say("Wiped.")

@@ -1,0 +1,1 @@
+"""Routines: cells that run at set times, with no model."""
