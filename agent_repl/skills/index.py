@@ -109,6 +109,8 @@ class SkillIndex:
         before = next((it for it in older if it.id != version.id), None)
         if not before or before.id == version.entry.base or "background" in before.entry.form:
             return None
+        if version.entry.base and all(it.id != version.entry.base for it in older):
+            return None  # the version that it changed is deleted, and may have come between them
         is_rival = before.conversation != version.conversation and before.project == version.project
         return before if is_rival and not (before.entry.link or before.everywhere) else None
 

@@ -56,7 +56,7 @@ def _run(routine: Routine, home: Path, run: Run) -> None:
         return
     with Agent(kind="routine", home=home, sealed=True, **routine.settings) as agent:
         run.conversation = agent.session.transcript.header.id
-        output, notes, error = [], [], ""
+        output, notes, error = list[str | None](), list[str](), ""
         for event in agent.eval(routine.code):
             if isinstance(event, CellResult):
                 output += [

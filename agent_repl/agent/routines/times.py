@@ -62,7 +62,7 @@ def parse_when(when: object) -> tuple[list[str], str]:
 def next_time(crons: list[str], zone: str, after: float) -> float:
     """As in Debian's cron, a time of day that the clocks skip or repeat comes once."""
     start = datetime.fromtimestamp(after, _zone(zone))
-    found = []
+    found: list[float] = []
     for cron in crons:
         times = (it.timestamp() for it in CronSim(cron, start))
         found += filter(None, [next((it for it in times if it > after), None)])
