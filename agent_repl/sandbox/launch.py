@@ -96,6 +96,8 @@ class KernelProcess:
                 self.take_sightings()  # the probe's
                 if not self._ready:
                     self._pass_over()
+                elif _readable(self.output, 0):  # such as Python's warnings about hidden folders
+                    os.read(self.output, 2**16)
 
     def alive(self) -> bool:
         """The warden reports on the lifeline when the kernel has ended, and may stay a while."""

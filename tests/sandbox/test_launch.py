@@ -16,6 +16,7 @@ from agent_repl.errors import Failure
 from agent_repl.kernel.confine import Plan, seatbelt
 from agent_repl.sandbox import bubblewrap, launch
 from agent_repl.sandbox.grants import Grants
+from agent_repl.sandbox.launch import BOOT
 from agent_repl.sandbox.preparation import plan
 from agent_repl.settings import load_settings
 
@@ -283,3 +284,10 @@ def test_the_seatbelt_profile_hides_the_home_and_quotes_paths(tmp_path, home):
 
     assert place("allow", tmp_path) < place("deny", home) < place("allow", home / "skills")
     assert place("deny file-write*", ".git/hooks") > place("allow file-write*", '(\\"')
+
+
+def test_what_python_says_as_it_starts_is_not_a_cells_output(kind, monkeypatch):
+    monkeypatch.setattr("agent_repl.sandbox.launch.BOOT", f"print('noise', flush=True); {BOOT}")
+    with Agent(sandbox=kind) as agent:
+        result = run(agent, "print('mine')")
+    assert (result.output, result.notes) == ("mine\n", [])
