@@ -454,6 +454,8 @@ class Session:
 
     def close(self) -> None:
         with deferred():
+            if self.has_built("skills"):
+                self.skills.finish()
             while self._closers:
                 self._closers.pop()()
 

@@ -15,7 +15,7 @@ from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
 from agent_repl.kernel.libraries import adapt_libraries
 from agent_repl.kernel.on_import import on_import
-from agent_repl.kernel.skills.service import Service
+from agent_repl.kernel.skills.service import Service, prepare_while_idle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,7 +58,12 @@ class Kernel:
 
         error = self._attempt(cell)
         if error and not (isinstance(error, SystemExit) and not error.code):
-            reply.update(display.fitted("error", tracebacks.describe(error)))
+            reply.update(
+                display.fitted(
+                    "error",
+                    tracebacks.describe(error, advise=not self._skills.was_not_restored(error)),
+                )
+            )
         if os.getpid() != self._pid:  # a cell called fork(), and its child ran to the end
             effects.flush_output()
             os._exit(0)
@@ -119,6 +124,7 @@ def serve(control: socket.socket, switchboard: socket.socket) -> Service:
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     kernel = Kernel()
+    prepare_while_idle(control)
     for line in control.makefile("rb"):
         request = loads(line)
         for news in request.pop("widened", []):
@@ -128,4 +134,5 @@ def serve(control: socket.socket, switchboard: socket.socket) -> Service:
         effects.flush_output()
         control.sendall(channel.encode(reply))
         kernel.skills_service.keeper.saving.start_background()
+        prepare_while_idle(control)
     return kernel.skills_service

@@ -10,13 +10,12 @@ from __future__ import annotations
 import io
 import socket
 import struct
-from pickle import PickleBuffer
 
-from agent_repl.kernel import channel
 from agent_repl.kernel.confine import VALUES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pickle import PickleBuffer
     from typing import Any, Final
 
 LENGTH: Final = struct.Struct("<Q")
@@ -59,6 +58,8 @@ class Upload:
         self._line.confirm()
 
     def write(self, data: bytes | bytearray | memoryview | PickleBuffer) -> int:
+        from pickle import PickleBuffer
+
         with PickleBuffer(data).raw() as view:
             if view.nbytes:
                 self._line.send(LENGTH.pack(view.nbytes), view)
@@ -126,6 +127,8 @@ class _Line:
     """One request's connection. After an error or an interrupt it is out of step, and so closed."""
 
     def __init__(self, request: dict[str, Any], content: bytes = b"") -> None:
+        from agent_repl.kernel import channel  # the host imports this module too, but not that
+
         self._error = StoreError("The line to the store is closed.")
         encoded = channel.encode(request)
         try:

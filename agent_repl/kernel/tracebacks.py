@@ -18,7 +18,7 @@ class CommandFailed(Exception):
     """A shell command's failure, which has no Python lines to show."""
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, *, advise: bool = True) -> str:
     import traceback
 
     if isinstance(error, Refused):
@@ -38,7 +38,7 @@ def describe(error: BaseException) -> str:
             link.__cause__ = None
         pending += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
     text = "".join(report.format()).rstrip()
-    return text.replace("agent_repl.kernel.channel.", "") + _advice(error)
+    return text.replace("agent_repl.kernel.channel.", "") + _advice(error) * advise
 
 
 def _touches_cell(stack: StackSummary) -> bool:

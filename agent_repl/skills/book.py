@@ -69,6 +69,7 @@ class SkillBook:
         self._home, self._workspace, self._open_transcript = home, workspace, open_transcript
         self._unsaved: dict[str, Entry] = {}
         self._told_of_losses = self._has_stored = self._gave_up_saves = False
+        self._has_threads = False
         self._last_time = 0.0
 
     @cached_property
@@ -170,6 +171,7 @@ class SkillBook:
         return [Notice(text=text, level="warning")]
 
     def record(self, report: Report) -> tuple[list[Event], list[str]]:
+        self._has_threads = report.has_threads
         entries = [checked(entry, self.versions.get(entry.address)) for entry in report.entries]
         events: list[Event] = [*self.own.changes(entries)] if entries else []
         if report.rewritten:
@@ -289,6 +291,12 @@ class SkillBook:
                 yield Notice(text="The largest variables were not saved.", level="warning")
                 return
             yield Progress(text=f"Saving variables ({self.values().progress()[1] >> 20:,} MB)")
+
+    def finish(self) -> None:
+        """Before an idle kernel is stopped: record what threads changed after its last cell."""
+        if self._has_threads and self.kernel.greeted and not self.kernel.busy:
+            with suppress(Failure, KeyboardInterrupt):
+                self.record(self.request("finish"))
 
     def await_saves(self) -> None:
         """Before the kernel is stopped, which would end its copies that are storing values."""

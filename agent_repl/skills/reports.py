@@ -36,6 +36,7 @@ class Report(Struct):
 
     entries: list[ReportedEntry] = []
     rewritten: dict[str, tuple[int, str]] = {}
+    has_threads: bool = False
     used: list[str] = []
     ran: dict[str, str] = {}
     calls: list[tuple[str, str, str]] = []

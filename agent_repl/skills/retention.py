@@ -1,6 +1,7 @@
 """What is kept of skills and variables when a conversation is deleted, or the store is full."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 
 from agent_repl.errors import Failure
 from agent_repl.events import Record
-from agent_repl.kernel.skills.address import ALL_NAMES, HIDDEN_NAMES, Address
+from agent_repl.kernel.names import words_in
+from agent_repl.kernel.skills.address import ALL_NAMES, HIDDEN_NAMES, NAMES_IN_TEXT, Address
 from agent_repl.kernel.skills.snapshot import UNCHANGED, related
 from agent_repl.memory.format import live_records, read_transcript
 from agent_repl.memory.skill_records import Entry, StateChanged
@@ -56,10 +58,14 @@ class Census:
         found += [it for it in current if it.entry.address in once_skills]
         found += [it for it in set_up if it.entry.place.scope in scopes]
         seen: set[Address] = set()
+        with_queries: set[str] = set()
         for version in found:
             others = addresses_in(replace(version.entry, form=_own_parts(version.entry)))
             for scope in {it.scope for it in others - seen if it.name == ALL_NAMES}:
                 others |= {it for it in self.current if it.scope == scope and not it.is_object}
+            if (scope := version.entry.place.scope) in with_queries:
+                others |= {Address.of(scope, it) for it in _words_in_text(version.entry)}
+            with_queries |= {it.scope for it in others if it.name == NAMES_IN_TEXT}
             for address in others - seen:
                 seen.add(address)
                 found += [it for kept in self.current.get(address, {}).values() for it in kept]
@@ -134,6 +140,14 @@ def prune_values(values: "ValueStore", index: SkillIndex, conversation: str) -> 
 
 def _names(versions: Iterable[Version]) -> set[str]:
     return {name for version in versions for name in value_names(version.entry)}
+
+
+def _words_in_text(entry: Entry) -> list[str]:
+    """Those in a variable's strings, as its statement shows them. A query may name a table so."""
+    form = read_form(entry)
+    source = "" if entry.place.is_object else form.literal or form.source
+    strings = re.findall(r"""(?s)['"].*['"]""", source)
+    return list(words_in(" ".join(strings).replace("\\n", " ")))
 
 
 def _own_parts(entry: Entry) -> dict[str, object]:

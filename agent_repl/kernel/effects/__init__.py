@@ -4,7 +4,7 @@ The warden sees the system calls, those of native code included. Where there is 
 Python's audit events stand in for it.
 """
 
-from agent_repl.kernel.effects.hooks import install, spare
+from agent_repl.kernel.effects.hooks import around_users_imports, install, spare
 from agent_repl.kernel.effects.paths import is_installed
 from agent_repl.kernel.effects.tracker import Blocked, note, sees_native_code
 from agent_repl.kernel.effects.watch import Guard, Watch, flush_output, reset, unguarded
@@ -13,6 +13,7 @@ __all__ = [
     "Blocked",
     "Guard",
     "Watch",
+    "around_users_imports",
     "flush_output",
     "install",
     "is_installed",

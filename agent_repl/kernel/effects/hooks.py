@@ -9,6 +9,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from importlib import machinery
 
 from agent_repl.kernel.confine import QUIET_OPEN, SPARE, Plan, board
@@ -20,10 +21,13 @@ from agent_repl.kernel.effects.watch import stop_code
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
     from typing import Any
 
 READING_MODES = frozenset(["r", "rb", "rt", "br", "tr"])
 THREAD_STARTERS = ("start_new_thread", "start_new", "start_joinable_thread")
+# By this file name, tracebacks and warnings pass over a function as over the rest of importing.
+IMPORTLIB = "<frozen importlib._bootstrap>"
 BUFFER_SIZE = io.DEFAULT_BUFFER_SIZE
 
 _python_open: Any = io.open
@@ -67,6 +71,19 @@ def spare(pid: int) -> None:
     except OSError:
         return  # it has ended already
     os.write(_to_warden, SPARE + (pid or os.getpid()).to_bytes(7))
+
+
+def around_users_imports(around: Callable[[Any], AbstractContextManager[object]]) -> None:
+    """Have each of the user's modules run inside this context, which is given the module."""
+    loader: Any = machinery.SourceFileLoader
+    execute = loader.exec_module
+
+    def run(self: Any, module: Any) -> None:
+        with nullcontext() if paths.is_installed(str(self.path)) else around(module):
+            execute(self, module)
+
+    run.__code__ = run.__code__.replace(co_filename=IMPORTLIB)
+    loader.exec_module = _like(execute, run)
 
 
 def _after_fork() -> None:
@@ -163,8 +180,7 @@ def _importing(step: Callable[..., Any], file_of: Callable[..., Any]) -> Callabl
                     return step(*args, **kwargs)
         return step(*args, **kwargs)
 
-    # By this name, tracebacks and warnings pass over it as they do over the rest of importing.
-    run.__code__ = run.__code__.replace(co_filename="<frozen importlib._bootstrap>")
+    run.__code__ = run.__code__.replace(co_filename=IMPORTLIB)
     return _like(step, run)
 
 

@@ -8,7 +8,7 @@ import os
 ALL_NAMES, NAMES_IN_TEXT = "*", "?"
 # The globals under which the kernel records a scope's settings and set-up, in either format.
 _HIDDEN = """os_environ sys_path decimal_context random numpy_random folder set_up setup duckdb
-    lacking"""
+    lacking modules"""
 HIDDEN_NAMES = frozenset(f"__{it}__" for it in _HIDDEN.split())
 
 

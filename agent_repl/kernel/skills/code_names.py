@@ -9,11 +9,11 @@ from itertools import islice
 
 from agent_repl.kernel.names import Names, nested_code, words_in, words_in_strings
 from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
-from agent_repl.kernel.skills.kinds import attributes, is_users_class, is_variable
+from agent_repl.kernel.skills.kinds import attributes, is_users_class, is_variable, kind_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Collection, Iterable, Iterator
     from types import CodeType
     from typing import Any
 
@@ -25,6 +25,7 @@ NAMESPACES = frozenset(["globals", "locals", "vars", "dir"])
 LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__", "testmod(")
 # Libraries look the names in a query up among their caller's variables.
 QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
+FILLS = r"(?i)\b(create|insert|update|merge|copy|import|register|append|to_table|to_view)(\b|_)"
 MOST_PARTS = 200  # of one value, that are looked at for the text of a query
 
 names_in = lru_cache(1000)(Names)
@@ -34,6 +35,11 @@ def only_defines(statement: Statement) -> bool:
     """Whether it is a `def` with no decorator, so that nothing in its body runs yet."""
     node = statement.node
     return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.decorator_list
+
+
+def runs_calls(statement: Statement) -> bool:
+    is_decorated = bool(getattr(statement.node, "decorator_list", ()))
+    return is_decorated or (statement.makes_calls and not only_defines(statement))
 
 
 def needed_by(statement: Statement, scope: str) -> list[Address]:
@@ -91,20 +97,35 @@ def _is_formula(text: str) -> bool:
     return "~" in text[1:] and "~/" not in text and "\n" not in text
 
 
+def may_fill_table(code: Collection[CodeType], values: Iterable[object]) -> bool:
+    """Whether this code, which can reach these values, may put rows in a DuckDB database."""
+    import re
+
+    texts = [*(it for one in code for it in strings_in(one))]
+    texts += (word for value in values for word in words_in_value(value))
+    texts += (name for one in code for name in names_in(one).mentioned)
+    return any(re.search(FILLS, text) for text in texts)
+
+
 def words_in_value(value: Any) -> dict[str, None]:
     """The names that a query could mention, if it is this value or lies in it."""
     words: dict[str, None] = {}
     pending = [value]
     for item in pending:
-        kind, room = type(item), MOST_PARTS - len(pending)
+        kind, room = kind_of(item), MOST_PARTS - len(pending)
         if kind is str:
             words |= words_in(item)
-        elif kind in (list, tuple, dict):
+        elif kind in {list, tuple, dict}:
             pending += islice(item.values() if kind is dict else item, room)
         elif is_users_class(item) or is_users_class(kind):
             members = vars(item) if issubclass(kind, type) else attributes(item)
             pending += islice((it for name, it in members.items() if name != "__doc__"), room)
     return words
+
+
+def constants_in(code: CodeType) -> Iterator[object]:
+    for constant in (it for inner in nested_code(code) for it in inner.co_consts):
+        yield from constant if type(constant) is tuple else [constant]
 
 
 def strings_in(code: CodeType) -> Iterator[str]:

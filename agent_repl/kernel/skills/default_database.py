@@ -6,7 +6,7 @@ import sys
 from contextlib import closing, suppress
 
 from agent_repl.kernel.effects import unguarded
-from agent_repl.kernel.skills import code_names, kinds
+from agent_repl.kernel.skills import kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.origins import NOWHERE, Origin, origin_of
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 OWN = Address.of("", DUCKDB)
 TABLES = "tables of DuckDB's default connection"
 ADDED = "agent_repl_added"
-FILLS = r"(?i)\b(create|insert|update|merge|copy|import)\b"
 
 
 class DefaultDatabase:
@@ -54,15 +53,12 @@ class DefaultDatabase:
     def note_use(self, step: Step, tracker: Tracker, watch: Watch) -> None:
         if "duckdb" not in sys.modules or not step.statement.makes_calls:
             return
-        import re
-
         values = [getattr(it, "value", None) for it in tracker.written]
         users = (it for it in values if self.holder or type(it).__name__ != "DuckDBPyConnection")
         packages = {kinds.package_of(it).lstrip("_") for it in users}
         if "duckdb" in packages | tracker.mentions:
             self._was_used = True
-            texts = [it for code in tracker.code for it in code_names.strings_in(code)]
-            if any(re.search(FILLS, it) for it in texts + values if type(it) is str):
+            if tracker.may_fill_table():
                 self._origin |= Origin((step.origin | origin_of(watch)).files)
 
     def note_changes(self) -> None:

@@ -22,7 +22,7 @@ LONGEST_LITERAL = 500
 
 def skill(name: str, value: Any, statement: Statement) -> dict[str, str] | None:
     """What the catalogue shows of a value that the statement has bound, if it is a skill."""
-    if name.startswith("_") or type(value) in kinds.ATOMS:
+    if name.startswith("_") or kinds.kind_of(value) in kinds.ATOMS:
         return None
     nodes = [node for node in statement.definitions() if node.name == name]
     if not (
@@ -51,7 +51,7 @@ def literal_form(value: object, statement: Statement) -> dict[str, str] | None:
         return None
     items = value if type(value) is tuple else (value,)
     if len(items) > 1000 or not all(
-        type(it) in (str, bytes, int, bool, type(None)) for it in items
+        kinds.kind_of(it) in {str, bytes, int, bool, type(None)} for it in items
     ):
         return None
     size = sum(
@@ -77,7 +77,7 @@ def plain_calls(statement: Statement, namespace: dict[str, Any]) -> dict[int, st
 def literal(value: object) -> str | None:
     if not kinds.is_small_and_plain(value) or len(text := repr(value)) > LONGEST_LITERAL:
         return None
-    if type(value) in (int, str, bool):
+    if kinds.kind_of(value) in {int, str, bool}:
         return text
     try:  # a set's order differs from one kernel to the next
         tree = ast.parse(text)
@@ -90,9 +90,9 @@ def variable(value: Any) -> str:
     """A short look at a value, in bounded time."""
     if kinds.is_light(value):
         text = repr(value)
-    elif type(value) in (str, bytes):
+    elif kinds.kind_of(value) in {str, bytes}:
         text = repr(value[:100])
-    elif type(value) in kinds.COLLECTIONS or type(value) is dict:
+    elif kinds.kind_of(value) in kinds.COLLECTIONS or type(value) is dict:
         text = f"{len(value):,} items"
     elif type(value).__module__.startswith(("numpy", "pandas")):
         text = f"shape {getattr(value, 'shape', '()')}"

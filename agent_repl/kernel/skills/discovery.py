@@ -26,7 +26,7 @@ SMALL = 128 * 2**10  # bytes: such a value is pickled after each statement that 
 SLOW_SECONDS = 0.02
 MOST_OPAQUE = 20  # objects in one value that are made again, before the whole value is
 ANNOTATE = "__annotate__"  # the function that gives annotations, from Python 3.14 on
-HOLDERS = (list, tuple, dict, partial, MethodType, SimpleNamespace)
+HOLDERS = frozenset([list, tuple, dict, partial, MethodType, SimpleNamespace])
 
 
 class Discovery:
@@ -42,7 +42,7 @@ class Discovery:
         self._step = step
         self._roots = list(roots)
         self.found: list[Made] = []
-        self.functions_by_step = self.did_work = False
+        self.functions_by_step = self.did_work = self.was_just_read = False
 
     def refresh(self, place: Place, limit: int = SMALL) -> bool:
         """Give it a new snapshot, unless it is known to be as it was. Return whether it got one."""
@@ -69,7 +69,11 @@ class Discovery:
         for value in values:
             if id(value) in self._ledger.made_by_id:
                 continue
-            if isinstance(value, type) and value in self._ledger.released:
+            if (
+                isinstance(value, type)
+                and kinds.is_comparable(value)
+                and value in self._ledger.released
+            ):
                 released = self._ledger.released.pop(value)
                 released.value = value
                 self.found.append(self._ledger.add(released))
@@ -142,8 +146,9 @@ class Discovery:
             return Snapshot(form={})
         if isinstance(place, Variable) and (plain := self._plain(place, value)):
             return plain
-        from agent_repl.kernel.skills.pickling import take
+        from agent_repl.kernel.skills import pickling
 
+        take = pickling.take if self.was_just_read else pickling.take_readable
         snapshot, unknown = take(value, self._ledger, limit)
         while self.adopt(unknown) or (snapshot.problem and self._adopt_opaque(value)):
             if isinstance(place, Variable) and (plain := self._plain(place, value)):
@@ -159,14 +164,14 @@ class Discovery:
         """The snapshot of a value that needs no pickle."""
         if value is ABSENT:
             return Snapshot(form={"gone": True})
-        if isinstance(value, str | os.PathLike) and _is_temporary(value):
+        if _is_temporary(value):
             return Snapshot(problem="is the path of a temporary file, which goes with its kernel")
         if variable.link:
             return Snapshot(form={"link": {"at": variable.link}})
         if variable.fixed_form and variable.fixed_form[1] is value:
             return Snapshot(form=variable.fixed_form[0])
         variable.fixed_form = None
-        if value is None or (type(value) in (bool, int, float) and abs(value) < 2**63):
+        if value is None or (type(value) in {bool, int, float} and abs(value) < 2**63):
             return Snapshot(form={"literal": repr(value)})
         is_code = kinds.is_users_function(value) or kinds.is_users_class(value)
         if is_code and not kinds.import_path(value):
@@ -192,14 +197,14 @@ class Discovery:
 
     def _opaque_parts(self, value: Any, seen: set[int]) -> list[Any]:
         """The outermost objects in it that are a library's and cannot be pickled."""
-        from agent_repl.kernel.skills.pickling import take
+        from agent_repl.kernel.skills.pickling import take_readable
         from agent_repl.kernel.skills.taking_apart import is_all_users
 
         kind = type(value)
         if kind in kinds.ATOMS or id(value) in seen or len(seen) > 2000:
             return []
         seen.add(id(value))
-        if not take(value, self._ledger, SMALL)[0].problem:
+        if not take_readable(value, self._ledger, SMALL)[0].problem:
             return []
         is_holder = kind in HOLDERS or kind.__module__ == "collections"
         if is_holder or (kinds.is_users_class(kind) and is_all_users(kind)):
@@ -248,7 +253,7 @@ def is_declaration(node: ast.stmt) -> bool:
 
 def _is_temporary(path: Any) -> bool:
     folder = os.environ.get("TMPDIR", "")
-    is_path = type(path) is str or type(path).__module__.startswith("pathlib")
+    is_path = type(path) is str or str(type(path).__module__).startswith("pathlib")
     return is_path and "/agent-repl-" in folder and os.fspath(path).startswith(folder)
 
 

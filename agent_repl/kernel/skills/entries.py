@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.code_names import words_in_value
 from agent_repl.kernel.skills.places import Made, Place, Variable
 
 TYPE_CHECKING = False
@@ -9,7 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from agent_repl.kernel.skills.address import Address
     from agent_repl.kernel.skills.places import Entry, Step
     from agent_repl.kernel.skills.snapshot import Snapshot
 
@@ -22,6 +25,8 @@ def entry_for(place: Place) -> Entry:
         form["with"] = _references(sorted(it.address for it in place.mates - {place}))
     if unseen := place.may_hold - snapshot.made.keys():
         form["may_hold"] = _references(sorted(it.address for it in unseen))
+    if place.origin.program:
+        form["program"] = place.origin.program
     problem = place.snapshot.problem
     if isinstance(place, Variable):
         if "gone" in form:
@@ -31,6 +36,9 @@ def entry_for(place: Place) -> Entry:
         entry["skill"] = place.skill
         if place.source and not place.skill:
             form["source"] = place.source
+        entry["may_use"] = _tables_named_in(place)
+        if place.held_by:
+            form["held_by"] = place.held_by
         if place.reread:
             form["reread"] = {"at": place.reread}
     else:
@@ -81,6 +89,15 @@ def value_form(snapshot: Snapshot) -> dict[str, Any]:
     return {name: value for name, value in form.items() if value}
 
 
+def _tables_named_in(variable: Variable) -> list[Address]:
+    """A query in it may name them, which keeps them for as long as a skill needs the query."""
+    if not {"pandas", "polars", "pyarrow"} & sys.modules.keys() or variable.skill:
+        return []
+    names = (it for it in words_in_value(variable.value) if it in variable.namespace)
+    tables = (it for it in names if hasattr(type(variable.namespace[it]), "shape"))
+    return [Address.of(variable.address.scope, name) for name in tables]
+
+
 def _made_form(made: Made, state: dict[str, Any]) -> dict[str, Any]:
     history = [{"at": at} | ({"defines": it} if it else {}) for at, it in made.history.items()]
     form = {
@@ -88,6 +105,7 @@ def _made_form(made: Made, state: dict[str, Any]) -> dict[str, Any]:
         **made.form,
         "closure": _references(it.address for it in made.cells),
         "history": history,
+        "tables": [{"at": address, "path": path} for address, path in made.tables.items()],
         "skipped": made.skipped,
         "doubt": made.doubt,
         "backed": made.is_backed,

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import io
-import json
-import os
-import select
 import signal
 import sys
-import time
-import warnings
 from contextlib import redirect_stdout, suppress
 
 from agent_repl.kernel.cells import compile_restored, run_among
-from agent_repl.kernel.effects import Blocked, Guard, flush_output, unguarded
+from agent_repl.kernel.effects import Blocked, Guard
 from agent_repl.kernel.skills.chance import Chance
+from agent_repl.kernel.skills.trials import in_a_copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,31 +40,8 @@ def run_examples(
     """`calls` are recorded ones, each with its result. `prepare` restores what an example names."""
     if not (calls or any(">>>" in doc for doc in docs)):
         return []
-    reading, writing = os.pipe()
-    flush_output()
-    with unguarded(), warnings.catch_warnings(action="ignore"):
-        child = os.fork()
-    if not child:
-        try:
-            for outcome in _outcomes(docs, calls, namespace, prepare):
-                os.write(writing, json.dumps(outcome).encode() + b"\n")
-        finally:
-            os._exit(0)
-    os.close(writing)
-    received = b""
-    deadline = time.monotonic() + SECONDS_IN_ALL
-    try:
-        while select.select([reading], [], [], max(deadline - time.monotonic(), 0))[0]:
-            if not (data := os.read(reading, 2**16)):
-                break
-            received += data
-    finally:
-        os.close(reading)
-        with suppress(OSError):
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
     # Each comes twice, first as not finished, so that the last word on it is always true.
-    outcomes = map(json.loads, received.split(b"\n")[:-1])
+    outcomes = in_a_copy(lambda: _outcomes(docs, calls, namespace, prepare), SECONDS_IN_ALL)
     return list({outcome.pop("number"): outcome for outcome in outcomes}.values())
 
 

@@ -11,6 +11,8 @@ from agent_repl.kernel.skills.discovery import SMALL, is_declaration, look_insid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.effects import Watch
     from agent_repl.kernel.skills.inspection import Contents
@@ -32,13 +34,25 @@ DEEDS = {
 
 
 class Histories:
-    """What one statement adds to objects' replays. It `answers` if it printed or bound data."""
+    """What one statement adds to objects' replays.
 
-    def __init__(self, ledger: Ledger, step: Step, watch: Watch, *, answers: bool) -> None:
+    It `answers` if it printed or bound data. `may_fill` tells whether it may add rows to a table.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        step: Step,
+        watch: Watch,
+        *,
+        answers: bool,
+        may_fill: Callable[[], bool],
+    ) -> None:
         self._ledger = ledger
         self._step = step
         self._watch = watch
         self._answers = answers
+        self._may_fill = may_fill
         self._deed = next((DEEDS[it] for it in DEEDS if it in watch.effects), "")
 
     def begin(self, made: Made) -> Contents | None:
@@ -98,7 +112,8 @@ class Histories:
             self._skip(made, contents, has_changed)
             made.overlaid |= {it for it in public if public[it] != made.as_made.get(it)}
         made.as_made = public
-        if made.is_backed or not state.is_sqlite(made.value):  # or its state shows what went in
+        only_asks = state.is_duckdb(made.value) and not self._may_fill()
+        if made.is_backed or not (only_asks or state.is_sqlite(made.value)):  # its state shows it
             made.origin |= self._step.origin
         return contents
 

@@ -35,6 +35,8 @@ class NotImportable(Exception):
 
 def imported(module: str, name: str) -> Any:
     """A module, or a dotted name in it, if the policy in force allows it. Stored values name it."""
+    if name in kinds.own_modules.get(module, ()):
+        return kinds.own_modules[module][name]
     if name:
         return _imported_name(module, name)
     namespace: dict[str, Any] = {}
@@ -71,7 +73,10 @@ def import_form(name: str, value: object, statement: Statement) -> dict[str, Any
         member = name if member == "*" else member
         if not member or alias not in (name, "*") or isinstance(value, ModuleType):
             continue
-        if getattr(sys.modules.get(module), member, NOWHERE) is value:
+        has_been_bound = (
+            module in kinds.own_modules and kinds.members_of(module).get(member) is not value
+        )
+        if getattr(sys.modules.get(module), member, NOWHERE) is value and not has_been_bound:
             kinds.note_import(value, module, member)
             return {"import": [module, member]} | version_form(module)
     return None

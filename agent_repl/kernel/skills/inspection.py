@@ -174,7 +174,7 @@ def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"@[{n}]", it) for n, it in enumerate(islice(value, MOST_ITEMS)))
     elif issubclass(kind, dict):
         items = islice(dict.items(value), MOST_ITEMS)
-        yield from ((f"@[{key!r}]", it) for key, it in items if type(key) in (str, int))
+        yield from ((f"@[{key!r}]", it) for key, it in items if type(key) in {str, int})
     if issubclass(kind, type):
         if kinds.is_users_class(value):
             yield from ((f"@.__dict__[{name!r}]", it) for name, it in list(vars(value).items()))

@@ -10,9 +10,9 @@ from functools import partial
 from time import perf_counter, thread_time
 
 from agent_repl.kernel.cells import CALL_HOOK, CLASS_HOOK, Run, Statement
-from agent_repl.kernel.effects import Watch
+from agent_repl.kernel.effects import Watch, around_users_imports
 from agent_repl.kernel.names import words_in_strings
-from agent_repl.kernel.skills import code_names, describe, kinds, process, set_up
+from agent_repl.kernel.skills import code_names, describe, kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.blame import failed_skills
 from agent_repl.kernel.skills.default_database import DefaultDatabase
@@ -20,11 +20,13 @@ from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.ledger import Ledger
 from agent_repl.kernel.skills.loader import Loader
 from agent_repl.kernel.skills.mending import Mending
-from agent_repl.kernel.skills.origins import Origin, origin_of
+from agent_repl.kernel.skills.own_modules import OwnModules
 from agent_repl.kernel.skills.places import Made, Place, Step, Variable
 from agent_repl.kernel.skills.probes import probed_names
 from agent_repl.kernel.skills.saving import Saving
 from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
+from agent_repl.kernel.skills.set_up_watch import SetUpWatch
+from agent_repl.kernel.skills.threads import Threads
 from agent_repl.kernel.skills.tracker import Tracker
 
 TYPE_CHECKING = False
@@ -37,8 +39,6 @@ if TYPE_CHECKING:
 
 MOST_CALLS = 5  # recorded for one skill, by one kernel
 SLOWEST_CALL = 0.02  # CPU seconds: each redefinition runs it again, many times slower
-HANDING_OVER = frozenset(["submit", "apply_async", "run_coroutine_threadsafe", "create_task"])
-SLOWEST_SET_UP = 2.0
 
 
 class Cell:
@@ -71,12 +71,13 @@ class Keeper:
         self.ledger = Ledger(main)
         self.saving = Saving(self.ledger)
         self.database = DefaultDatabase(self.ledger, self.saving)
-        self.set_up = ScopeSetUp(self.ledger, self.database)
+        self.modules = OwnModules(self.ledger)
+        self.threads = Threads(self.ledger)
+        self.set_up = ScopeSetUp(self.ledger, self.database, self.modules)
         self.loader = Loader(self.ledger, self.saving, self.set_up, self._returned)
         self.mending = Mending(self.ledger, self.loader)
         self.cell = Cell()
         self.found_by_name: list[Place] = []  # in mid-statement, as for pickle.load
-        self.shared_with_threads: dict[Place, None] = {}  # looked at after every cell
         self.running: Step | None = None
         self._on_return = on_return
         self._shield = shield
@@ -84,6 +85,7 @@ class Keeper:
         self._results: list[tuple[int, str]] = []
         self._calls_recorded: dict[str, int] = {}
         vars(builtins).update({CLASS_HOOK: self._class_hook, CALL_HOOK: self._call_hook})
+        around_users_imports(self.modules.importing)
 
     def around(self, statement: Statement) -> AbstractContextManager[Run]:
         if statement.names.mentioned:
@@ -119,6 +121,7 @@ class Keeper:
 
     def _returned(self, restoration: Restoration, named: list[Address]) -> None:
         self.database.after_replay()
+        self.modules.after_replay()
         self._on_return(restoration, named)
 
     @contextmanager
@@ -133,7 +136,7 @@ class Keeper:
         run, step = Run(ledger.namespace(scope)), Step(statement, scope)
         tracker = Tracker(ledger, step, reached)
         self.saving.note_digests(tracker.written)
-        settings = process.Settings(may_seed="seed" in tracker.mentions)
+        settings = SetUpWatch(ledger, self.set_up, step, tracker)
         self._calls, self._results = describe.plain_calls(statement, run.namespace), []
         self.running, self.found_by_name = step, []
         main, watch = sys.modules["__main__"], Watch()
@@ -172,18 +175,17 @@ class Keeper:
         step: Step,
         tracker: Tracker,
         watch: Watch,
-        settings: process.Settings,
+        settings: SetUpWatch,
         target: Address | None,
     ) -> None:
         had_skills = self._skills_at(step)
         tracker.finish(watch)
         self._note_bound(step, tracker.bound, had_skills, target)
-        self._note_settings(settings, step, watch)
+        settings.note_settings(watch)
         self.database.note_use(step, tracker, watch)
-        hands_over = "thread" in watch.effects or not HANDING_OVER.isdisjoint(tracker.mentions)
-        if hands_over and "threading" in sys.modules:
-            self.shared_with_threads |= dict.fromkeys(tracker.written)
-        self._note_set_up(step, tracker, watch)
+        self.threads.note_use(step, tracker, watch)
+        self.modules.note_use(step, watch)
+        settings.note_statement(watch, self.modules.set_up)
 
     def _stand_in_for_deleted(self, statement: Statement, scope: str) -> None:
         """A variable need not be restored to be deleted."""
@@ -234,46 +236,6 @@ class Keeper:
         for place in [it for it in self.ledger.dirty if isinstance(it, Made)] if bound else ():
             links = (self.ledger.places.get(it) for it in place.uses)
             self.ledger.dirty |= {it: None for it in links if isinstance(it, Variable) and it.link}
-
-    def _note_settings(self, settings: process.Settings, step: Step, watch: Watch) -> None:
-        for address, values in settings.changes(self.ledger):
-            variable = self.ledger.variable(address)
-            variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
-            variable.origin = Origin(private="is a setting")
-            Discovery(self.ledger).refresh(variable)
-            self.ledger.dirty[variable] = None
-            if address.name in process.READ_BY_KEY:
-                can_repeat = not (watch.effects or step.raised or step.large_inputs)
-                can_repeat &= step.seconds < SLOWEST_SET_UP
-                can_repeat &= not any(it.origin.files for it in step.inputs)
-                origin = step.origin | origin_of(watch)
-                self.set_up.add_source(step, address.name, {*values}, origin, can_repeat=can_repeat)
-
-    def _note_set_up(self, step: Step, tracker: Tracker, watch: Watch) -> None:
-        statement, namespace = step.statement, self.ledger.namespace(step.scope)
-        if step.raised or not statement.names.now:
-            return
-        packages = [
-            it for part in statement.parts() for it in set_up.library_set_up(part, namespace)
-        ]
-        has_figures = set_up.has_figures()  # then any call that returns nothing may have drawn
-        is_quiet = not (watch.effects or tracker.changed or step.large_inputs or has_figures)
-        if not packages and is_quiet and step.seconds < SLOWEST_SET_UP:
-            packages = [
-                *filter(None, [set_up.library_order(statement.node, namespace, step.value)])
-            ]
-        draws = has_figures and set_up.may_draw(statement, tracker.mentions)
-        if packages := [it for it in packages if not (draws and it in set_up.DRAWERS)]:
-            # One that opens a log is replayed too: it is stopped if it would do more than that.
-            only_opens = watch.effects <= {"file"} and watch.written <= watch.held
-            can_repeat = only_opens and step.seconds < SLOWEST_SET_UP and not draws
-            can_repeat &= not any(it in set_up.NEVER_REPEATED for it in packages)
-            can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
-            registers = any(kinds.is_skill(namespace.get(it)) for it in statement.passed)
-            crosses = (
-                registers or isinstance(statement.node, ast.FunctionDef | ast.ClassDef)
-            ) and not step.origin.private
-            self.set_up.add(step, packages, can_repeat=can_repeat, crosses=crosses)
 
     def _note_calls(self, statement: Statement, scope: str) -> None:
         for number, result in self._results:

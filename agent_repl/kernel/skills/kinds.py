@@ -23,6 +23,18 @@ SMALL = 2_000  # characters
 
 _names: dict[str, tuple[int, dict[int, str]]] = {}
 _imported: dict[int, tuple[object, tuple[str, str]]] = {}
+# The globals of each of the user's modules as its import left them. A stored import means these.
+own_modules: dict[str, dict[str, Any]] = {}
+
+
+def kind_of(value: object) -> type:
+    """Its class, to be looked up in a set: `object`, if a metaclass has made that unsafe."""
+    kind = type(value)
+    return kind if type(kind) is type or is_comparable(kind) else object
+
+
+def is_comparable(cls: Any) -> bool:
+    return not any("__eq__" in vars(base) for base in type(cls).__mro__[:-1])
 
 
 def is_small_and_plain(value: Any) -> bool:
@@ -31,8 +43,8 @@ def is_small_and_plain(value: Any) -> bool:
     pending = [value]
     while pending and room >= 0:
         item = pending.pop()
-        kind = type(item)
-        if kind in (str, bytes):
+        kind = kind_of(item)
+        if kind in {str, bytes}:
             room -= len(item)
         elif kind in ATOMS:
             room -= item.bit_length() // 3 if kind is int else 0
@@ -46,8 +58,8 @@ def is_small_and_plain(value: Any) -> bool:
 def is_immutable(value: object) -> bool:
     """Whether it is an atom or a short tuple of them, so that nothing can be changed through it."""
     if type(value) is tuple and len(value) < 100:
-        return all(type(it) in ATOMS for it in value)
-    return type(value) in ATOMS
+        return all(kind_of(it) in ATOMS for it in value)
+    return kind_of(value) in ATOMS
 
 
 def is_variable(name: object) -> bool:
@@ -99,13 +111,13 @@ def is_skill(value: object) -> bool:
 def can_refill(value: object) -> bool:
     """Whether all that it holds can be replaced, while it stays the same object."""
     kind = type(value)
-    is_plain = all(it in (list, dict, set, object) or is_users_class(it) for it in kind.__mro__)
+    is_plain = all(it in {list, dict, set, object} or is_users_class(it) for it in kind.__mro__)
     return is_plain and kind is not object
 
 
 def is_plain_result(value: object) -> bool:
     """Whether a call that gave this was made for its answer, and not to change something."""
-    kind = type(value)
+    kind = kind_of(value)
     is_data = kind in ATOMS or kind in COLLECTIONS or kind is dict or hasattr(kind, "shape")
     return is_data and value is not None
 
@@ -125,10 +137,38 @@ def attributes(value: object) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
+def keep_quick(value: object) -> None:
+    """Python 3.11 is slow to reach an instance's attributes once their dict has been asked for.
+
+    `popitem` gives the dict keys of its own, which wins half of that back.
+    """
+    is_alone = "threading" not in sys.modules or sys.modules["threading"].active_count() == 1
+    if sys.version_info < (3, 12) and is_alone and is_users_class(type(value)):
+        (fields := attributes(value))["<spare>"] = None
+        fields.popitem()
+
+
 def note_import(value: object, module: str, name: str) -> None:
     """A cell has taken this object from a module, so it is the module's and is never copied."""
-    if type(value) not in ATOMS:
+    if kind_of(value) not in ATOMS:
         _imported[id(value)] = value, (module, name)
+
+
+def forget_import(value: object) -> None:
+    _imported.pop(id(value), None)
+
+
+def note_own_module(module: ModuleType) -> None:
+    own_modules[module.__name__] = dict(vars(module))
+    _names.pop(module.__name__, None)
+
+
+def members_of(module: str) -> dict[str, Any]:
+    return own_modules.get(module) or (vars(sys.modules[module]) if module in sys.modules else {})
+
+
+def noted_path(value: object) -> tuple[str, str] | None:
+    return _imported[id(value)][1] if id(value) in _imported else None
 
 
 def import_path(value: Any) -> tuple[str, str] | None:
@@ -157,7 +197,7 @@ def import_path(value: Any) -> tuple[str, str] | None:
 
 
 def name_in(module: str, value: object) -> str | None:
-    members = vars(sys.modules[module]) if module in sys.modules else {}
+    members = members_of(module)
     size, names = _names.get(module, (0, {}))
     if size != len(members):
         names = {id(member): name for name, member in reversed(list(members.items()))}

@@ -7,6 +7,7 @@ from types import ModuleType
 from weakref import WeakKeyDictionary
 
 from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.kinds import is_comparable
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Step, Variable
 
 TYPE_CHECKING = False
@@ -32,6 +33,7 @@ class Ledger:
         self.known_files: set[str] = set()  # those that its entries came from
         # Each of those that this cell wrote: its time of change before, and its stamp afterwards.
         self.rewritten: dict[str, tuple[int, str]] = {}
+        self.environment_files: dict[str, tuple[str, ...]] = {}  # where each variable was read from
         self.submodules: dict[str, dict[str, None]] = {}
         # The places that have no format 2 entry yet, each with the objects that it was read from.
         self.format1: dict[Address, list[Address]] = {}
@@ -95,6 +97,6 @@ class Ledger:
         """An open file must close, and a large value be freed, when its last variable goes."""
         used = set(self.reach(self.variables())[0])
         for made in [it for it in self.made_by_id.values() if it not in used]:
-            if made.kind == "class":
+            if made.kind == "class" and is_comparable(made.value):
                 self.released[made.value] = made
             self.drop(made)

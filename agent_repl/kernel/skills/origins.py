@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 import zlib
 from contextlib import suppress
 from enum import StrEnum
+from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ READ, SAVED = "was read from ", "was saved to "
 LARGEST_HASHED = 16 * 2**20  # a larger file is known by its size and time alone
 MOST_HASHED = 5  # files of one statement
 MOST_FILES = 50  # in one folder, before they are described together
+MOST_SEARCHED = 20_000  # files of the workspace
 LOGS = ("-wal", ".wal")
 SIDE_FILES = (*LOGS, "-shm", "-journal")  # a database removes these as it closes
 ANY = "/*"
@@ -56,12 +59,16 @@ class Origin:
 
     `files` maps a path, `FOLDER/*SUFFIX` for all such files, or `FOLDER/**` for a listing, to its
     stamp as it was read. A path in the workspace is relative to it. `private` says why other
-    projects may not have it.
+    projects may not have it. `program` is when a program first ran for it: nothing tells which
+    files that read, beyond those on its command line.
     """
 
-    def __init__(self, files: dict[str, str] | None = None, private: str = "") -> None:
+    def __init__(
+        self, files: dict[str, str] | None = None, private: str = "", program: float = 0
+    ) -> None:
         self.files = files or {}
         self.private = private
+        self.program = program
 
     def __or__(self, other: Origin) -> Origin:
         """Both together. Where they differ on a file, the other's stamp counts."""
@@ -69,10 +76,11 @@ class Origin:
             return self
         if self is NOWHERE:
             return other
-        return Origin(self.files | other.files, self.private or other.private)
+        program = min(filter(None, (self.program, other.program)), default=0)
+        return Origin(self.files | other.files, self.private or other.private, program)
 
     def without_files(self) -> Origin:
-        return Origin(private=self.private) if self.files else self
+        return Origin(private=self.private) if self.files or self.program else self
 
     def as_now(self) -> Origin:
         return Origin({path: stamp(path) for path in self.files}, self.private)
@@ -92,7 +100,7 @@ class Origin:
             if not before or old == MISSING or was_as_read(relative(written), before, old):
                 files |= {it: "" for it in (path, _pattern(path), _listing(path)) if it in files}
         files |= {name: stamp(name) for name, old in files.items() if not old}
-        return self if files == self.files else Origin(files, self.private)
+        return self if files == self.files else Origin(files, self.private, self.program)
 
     def staleness(self) -> Staleness | None:
         """Of the first file that is no longer as it was read."""
@@ -102,6 +110,11 @@ class Origin:
                 if why := self.explain(path, Change.UNSEEN if is_gone else Change.DIFFERS):
                     return why
         return None
+
+    def may_have_read(self) -> list[str]:
+        """The files that have changed since its program ran, of which it knows nothing."""
+        changed = _changed_since(self.program) if self.program else []
+        return [path for path in changed if path not in self.files]
 
     def explain(self, path: str, change: Change) -> Staleness | None:
         """Nothing is lost by writing again a file that has gone."""
@@ -139,12 +152,32 @@ def origin_of(
     if not names:
         counted = folders if lists else folders - {"."}
         names = [folder + NAMES for folder in sorted(counted, key=len)[:MOST_FILES]]
+    program = time.time() * ("process" in watch.effects)
     if names:
         files = {name: stamp(name, hashed=len(paths) <= MOST_HASHED) for name in names}
-        return Origin(files, READ + names[0])
+        return Origin(files, READ + names[0], program)
     if watch.effects & {"network", "host", "process"}:
-        return Origin(private="came from a request or a program")
+        return Origin({}, "came from a request or a program", program)
     return NOWHERE
+
+
+def _changed_since(moment: float) -> list[str]:
+    """The workspace's files, the latest first. It passes over hidden folders and packages."""
+    found: dict[str, float] = {}
+    entries = _entries_in(workspace)
+    for entry in islice(entries, MOST_SEARCHED):
+        with suppress(OSError):
+            if not entry.is_dir(follow_symlinks=False):
+                found[relative(entry.path)] = entry.stat().st_mtime
+            elif not entry.name.startswith((".", "__", "node_modules", "venv")):
+                entries += _entries_in(entry.path)
+    return sorted((it for it in found if found[it] > moment), key=found.__getitem__, reverse=True)
+
+
+def _entries_in(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError):
+        return list(os.scandir(folder))
+    return []
 
 
 def saved_to(path: str) -> Origin:
@@ -209,9 +242,9 @@ def is_unchanged(name: str, old: str) -> bool:
 
 def was_as_read(name: str, mtime: int, old: str) -> bool:
     """Whether the file, when this was its time of change, was that of the `old` stamp."""
-    _size, time, checksum = (*old.split(" "), "", "")[:3]
+    _size, then, checksum = (*old.split(" "), "", "")[:3]
     last_seen = _checksums.get(os.path.join(workspace, name), "")  # it may have been touched
-    return time == str(mtime) or (bool(checksum) and last_seen.endswith(f" {mtime} {checksum}"))
+    return then == str(mtime) or (bool(checksum) and last_seen.endswith(f" {mtime} {checksum}"))
 
 
 def after_own_writes(

@@ -50,6 +50,7 @@ class Pickler(pickle.Pickler):
         self.snapshot = Snapshot()
         self.mutable: dict[int, object] = {}
         self.unknown: dict[int, Any] = {}  # the user's code that the ledger has no address for
+        self.copied = 0  # the id of an object that is copied though an import gives it
         self._ledger = ledger
         self._limit = limit
         self._room = limit / BYTES_FOR_AN_OBJECT
@@ -66,16 +67,15 @@ class Pickler(pickle.Pickler):
         """
         for root in value.values() if parts else [value]:
             items = (
-                root.values() if type(root) is dict else root if type(root) in (list, tuple) else ()
+                root.values() if type(root) is dict else root if type(root) in {list, tuple} else ()
             )
             self._exposed |= {id(root), *map(id, islice(items, 100))}
         try:
-            with warnings.catch_warnings(action="ignore"):
-                self.dump(value)
-                while batch := self._postponed:
-                    self._postponed = []
-                    self.dump(batch)
-                self.dump(None)
+            self.dump(value)
+            while batch := self._postponed:
+                self._postponed = []
+                self.dump(batch)
+            self.dump(None)
         finally:
             self._reducers.clear()  # they refer to the pickler, which would keep the value alive
 
@@ -102,8 +102,10 @@ class Pickler(pickle.Pickler):
             return made.address.name
         if kind in SIZED:
             if kind not in IMMUTABLE:
+                if (path := kinds.noted_path(value)) and id(value) != self.copied:
+                    return _Call((imported, path))
                 self.mutable[id(value)] = value
-            each = 1 if kind in (str, bytes, bytearray) else BYTES_FOR_AN_OBJECT
+            each = 1 if kind in {str, bytes, bytearray} else BYTES_FOR_AN_OBJECT
             if len(value) * each > self._limit:
                 self.snapshot.large = True
                 items = value.values() if kind is dict else value if each > 1 else ()
@@ -118,6 +120,7 @@ class Pickler(pickle.Pickler):
         kind = type(value)
         if kind not in self._reducers:
             self._reducers[kind] = self._reducer_for(kind)
+            self.snapshot.classes.add(kind)
             if hasattr(kind, "default_factory") or hasattr(kind, "__next__"):
                 self.snapshot.changes_when_read = True
         return self._reducers[kind](value)
@@ -134,7 +137,7 @@ class Pickler(pickle.Pickler):
         return partial(self._take_apart, _Traits(kind))
 
     def _take_apart(self, traits: _Traits, value: Any) -> Any:
-        if not traits.is_users and (path := kinds.import_path(value)):
+        if not traits.is_users and id(value) != self.copied and (path := kinds.import_path(value)):
             return imported, path
         if traits.is_index:  # pandas gives one to many frames, and never changes it
             self._never_shared |= _ids_inside(value)
@@ -231,15 +234,16 @@ class _Buffer(io.BytesIO):
 
 
 def take(
-    value: object, ledger: Ledger, limit: int, *, parts: bool = False
+    value: object, ledger: Ledger, limit: int, *, parts: bool = False, as_copy: bool = False
 ) -> tuple[Snapshot, list[Any]]:
     """Also return the user's code in it that has no address yet. Takes a bounded time."""
     began = perf_counter()
     for deep in (False, True):
         pickler = Pickler(buffer := _Buffer(limit), ledger, limit, deep=deep)
-        snapshot = pickler.snapshot
+        snapshot, pickler.copied = pickler.snapshot, id(value) * as_copy
         try:
-            pickler.write(value, parts=parts)
+            with warnings.catch_warnings(action="ignore"):
+                pickler.write(value, parts=parts)
         except TooLarge:
             snapshot.large = True
         except Exception as error:
@@ -256,14 +260,29 @@ def take(
     return snapshot, list(pickler.unknown.values())
 
 
+def take_readable(value: object, ledger: Ledger, limit: int) -> tuple[Snapshot, list[Any]]:
+    """As `take`, but a pickle that cannot be read is a problem now, and not after the restart."""
+    snapshot, unknown = take(value, ledger, limit)
+    if snapshot.data and snapshot.classes and not unknown:
+        from agent_repl.kernel.skills.trials import why_unreadable
+
+        if problem := why_unreadable(snapshot, _read):
+            return Snapshot(problem=problem), []
+    return snapshot, unknown
+
+
 def copy_of(snapshot: Snapshot) -> Any:
     """None if it has no pickle, or that cannot be read."""
-    made = {it.address.name: it.value for it in snapshot.made}
     try:
-        with Guard():
-            return Unpickler(io.BytesIO(snapshot.data or b""), made.__getitem__).read()
+        return _read(snapshot)
     except (Exception, Blocked):
         return None
+
+
+def _read(snapshot: Snapshot) -> Any:
+    made = {it.address.name: it.value for it in snapshot.made}
+    with Guard():
+        return Unpickler(io.BytesIO(snapshot.data or b""), made.__getitem__).read()
 
 
 def describe_failure(error: BaseException) -> str:

@@ -64,6 +64,7 @@ class Variable(Place):
         self.skill: dict[str, Any] | None = None
         self.source = ""  # of the statement that bound it, if that is short
         self.reread: Address | None = None  # the step that gives it again from its files
+        self.held_by: list[str] = []  # the names of the objects that have it among their `tables`
         self.fixed_form: tuple[dict[str, Any], object] | None = None  # a literal or an import
 
     def links(self) -> Iterator[Place | Address]:
@@ -97,6 +98,7 @@ class Made(Place):
         self.problem = ""
         self.doubt = ""  # why it may not come back
         self.holds: dict[Made, None] = {}
+        self.tables: dict[Address, str] = {}  # the variables' tables in it, each with its path
         self.uses: dict[Address, None] = {}
         self.may_use: dict[Address, None] = {}
         self.code: dict[CodeType, Statement | None] = {}  # the user's code in it

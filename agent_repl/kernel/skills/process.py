@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 ENVIRONMENT, PATH, DECIMAL = "__os_environ__", "__sys_path__", "__decimal_context__"
 RANDOM, NUMPY_RANDOM, FOLDER = "__random__", "__numpy_random__", "__folder__"
-DUCKDB = "__duckdb__"  # see `default_database`
+DUCKDB, MODULES = "__duckdb__", "__modules__"  # see `default_database` and `own_modules`
 # Each with the package that must be in use before it is restored.
 SETTINGS = {
     ENVIRONMENT: "",

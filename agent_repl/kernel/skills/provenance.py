@@ -78,6 +78,14 @@ class Provenance:
             more += self._missing_files()
         if {"environ", "getenv"} & self._mentions and process.has_own_environment(self._ledger):
             self._inherited |= Origin(private="was read from the environment")
+            if not watch.effects:  # or it has only used a key or an address to fetch something
+                names = (it for code in self._code for it in code_names.constants_in(code))
+                more += [
+                    it
+                    for name in names
+                    if type(name) is str
+                    for it in self._ledger.environment_files.get(name, ())
+                ]
         listed = self._inherited.listings()
         own = origin_of(watch, more, listed, lists=not LISTS.isdisjoint(self._mentions))
         self._own_files = set(own.files)
@@ -85,7 +93,9 @@ class Provenance:
         narrowed = {it.rpartition(ANY)[0] + NAMES for it in own.files if ANY in it}
         files = {it: old for it, old in self._inherited.files.items() if it not in narrowed}
         if files != self._inherited.files:
-            return own | Origin(files, self._inherited.private if files else "")
+            return own | Origin(
+                files, self._inherited.private if files else "", self._inherited.program
+            )
         return self._inherited | own
 
     def spread(

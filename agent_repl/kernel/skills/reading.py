@@ -85,7 +85,9 @@ class Reading:
         if sharing.is_table(place):
             is_polars = kinds.package_of(place.value) == "polars"
             harmful = HARMFUL_TO_POLARS if is_polars else HARMFUL_TO_TABLE
-        elif stores_inside or (type(place.value) not in PLAIN and place.name in self._mentions):
+        elif stores_inside or (
+            kinds.kind_of(place.value) not in PLAIN and place.name in self._mentions
+        ):
             return False
         else:
             harmful = HARMFUL_TO_PLAIN
@@ -143,4 +145,4 @@ def _is_passive(place: Place) -> bool:
         return place.kind == "function"
     assert isinstance(place, Variable)
     value = place.value
-    return type(value) in PLAIN or value is ABSENT or kinds.is_users_function(value)
+    return kinds.kind_of(value) in PLAIN or value is ABSENT or kinds.is_users_function(value)

@@ -42,7 +42,7 @@ class Remaker:
         self._load = load
         self._spare = spare
         self._failed: dict[Address, NotRestored] = {}
-        self._ran: set[Address] = set()
+        self._ran: dict[Address, Replay | None] = {}
         self.made: list[Made] = []
         self.left_out: dict[Made, list[str]] = {}  # the steps of its history that did not run
 
@@ -69,9 +69,15 @@ class Remaker:
         self._run(*self._plan(list(objects), []))
 
     def run_step(self, address: Address, names: Iterable[str] = ()) -> Replay:
-        """A step that is no object's own. The values of these variables are in its results."""
+        """A step for its own sake. The values of these variables are in its results."""
         self._run(*self._plan([], [address]))
-        return self._replay(address, names)
+        if names:
+            return self._replay(address, names)
+        replay = self._ran.get(address) or self._replay(address)
+        if not (replay.error or replay.drew_on_chance):  # so that it is not run again for these
+            made = replay.results.keys() - self._ledger.places.keys()
+            self._spare.update({address: replay.results[address] for address in made})
+        return replay
 
     def _plan(
         self, objects: list[Address], steps: list[Address]
@@ -107,11 +113,11 @@ class Remaker:
         for address in objects:
             if address in self._spare:
                 self._adopt(address, self._spare.pop(address))
-        self._ran.update(steps)
+        self._ran |= dict.fromkeys(steps)
         for step in steps:
             replay, error = None, None
             try:
-                replay = self._replay(step)
+                replay = self._ran[step] = self._replay(step)
                 error = None if self._entry(step)["form"].get("raised") else replay.error
             except FAILURES as failure:
                 error = failure

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import ast
 from functools import cached_property
+from itertools import chain
 
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.effects import Guard
-from agent_repl.kernel.skills import imports, kinds, state
+from agent_repl.kernel.skills import imports, kinds, sharing, state
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import look_inside
 from agent_repl.kernel.skills.entries import entry_for
 from agent_repl.kernel.skills.histories import public_pickles
-from agent_repl.kernel.skills.origins import NAMES, Origin, after_own_writes, origin_of
+from agent_repl.kernel.skills.origins import (
+    NAMES,
+    Origin,
+    after_own_writes,
+    origin_of,
+)
 from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.remaking import Remaker
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, failure_from, reason_for
@@ -97,9 +103,12 @@ class Restoration:
                 self._fill_objects()
         fresh = [it for it in self.restored if not it.recorded and self._is_live(it)]
         for place in fresh:
-            self._saving.note_restored(place, self._form(place))
+            self._saving.note_restored(place, self._form_at(place.address))
         for place in fresh:
-            shared = (self._ledger.places.get(it["at"]) for it in self._form(place).get("with", ()))
+            shared = (
+                self._ledger.places.get(it["at"])
+                for it in self._form_at(place.address).get("with", ())
+            )
             if place.is_huge and (mates := {it for it in shared if it in fresh and it}):
                 for mate in (*mates, place):
                     mate.mates |= {*mates, place}
@@ -137,7 +146,7 @@ class Restoration:
         if "format1" in form:
             entry["files"] = self.format1.origin_files(entry)
         files = after_own_writes(entry.get("files", {}), ledger.rewritten if address.is_own else {})
-        origin, is_reread = Origin(files, entry.get("private", "")), False
+        origin, is_reread = _origin(entry, files), False
         may_reread = "reread" in form and not (self._lenient or address.name in self.accepted)
         if link:
             value = self._linked(Address(link))
@@ -148,6 +157,7 @@ class Restoration:
             value = self._value(form, address, entry.get("needs", ()))
         variable = ledger.variable(address)
         variable.namespace[address.name] = value
+        kinds.keep_quick(value)
         variable.link, variable.skill = link and Address(link), entry.get("skill")
         variable.origin, variable.source = origin, form.get("source", "")
         variable.reread = Address(form["reread"]["at"]) if "reread" in form else None
@@ -155,6 +165,7 @@ class Restoration:
             fixed = {it: form[it] for it in ("literal", "import") if it in form}
             version = imports.version_form(form["import"][0]) if "import" in form else {}
             variable.fixed_form = fixed | version, value
+        variable.held_by = form.get("held_by", [])
         self._hold(variable, form)
         self.restored.append(variable)
         if is_reread or origin.files != entry.get("files", {}):
@@ -176,7 +187,8 @@ class Restoration:
             origin = self._tolerate(address, old, why)
             return self._value(form, address, ()), origin
         self.remarks[address] = why.mended
-        origin = origin_of(replay.watch, lists=why.path == f".{NAMES}")
+        settings = old.files.keys() & chain(*self._ledger.environment_files.values())
+        origin = origin_of(replay.watch, settings, lists=why.path == f".{NAMES}")
         return replay.results[address.name], origin | Origin(private=why.source)
 
     def _tolerate(self, address: Address, origin: Origin, why: Staleness) -> Origin:
@@ -264,7 +276,7 @@ class Restoration:
 
     def _fill(self, made: Made) -> None:
         entry = self.entry(made.address)
-        form, made.origin = entry["form"], Origin(entry.get("files"), entry.get("private", ""))
+        form, made.origin = entry["form"], _origin(entry, entry.get("files", {}))
         made.uses = dict.fromkeys(map(Address, entry.get("uses", ())))
         made.may_use = {
             Address(it): None for it in entry.get("may_use", ()) if it not in made.history
@@ -282,6 +294,8 @@ class Restoration:
                 if remark := state.set_state(made, stored_state):
                     self.remarks[made.address] = remark
             made.overlaid = set(stored_state)
+        for table in form.get("tables", ()):
+            self._share(made, Address(table["at"]), table["path"])
         if contents := look_inside(made, self._ledger):
             made.fingerprint = contents.fingerprint
         if made.kind == "library":
@@ -291,15 +305,36 @@ class Restoration:
             statements = ", ".join(f"`{it}`" for it in left_out[:3])
             self.remarks[made.address] = f"made anew, and may lack what {statements} changed in it"
 
+    def _share(self, made: Made, address: Address, path: str) -> None:
+        """Its replay was given a copy of this variable's table."""
+        made.tables[address] = path
+        self.fetch([address])
+        if address not in self._ledger.places and made.address.name in self._form_at(address).get(
+            "held_by", ()
+        ):
+            self._attempt(address)
+        if not sharing.put_table(made, self._ledger.places.get(address), path):
+            self.remarks[made.address] = (
+                f"has a copy of its own of {address.name}, as it was first given"
+            )
+
     def _hold(self, place: Place, form: dict[str, Any]) -> None:
         held = (self._ledger.places.get(it["at"]) for it in form.get("may_hold", ()))
         place.may_hold = {it for it in held if isinstance(it, Made)}
         if remark := self.entries[place.address].get("remark"):
             self.remarks[place.address] = remark
+        elif not self._lenient and (files := place.origin.may_have_read()):
+            names = ", ".join(files[:3]) + f" and {len(files) - 3} more" * (len(files) > 3)
+            remark = f"a program gave it, and may have read {names}, changed since"
+            self.remarks.setdefault(place.address, remark)
 
-    def _form(self, place: Place) -> dict[str, Any]:
-        form: dict[str, Any] = self.entries[place.address].get("form", {})
+    def _form_at(self, address: Address) -> dict[str, Any]:
+        form: dict[str, Any] = self.entries[address].get("form", {})
         return form
 
     def _is_live(self, place: Place) -> bool:
         return self._ledger.places.get(place.address) is place
+
+
+def _origin(entry: Entry, files: dict[str, str]) -> Origin:
+    return Origin(files, entry.get("private", ""), entry.get("form", {}).get("program", 0.0))

@@ -53,6 +53,7 @@ class Saving:
     def note_restored(self, place: Place, form: dict[str, Any]) -> None:
         """What it is now counts as what is stored, under the names that its entry gives."""
         discovery = Discovery(self._ledger)
+        discovery.was_just_read = True
         discovery.refresh(place)
         self._take_whole(place, discovery)
         self._ledger.dirty |= dict.fromkeys(discovery.found)
@@ -169,9 +170,8 @@ class Saving:
             from agent_repl.kernel.skills.pickling import take
 
             together = {place.snapshot.name: content_of(place) for place in group}
-            if data := take(together, self._ledger, LARGEST_AT_ONCE * len(group), parts=True)[
-                0
-            ].data:
+            limit = LARGEST_AT_ONCE * len(group)
+            if data := take(together, self._ledger, limit, parts=True)[0].data:
                 self._values.append((joint := related(min(together), JOINT), data, like))
                 for place in group:
                     place.snapshot.joint = joint

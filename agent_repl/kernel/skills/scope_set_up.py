@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.skills.default_database import DefaultDatabase
     from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.own_modules import OwnModules
     from agent_repl.kernel.skills.places import Entry, Place, Step
     from agent_repl.kernel.skills.restoration import Restoration
 
@@ -26,8 +27,9 @@ MOST_STATEMENTS = 100
 MOST_LISTED = 12
 LONGEST = 200
 NOT_REPEATED = "This set-up was not repeated. Run again what the code relies on:"
+ENDED = "These threads ended with an earlier kernel. Start again those that the code relies on:"
 OVERRULED = "This set-up was left out, as this conversation has set the same things itself:"
-HIDDEN = (*process.SETTINGS, SET_UP)
+HIDDEN = (*process.SETTINGS, process.MODULES, SET_UP)
 
 
 class ScopeSetUp:
@@ -40,9 +42,11 @@ class ScopeSetUp:
     There is one process for all scopes, so what this conversation has set itself always stands.
     """
 
-    def __init__(self, ledger: Ledger, database: DefaultDatabase) -> None:
+    def __init__(self, ledger: Ledger, database: DefaultDatabase, modules: OwnModules) -> None:
         self._ledger = ledger
         self._database = database
+        self._modules = modules
+        self._with_modules: list[str] = []  # the scopes whose modules' state has yet to come back
         self.handed: dict[Address, None] = {}
         self._own: list[Item] = []
         self._has_news = False
@@ -55,14 +59,14 @@ class ScopeSetUp:
         """With `crosses`, it only registers the user's code, and so serves other projects too."""
         text = shortened(step.source, LONGEST)
         item: Item = {"text": text, "package": packages[0]}
+        if self._modules.just_changed:
+            item["modules"] = self._modules.just_changed
         if can_repeat:
             item |= {"at": self._keep(step)} | ({"crosses": True} if crosses else {})
-        self._note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
+        self.note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
         namespace = self._ledger.namespace(step.scope)
-        self._note_handed(
-            step.addresses(it for it in step.statement.names.bound if it in namespace)
-        )
-        self._note_handed(step.addresses(step.statement.names.later))
+        self.note_handed(step.addresses(it for it in step.statement.names.bound if it in namespace))
+        self.note_handed(step.addresses(step.statement.names.later))
         parts = step.statement.parts()
         if options := sorted({it for part in parts for it in options_set(part, namespace)}):
             item["options"] = options
@@ -78,6 +82,7 @@ class ScopeSetUp:
         self, step: Step, setting: str, keys: set[str], origin: Origin, *, can_repeat: bool
     ) -> None:
         """The step has set these parts of a setting, perhaps from files."""
+        self._note_source(setting, keys, origin.files)
         for item in self._own:
             if item.get("reads") == setting and not keys.isdisjoint(item["keys"]):
                 item["keys"], self._has_news = sorted({*item["keys"]} - keys), True
@@ -88,7 +93,15 @@ class ScopeSetUp:
             self._own.append(item | ({"at": self._keep(step)} if can_repeat else {}))
             self._has_news = True
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self, threads: list[str]) -> Iterator[Entry]:
+        """At the end of a cell. `threads` describe those that are running."""
+        if reloaded := self._modules.reloaded:  # a replay would put back what that has cleared
+            self._own = [it for it in self._own if reloaded.isdisjoint(it.get("modules", ()))]
+            self._modules.reloaded, self._has_news = set(), True
+        if threads != [it["text"] for it in self._own if "thread" in it]:
+            self._own = [it for it in self._own if "thread" not in it]
+            self._own += [{"text": text, "package": "", "thread": True} for text in threads]
+            self._has_news = True
         if self._has_news:
             self._has_news = False
             self._ledger.known.add(address := Address.of("", SET_UP))
@@ -99,7 +112,10 @@ class ScopeSetUp:
             if any(Address.of("", name) in self._ledger.known for name in HIDDEN):
                 return True
             self._opened.add("")
-        return bool(self._waiting) and bool(self._due(_mentioned(reached)))
+        if not (self._waiting or self._with_modules):
+            return False
+        names = _mentioned(reached)
+        return bool(self._due(names) or (self._with_modules and self._modules.are_in_use(names)))
 
     def catch_up(self, restoration: Restoration, reached: list[Place]) -> None:
         """Call it once the entries of what is about to be restored have been fetched."""
@@ -109,13 +125,15 @@ class ScopeSetUp:
         forms = (entry.get("form", {}) for entry in restoration.entries.values())
         parts = (part for form in forms for part in (form, *form.get("inputs", ())))
         modules = (it.get("module") or it.get("import") or [""] for it in parts)
-        due = self._due(_mentioned(reached) | {it[0].partition(".")[0] for it in modules})
+        names = _mentioned(reached) | {it[0].partition(".")[0] for it in modules}
+        due = self._due(names)
         self._waiting = [it for it in self._waiting if it not in due]
         for address in sorted(
             (it["setting"] for it in due if "setting" in it), key=lambda it: not it.is_own
         ):
             self._apply(address, restoration)
         self._database.before_replay(restoration)
+        self._modules.before_replay()
         repeated: list[Item] = []
         left_out: list[Item] = []
         overruled: list[Item] = []
@@ -126,15 +144,25 @@ class ScopeSetUp:
                 overruled.append(item)
         theirs = [it for it in repeated if not Address(it["at"]).is_own]
         self._tell("Its conversation's set-up was run again:", theirs)
-        self._tell(NOT_REPEATED, left_out)
+        self._tell(NOT_REPEATED, [it for it in left_out if "thread" not in it])
+        self._tell(ENDED, [it for it in left_out if "thread" in it])
         self._tell(OVERRULED, overruled)
+        if self._with_modules and self._modules.are_in_use(names):
+            scopes, self._with_modules = self._with_modules, []
+            for scope in scopes:
+                self.note_handed(self._modules.restore(scope, restoration))
 
     def reopen(self) -> None:
         """After an undo or a redo, which may have changed this conversation's set-up."""
         self._opened.discard("")
         self._own = []
+        self._with_modules += self._modules.take_back()
         if (holder := self._database.take_back()) and not holder.is_own:
             self._waiting.append({"setting": holder, "package": "duckdb"})
+
+    def _note_source(self, setting: str, keys: Iterable[str], files: Iterable[str]) -> None:
+        if setting == process.ENVIRONMENT:
+            self._ledger.environment_files |= dict.fromkeys(keys, tuple(files))
 
     def _keep(self, step: Step) -> Address:
         step.is_set_up, self._ledger.steps[step.address] = True, step
@@ -150,7 +178,11 @@ class ScopeSetUp:
             if form and address.name == SET_UP:
                 self._waiting += [it for it in form["statements"] if "reads" not in it]
                 self._readings[scope] = [it for it in form["statements"] if "reads" in it]
+                for item in self._readings[scope]:
+                    self._note_source(item["reads"], item["keys"], item["files"])
                 self._own = self._own if scope else [*form["statements"], *self._own]
+            elif address.name == process.MODULES:
+                self._with_modules += [scope] * bool(restoration.entries[address])
             elif form or (
                 address.name == process.DUCKDB and restoration.entries[address].get("problem")
             ):
@@ -243,9 +275,9 @@ class ScopeSetUp:
         try:
             replay = restoration.remaker.run_step(step := Address(item["at"]))
             entry = restoration.entry(step)
-            self._note_handed(map(Address, entry.get("needs", ())))
+            self.note_handed(map(Address, entry.get("needs", ())))
             later = compiled(entry["form"]["source"], False).names.later
-            self._note_handed(
+            self.note_handed(
                 Address.of(Address(entry["form"]["globals"]["at"]).scope, it) for it in later
             )
             return not replay.error
@@ -254,7 +286,7 @@ class ScopeSetUp:
         finally:
             restoration.finish()
 
-    def _note_handed(self, addresses: Iterable[Address]) -> None:
+    def note_handed(self, addresses: Iterable[Address]) -> None:
         self.handed |= dict.fromkeys(addresses)
 
     def _tell(self, heading: str, items: list[Item]) -> None:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import builtins
 import gc
 import os
-import sys
 import zlib
+from contextlib import suppress
 from json import dumps  # by name, as a cell may patch the module
+from select import select
 from types import ModuleType
 
-from agent_repl.kernel.cells import has_tasks
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.effects import Watch
 from agent_repl.kernel.skills import describe, kinds, origins, process, state
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
-from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.keeper import Cell, Keeper
 from agent_repl.kernel.skills.places import Made, Place, Variable
 
@@ -23,12 +22,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from contextlib import AbstractContextManager
+    from socket import socket
     from typing import Any
 
     from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.skills.restoration import Restoration
 
     Reply = dict[str, Any]
+
+_FOR_SAVING = ["agent_repl.kernel.stored", "agent_repl.kernel.skills.pickling", "hashlib", "pickle"]
 
 
 class Skills:
@@ -96,11 +98,11 @@ class Service:
 
     def report(self) -> Reply:
         """What the cell has changed."""
-        cell = self.keeper.cell
-        if self.keeper.shared_with_threads:
-            self._look_for_changes_by_threads()
-        self.keeper.database.note_changes()
-        entries = [*self.keeper.saving.entries(), *self.keeper.set_up.entries()]
+        keeper, cell = self.keeper, self.keeper.cell
+        keeper.threads.note_changes()
+        keeper.database.note_changes()
+        keeper.set_up.note_handed(keeper.modules.note_changes())
+        entries = [*keeper.saving.entries(), *keeper.set_up.entries(keeper.threads.running())]
         notes, self._ledger.notes = self._ledger.notes, {}
         if data := self._ledger.restored_data:
             from agent_repl.kernel.skills.reporting import restored_data
@@ -109,6 +111,7 @@ class Service:
         rewritten, self._ledger.rewritten = self._ledger.rewritten, {}
         report = {
             "rewritten": rewritten,
+            "has_threads": bool(keeper.threads.shared),
             "entries": [it | {"checksum": checksum(it.get("form"))} for it in entries],
             "used": sorted(cell.used),
             "ran": cell.ran,
@@ -116,6 +119,16 @@ class Service:
             "notes": list(notes.values()),
         }
         return {name: part for name, part in report.items() if part}
+
+    def finish(self) -> Reply:
+        """What threads have changed since the last cell."""
+        self.begin("")
+        return self.report()
+
+    def was_not_restored(self, error: BaseException) -> bool:
+        """Whether the error is that a name is missing, and a note on the cell says why."""
+        name = error.name if type(error) is NameError else None
+        return any(address.name == name for address in self.keeper.loader.failed)
 
     def check(self, report: Reply) -> None:
         """Add to a report what the examples of the skills that the cell redefined give now."""
@@ -172,8 +185,8 @@ class Service:
     def close(self) -> None:
         """Let open files complete themselves. A stored object lives on, so is not finalised."""
         classes = [it.value for it in self._ledger.made_by_id.values() if it.kind == "class"]
-        if mortal := {it for it in classes if hasattr(it, "__del__")}:
-            self._undying += [it for it in gc.get_objects() if type(it) in mortal]
+        if mortal := {id(it) for it in classes if hasattr(it, "__del__")}:
+            self._undying += [it for it in gc.get_objects() if id(type(it)) in mortal]
         for place in list(self._ledger.made_by_id.values()):
             self._ledger.drop(place)
 
@@ -218,15 +231,6 @@ class Service:
             if lines:
                 heading = f"{address.name} gives other results since {', '.join(changes)} changed:"
                 self._ledger.notes[heading] = heading + "".join(lines[:10])
-
-    def _look_for_changes_by_threads(self) -> None:
-        ledger, discovery = self._ledger, Discovery(self._ledger)
-        for place in self.keeper.shared_with_threads:
-            if ledger.places.get(place.address) is place and not place.snapshot.problem:
-                is_changed = discovery.refresh(place)
-                ledger.dirty |= dict.fromkeys([place, *place.mates] * is_changed + discovery.found)
-        if sys.modules["threading"].active_count() == 1 and not has_tasks():
-            self.keeper.shared_with_threads = {}
 
     def _list(self) -> list[str]:
         """What `unittest.main()` and the like find in `__main__`, other scopes' skills too."""
@@ -280,6 +284,13 @@ class Service:
         self._ledger.notes, self._ledger.restored_data = {}, {}
         if address not in self._ledger.places:
             raise LookupError(self.keeper.loader.failed.get(address, "It is not recorded."))
+
+
+def prepare_while_idle(control: socket) -> None:
+    """Import what the first save needs, a module at a time, until a request arrives."""
+    while _FOR_SAVING and not select([control], [], [], 0)[0]:
+        with suppress(Exception):  # the save will meet the same fault, and report it
+            __import__(_FOR_SAVING.pop())
 
 
 def checksum(form: object) -> int:

@@ -150,7 +150,7 @@ def _body_of(function: Any) -> Iterator[ast.stmt]:
 
 
 def _is_librarys(value: object) -> bool:
-    if type(value) in kinds.ATOMS or kinds.is_skill(value):
+    if kinds.kind_of(value) in kinds.ATOMS or kinds.is_skill(value):
         return False
     return kinds.is_code(value) or bool(kinds.import_path(value))
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+from contextlib import suppress
 from itertools import islice
 
 from agent_repl.kernel.skills import kinds, orm
 from agent_repl.kernel.skills.discovery import SMALL, Discovery, content_of
-from agent_repl.kernel.skills.inspection import Contents, parts_of
+from agent_repl.kernel.skills.inspection import Contents, parts_of, paths_to
 from agent_repl.kernel.skills.places import Made, Place, Variable
 from agent_repl.kernel.skills.snapshot import Snapshot
 
@@ -73,6 +74,35 @@ def adopt_held(
             elif not (snapshot.large or variable in results):
                 discovery.adopt([value], "library")
     return _holders(discovery, count, places)
+
+
+def note_tables(made: Made, contents: Contents, places: list[Place]) -> list[Place]:
+    """A variable's table that lies in the object stays data. Return those that are new to it."""
+    found: list[Place] = []
+    for variable in (it for it in places if isinstance(it, Variable) and not it.snapshot.form):
+        is_known, is_inside = (
+            made.address.name in variable.held_by,
+            id(variable.value) in contents.ids,
+        )
+        if is_inside and not is_known and (variable.snapshot.large or is_table(variable)):
+            paths = paths_to({id(variable.value)}, {"made": made.value}).values()
+            made.tables[variable.address] = next((path for path, _value in paths), "")
+            variable.held_by = [*variable.held_by, made.address.name]
+            found.append(variable)
+        elif is_known and not is_inside:
+            made.tables.pop(variable.address, None)
+    return found
+
+
+def put_table(made: Made, variable: Place | None, path: str) -> bool:
+    """Return whether the object now holds the variable's own table."""
+    if isinstance(variable, Variable) and made.address.name in variable.held_by and path:
+        with suppress(Exception):  # the kernel wrote the path, so no policy applies
+            exec(
+                f"{path} = table", {"__builtins__": {}, "made": made.value, "table": variable.value}
+            )
+            return True
+    return False
 
 
 def adopt_split(

@@ -39,6 +39,7 @@ class Snapshot:
         self.large = False
         self.changes_when_read = False  # it holds a defaultdict or an iterator
         self.packages: set[str] = set()  # of the large objects in it
+        self.classes: set[type] = set()  # of the objects in it, but for Python's plainest
         self.made: dict[Any, None] = {}
         self.mutable: set[int] = set()
         self.name = ""  # in the store, once it has been sent there

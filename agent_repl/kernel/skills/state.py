@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.places import Made
 
 FUNCTION_FIELDS = ("name", "qualname", "doc", "defaults", "kwdefaults", "dict")
-METHODS = (classmethod, staticmethod)
+METHODS = frozenset([classmethod, staticmethod])
 DESCRIPTORS = (property, GetSetDescriptorType, MemberDescriptorType)
 ORDINARY_METACLASSES = ("builtins", "abc", "__main__")
 MACHINERY = ("_abc_impl", "_fields", "_field_defaults", "_is_protocol", "model_config")
@@ -178,7 +178,7 @@ def is_duckdb(value: object) -> bool:
 def _set_public(value: Any, name: str, item: Any) -> None:
     """A collection is changed in place, since the object's other parts may hold it too."""
     present = getattr(value, name, None)
-    if type(present) is type(item) and type(item) in (list, dict, set):
+    if type(present) is type(item) and type(item) in {list, dict, set}:
         reducers.refill(present, item)
     else:
         setattr(value, name, item)
@@ -198,7 +198,7 @@ def _is_as_made(value: Any, first: Any, made: Made, name: str) -> bool:
 
 def _is_fixed(value: Any) -> bool:
     kind: Any = type(value)
-    if kind in (tuple, frozenset):
+    if kind in {tuple, frozenset}:
         return all(map(_is_fixed, value))
     if kind in METHODS:
         return _is_fixed(value.__func__)

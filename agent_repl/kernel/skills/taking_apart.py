@@ -303,6 +303,7 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "collections.Counter": lambda it: (type(it), (), vars(it) or None, None, iter(it.items())),
     "functools._lru_cache_wrapper": _cache,
     **{f"weakref.{it}Type": _weak_reference for it in ("Reference", "Proxy", "CallableProxy")},
+    "_weakrefset.WeakSet": lambda it: (type(it), (list(it),)),
     "weakref.WeakKeyDictionary": _weak_mapping,
     "weakref.WeakValueDictionary": _weak_mapping,
     "_struct.Struct": lambda it: (type(it), (it.format,)),

@@ -16,6 +16,7 @@ from agent_repl.kernel.skills.writes import Writes, writes_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from agent_repl.kernel.effects import Watch
+    from agent_repl.kernel.skills.inspection import Contents
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Step
 
@@ -75,6 +76,10 @@ class Tracker:
         if held_before - _objects_in(places):
             ledger.release_unused()
 
+    def may_fill_table(self) -> bool:
+        values = (place.value for place in self._reached if isinstance(place, Variable))
+        return code_names.may_fill_table(self.code, values)
+
     def give_up(self, problem: str) -> None:
         """What the statement may have changed must not come back as it was before."""
         for place in [*self.bound, *self.changed]:
@@ -113,7 +118,9 @@ class Tracker:
         """Add the statement to the replays of the objects that it changed, and of those it made."""
         ledger, step = self._ledger, self._step
         can_replay = not (watch.effects or step.problem or step.raised)
-        histories = Histories(ledger, step, watch, answers=self._answers())
+        histories = Histories(
+            ledger, step, watch, answers=self._answers(), may_fill=self.may_fill_table
+        )
         insides = {made: histories.extend(made) for made in places if isinstance(made, Made)}
         self.changed += [made for made in libraries if discovery.refresh(made)]
         ledger.dirty |= dict.fromkeys(libraries)
@@ -129,7 +136,21 @@ class Tracker:
             if can_replay:
                 held = [contents.ids for contents in insides.values() if contents]
                 self.changed += sharing.adopt_held(held, discovery, results, places)
+            for made, contents in insides.items():
+                if contents:
+                    self._follow_tables(made, contents, discovery, places)
             insides = {}
+
+    def _follow_tables(
+        self, made: Made, contents: Contents, discovery: Discovery, places: list[Place]
+    ) -> None:
+        """A table that a variable shares with an object may be changed through the object."""
+        others = [it for it in map(self._ledger.places.get, made.tables) if it and it not in places]
+        for table in others if self._step.statement.may_act else ():
+            if discovery.refresh(table):
+                table.edits += 1
+                self._ledger.dirty |= dict.fromkeys([table, *table.mates])
+        self._ledger.dirty |= dict.fromkeys(sharing.note_tables(made, contents, places + others))
 
     def _mark_for_saving(self, places: list[Place], new: list[Made]) -> None:
         """Only a save can tell whether a large value has changed."""
@@ -189,11 +210,13 @@ class Tracker:
     def _note_binding(self, variable: Variable) -> None:
         step, statement = self._step, self._step.statement
         variable.link, variable.fixed_form, variable.reread = None, None, None
+        variable.held_by = []
         is_named = variable.address.scope == step.scope and variable.name in statement.names.bound
         earlier = [variable.source] * (variable.name in statement.names.now)
         source = "; ".join([*earlier, statement.text])
         variable.source = source * (is_named and all(earlier) and len(source) <= LONGEST_SOURCE)
         value = variable.value
+        kinds.keep_quick(value)
         if value is ABSENT:
             variable.skill = None
         elif is_named or not (variable.skill and kinds.is_skill(value)):

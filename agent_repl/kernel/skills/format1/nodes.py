@@ -191,7 +191,7 @@ def _database(
         raise NotRestored(f"is a connection to {path}, which is gone or out of reach")
     name, timeout = database_name(path, options), options.get("timeout", 5.0)
     with unguarded():  # only one in memory has a dump to run
-        connection = sqlite3.connect(name, timeout, uri=True, check_same_thread=False)
+        connection = sqlite3.connect(name, timeout=timeout, uri=True, check_same_thread=False)
         connection.executescript(f"{'' if path else dump}PRAGMA foreign_keys = {foreign_keys:d};")
     for setting, value in settings.items():
         setattr(connection, setting, value)

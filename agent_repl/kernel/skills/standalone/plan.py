@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.skills import kinds, process, set_up, state
-from agent_repl.kernel.skills.address import ALL_NAMES, Address
+from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
 from agent_repl.kernel.skills.discovery import is_declaration
 from agent_repl.kernel.skills.format1 import export as format1
 from agent_repl.kernel.skills.imports import imports_in
@@ -134,9 +134,14 @@ class Plan:
             self._note_imports(statement)
         self._add_globals(made.uses)
         # It may look names up by text: any with `globals()`, and a table's in a query.
-        for place in self._loader.load([it for it in made.may_use if not it.is_object]):
+        for place in self._loader.load(
+            [it for it in (*made.may_use, *made.uses) if not it.is_object]
+        ):
             if isinstance(place, Variable) and kinds.is_variable(place.name):
-                is_table = place.address in made.may_use and hasattr(type(place.value), "shape")
+                may_be_named = {place.address, Address.of(place.address.scope, NAMES_IN_TEXT)}
+                is_table = may_be_named & made.may_use.keys() and hasattr(
+                    type(place.value), "shape"
+                )
                 if is_table or Address.of(place.address.scope, ALL_NAMES) in made.may_use:
                     self._add(place)
 

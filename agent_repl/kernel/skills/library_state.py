@@ -1,0 +1,160 @@
+"""Sees a statement set a library up where its form does not show that, by the library's globals."""
+
+from __future__ import annotations
+
+import ast
+import gc
+import sys
+from functools import lru_cache
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+
+from agent_repl.kernel.skills import code_names, kinds
+from agent_repl.kernel.skills.places import Variable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator, Mapping
+    from types import CodeType
+    from typing import Any
+
+    from agent_repl.kernel.cells import Statement
+    from agent_repl.kernel.skills.places import Place
+
+MOST_FUNCTIONS = 30  # that are followed from one call
+MOST_PARTS = 300  # of one global
+LATEST = 40  # items of a collection
+# Their state belongs to one process, or is kept as data.
+_PASSED_OVER = """asyncio atexit concurrent doctest importlib multiprocessing os random subprocess
+    tempfile threading unittest uuid agent_repl __main__ duckdb matplotlib seaborn"""
+PASSED_OVER = frozenset(_PASSED_OVER.split())
+
+
+class LibraryState:
+    """The state that a statement's calls to libraries can reach, as it is before they run."""
+
+    def __init__(self, code: Mapping[CodeType, Statement | None], reached: list[Place]) -> None:
+        self._code = code
+        self._values = {it.name: it.value for it in reached if isinstance(it, Variable)}
+        self._before: list[tuple[str, Mapping[str, Any], str, set[object]]] = []
+        calls = {
+            call for statement in set(code.values()) if statement for call in _calls(statement)
+        }
+        for root, *path in calls:
+            start = self._values.get(root, sys.modules.get(root))
+            for package, members, name in _state_behind(start, path):
+                self._before.append((package, members, name, _leaves(members.get(name))))
+
+    def changed(self, *, is_order: bool) -> list[str]:
+        """The packages that have kept something which the code gave them.
+
+        An order, which gives no result, counts whatever it changes. Other calls also change what a
+        library works out for itself on first use, and will work out again.
+        """
+        packages: dict[str, None] = {}
+        for package, members, name, before in self._before:
+            after = _leaves(members.get(name))
+            counted = {(int, it[1] + 1) for it in before if type(it) is tuple and it[0] is int}
+            if after != before and (is_order or self._given() & (after - before - counted)):
+                packages[package] = None
+        return list(packages)
+
+    def _given(self) -> set[object]:
+        constants = (it for code in self._code for it in code_names.constants_in(code))
+        values = (it for it in self._values.values() if not isinstance(it, ModuleType))
+        return {*map(_leaf, (*constants, *values)), CELLS_CODE} - {*map(_leaf, (None, "", 0, 1))}
+
+
+CELLS_CODE = "a cell's function or class"
+
+
+@lru_cache(1000)
+def _calls(statement: Statement) -> set[tuple[str, ...]]:
+    """Each dotted name that it calls."""
+    found = set()
+    for node in ast.walk(statement.node):
+        for callee in (
+            [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
+        ):
+            path: list[str] = []
+            while isinstance(callee, ast.Attribute):
+                path.insert(0, callee.attr)
+                callee = callee.value
+            if isinstance(callee, ast.Name):
+                found.add((callee.id, *path))
+    return found
+
+
+def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+    """Each as its package, and a name among some members. It runs none of the library's code."""
+    owner = None
+    for name in path:
+        if not (kinds.is_code(value) or kinds.import_path(value)):
+            return  # a variable's own object, which is followed as such
+        bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
+        holders = (kinds.attributes(value), *map(vars, bases))
+        owner, value = value, next((it[name] for it in holders if name in it), None)
+    if type(value) is MethodType:
+        owner = value.__self__
+    function = (
+        value.__func__ if kinds.kind_of(value) in {MethodType, classmethod, staticmethod} else value
+    )
+    if type(function) is not FunctionType or function.__module__ in kinds.own_modules:
+        return
+    if (package := kinds.package_of(function)) not in PASSED_OVER:
+        yield from ((package, *place) for place in _globals_of(function))
+        if owner is not None and not isinstance(owner, ModuleType) and kinds.import_path(owner):
+            members = vars(owner) if isinstance(owner, type) else kinds.attributes(owner)
+            yield from ((package, members, name) for name in _data_among(members, members))
+
+
+@lru_cache(1000)
+def _globals_of(start: FunctionType) -> list[tuple[Mapping[str, Any], str]]:
+    """The data that it names, and that the functions of its package which it names do."""
+    package, functions = kinds.package_of(start), [start]
+    found: dict[tuple[int, str], tuple[Mapping[str, Any], str]] = {}
+    for function in islice(functions, MOST_FUNCTIONS):
+        names = code_names.names_in(function.__code__).mentioned
+        namespaces = [function.__globals__]
+        inner = [vars(function).get("__wrapped__"), *map(function.__globals__.get, sorted(names))]
+        for value in inner:
+            if kinds.is_code(value) and kinds.package_of(value) == package:
+                if isinstance(value, ModuleType) and vars(value) not in namespaces:
+                    namespaces.append(vars(value))
+                    inner += map(vars(value).get, sorted(names))
+                elif type(value) is FunctionType and value not in functions:
+                    functions.append(value)
+        for members in namespaces:
+            found |= {(id(members), it): (members, it) for it in _data_among(members, names)}
+    return list(found.values())
+
+
+def _data_among(members: Mapping[str, Any], names: Collection[str]) -> list[str]:
+    present = (it for it in list(names) if it in members and not _is_incidental(it))
+    values = ((name, members[name]) for name in present)
+    return [name for name, it in values if not (kinds.is_code(it) or hasattr(type(it), "__get__"))]
+
+
+def _is_incidental(name: object) -> bool:
+    return type(name) is str and (name[:2] == "__" or "cache" in name.lower() or "memo" in name)
+
+
+def _leaves(value: object) -> set[object]:
+    """What lies in it, in bounded time. Of a collection, that is its size and its latest items."""
+    found: set[object] = set()
+    pending: list[Any] = [value]
+    for number, item in enumerate(islice(pending, MOST_PARTS)):
+        found.add(_leaf(item))
+        kind = kinds.kind_of(item)
+        if kinds.is_users_function(item) or kinds.is_users_class(item):
+            found |= {CELLS_CODE} if number else set()
+        elif issubclass(kind, dict):
+            latest = list(islice(reversed(dict.items(item)), LATEST))
+            pending += (part for pair in latest if not _is_incidental(pair[0]) for part in pair)
+        elif kind not in kinds.ATOMS and not kinds.is_code(item):
+            pending += gc.get_referents((kinds.attributes(item) and [vars(item)]) or item)[:LATEST]
+    return found
+
+
+def _leaf(value: object) -> object:
+    return (type(value), value) if kinds.kind_of(value) in kinds.ATOMS else id(value)

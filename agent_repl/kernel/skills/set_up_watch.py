@@ -1,0 +1,92 @@
+"""Sees what one statement does to the process and its libraries, and has that recorded."""
+
+from __future__ import annotations
+
+import ast
+
+from agent_repl.kernel.skills import code_names, kinds, process, set_up
+from agent_repl.kernel.skills.discovery import Discovery
+from agent_repl.kernel.skills.library_state import LibraryState
+from agent_repl.kernel.skills.origins import Origin, origin_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from agent_repl.kernel.effects import Watch
+    from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.places import Step
+    from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
+    from agent_repl.kernel.skills.tracker import Tracker
+
+SLOWEST = 2.0  # seconds, for a statement that is replayed
+
+
+class SetUpWatch:
+    """The settings and the libraries' state from just before a statement, to compare afterwards."""
+
+    def __init__(self, ledger: Ledger, record: ScopeSetUp, step: Step, tracker: Tracker) -> None:
+        self._ledger = ledger
+        self._record = record
+        self._step = step
+        self._tracker = tracker
+        self._settings = process.Settings(may_seed="seed" in tracker.mentions)
+        code = tracker.code if code_names.runs_calls(step.statement) else {}
+        self._libraries = LibraryState(code, tracker.written)
+
+    def note_settings(self, watch: Watch) -> None:
+        ledger, step = self._ledger, self._step
+        for address, values in self._settings.changes(ledger):
+            variable = ledger.variable(address)
+            variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
+            variable.origin = Origin(private="is a setting")
+            Discovery(ledger).refresh(variable)
+            ledger.dirty[variable] = None
+            if address.name in process.READ_BY_KEY:
+                can_repeat = not (watch.effects or step.raised or step.large_inputs)
+                can_repeat &= step.seconds < SLOWEST
+                can_repeat &= not any(place.origin.files for place in step.inputs)
+                origin = step.origin | origin_of(watch)
+                self._record.add_source(
+                    step, address.name, {*values}, origin, can_repeat=can_repeat
+                )
+
+    def note_statement(self, watch: Watch, own_modules: list[str]) -> None:
+        """If it is set-up. It is known to be so for these modules of the user's."""
+        step, statement = self._step, self._step.statement
+        if step.raised or not (statement.names.now or own_modules):
+            return
+        packages = self._by_form(watch) or [name.partition(".")[0] for name in own_modules]
+        packages = packages or self._by_state(watch)
+        draws = set_up.has_figures() and set_up.may_draw(statement, self._tracker.mentions)
+        if packages := [name for name in packages if not (draws and name in set_up.DRAWERS)]:
+            # One that opens a log is replayed too: it is stopped if it would do more than that.
+            only_opens = watch.effects <= {"file"} and watch.written <= watch.held
+            can_repeat = only_opens and step.seconds < SLOWEST and not draws
+            can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
+            can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
+            crosses = self._registers_code() and not step.origin.private
+            self._record.add(step, packages, can_repeat=can_repeat, crosses=crosses)
+
+    def _by_form(self, watch: Watch) -> list[str]:
+        step, statement = self._step, self._step.statement
+        namespace = self._ledger.namespace(step.scope)
+        packages = [
+            it for part in statement.parts() for it in set_up.library_set_up(part, namespace)
+        ]
+        # With a figure open, any call that returns nothing may have drawn.
+        did_more = (
+            watch.effects or self._tracker.changed or step.large_inputs or set_up.has_figures()
+        )
+        if packages or did_more or step.seconds >= SLOWEST:
+            return packages
+        return [*filter(None, [set_up.library_order(statement.node, namespace, step.value)])]
+
+    def _by_state(self, watch: Watch) -> list[str]:
+        statement = self._step.statement
+        gives_nothing = isinstance(statement.node, ast.Expr) and self._step.value is None
+        is_direct = len(self._tracker.code) == 1 and "print" not in statement.names.now
+        return self._libraries.changed(is_order=gives_nothing and is_direct and not watch.effects)
+
+    def _registers_code(self) -> bool:
+        statement, namespace = self._step.statement, self._ledger.namespace(self._step.scope)
+        is_decorated = isinstance(statement.node, ast.FunctionDef | ast.ClassDef)
+        return is_decorated or any(kinds.is_skill(namespace.get(name)) for name in statement.passed)
