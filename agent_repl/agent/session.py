@@ -340,6 +340,8 @@ class Session:
         from agent_repl.agent.allowed_paths import AllowedPaths
 
         def keep(settings: Settings) -> None:
+            self.skills.finish()  # the kernel may be replaced next
+            self.skills.finish()  # the kernel may be replaced next
             self.settings = settings
 
         return AllowedPaths(

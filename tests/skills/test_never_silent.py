@@ -43,12 +43,27 @@ CASES = {
         node = Node(); nodes = weakref.WeakSet([node])
         ---
         print(node in nodes)""",
-    "a large polars frame": """
-        import polars as pl
-        frame = pl.DataFrame({"a": pl.arange(0, 2_000_000, eager=True)})
+    "a part of a variable that a replayed object holds": """
+        import flask
+        class Box:
+            def __init__(self): self.bytes = bytearray(2)
+        box, SETTINGS, app = Box(), {"db": {"n": 0}}, flask.Flask("app")
+        view = memoryview(box.bytes)
+        app.config["db"] = SETTINGS["db"]
         ---
-        frame[0, "a"] = frame[0, "a"] + 1
-        print(frame["a"].sum())""",
+        box.bytes[0] += 1; SETTINGS["db"]["n"] += 1
+        print(list(view), app.config["db"])""",
+    "an object that its library has registered": """
+        from blinker import signal
+        EVENTS = []
+        saved = signal("saved")
+        @saved.connect
+        def on_saved(sender): EVENTS.append(sender)
+        def save(n): signal("saved").send(n); return EVENTS
+        ---
+        save(1)
+        ---
+        print(save(2))""",
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import gc
 import hashlib
 import math
@@ -56,7 +55,7 @@ class BackgroundSave:
         self._names: list[str] = []
         self._lease: stored.Upload | None = None
         self._outcomes = mmap.mmap(-1, OUTCOMES_SIZE)
-        self._running: int | None = None  # a pipe that is ready when the copy or the thread ends
+        self._running: int | None = None  # a pipe that closes when the copy ends
         self._child = 0
         self._started = False
         for place in places:
@@ -78,18 +77,17 @@ class BackgroundSave:
         try:
             if CANNOT_FORK.isdisjoint(self._packages):
                 self._fork()
-            elif self._names and all(map(_is_polars_table, self._values)):
-                self._start_thread()
             elif self._names:
-                self._work_here()
-        except (OSError, RuntimeError):  # there is no memory, or no process, for a copy
-            self._work_here()
+                self._work()
+        except OSError:  # there is no memory, or no process, for a copy
+            self._work()
         finally:
+            self._values, self._earlier = [], []
             for place in self._places:
                 if isinstance(place, Variable) and self._ledger.scope_of(place.namespace) is None:
                     place.namespace = {}  # a step's input, which only this save was holding
-            if self._running is None or self._child:
-                self._let_go()
+            if self._lease:
+                self._lease.close()
 
     def is_done(self) -> bool:
         return self._started and (self._running is None or _has_ended(self._running, 0))
@@ -127,36 +125,8 @@ class BackgroundSave:
         if self._running is not None:
             os.close(self._running)
             self._running = None
-        if self._child > 0:
             with suppress(ChildProcessError):
                 os.waitpid(self._child, 0)
-
-    def _let_go(self) -> None:
-        self._values, self._earlier = [], []
-        if self._lease:
-            self._lease.close()
-
-    def _work_here(self) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            self._work()
-
-    def _start_thread(self) -> None:
-        """A polars table's clone costs nothing, and keeps its rows whatever cells do next."""
-
-        def work() -> None:
-            try:
-                self._work()
-            finally:
-                self._let_go()
-                os.write(writing, b".")  # a forked copy may hold the pipe open
-                os.close(writing)
-
-        clones = {id(value): value.clone() for value in self._values}
-        self._values = [clones[id(value)] for value in self._values]
-        reading, writing = os.pipe()
-        with effects.unguarded():
-            _thread.start_new_thread(work, ())
-        self._running = reading
 
     def _fork(self) -> None:
         effects.flush_output()
@@ -263,11 +233,6 @@ class _Sink:
                 signal.alarm(STALLED_SECONDS + (view.nbytes >> 24))
             self.hasher.update(view)
             return self.upload.write(view) if self.upload else view.nbytes
-
-
-def _is_polars_table(value: object) -> bool:
-    is_table = type(value).__name__ in ("DataFrame", "Series")
-    return is_table and type(value).__module__.startswith("polars.")
 
 
 def _says_the_same(place: Place) -> bool:

@@ -176,6 +176,8 @@ class Discovery:
         is_code = kinds.is_users_function(value) or kinds.is_users_class(value)
         if is_code and not kinds.import_path(value):
             self.adopt([value])
+        if self._step and id(value) in self._step.registered and _has_identity(value):
+            self.adopt([value], "library")
         if made := self._ledger.made_by_id.get(id(value)):
             snapshot = Snapshot(form={"object": {"at": made.address}})
             snapshot.made[made] = None
@@ -249,6 +251,14 @@ def look_inside(made: Made, ledger: Ledger) -> Contents | None:
 
 def is_declaration(node: ast.stmt) -> bool:
     return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+
+
+def _has_identity(value: Any) -> bool:
+    """Whether it is a package's object that equals only itself, and that no import gives."""
+    is_object = kinds.is_from_package(value) and not (
+        kinds.is_code(value) or kinds.import_path(value)
+    )
+    return is_object and type(value).__hash__ is object.__hash__
 
 
 def _is_temporary(path: Any) -> bool:

@@ -179,6 +179,7 @@ class Keeper:
         target: Address | None,
     ) -> None:
         had_skills = self._skills_at(step)
+        settings.note_registered(watch)
         tracker.finish(watch)
         self._note_bound(step, tracker.bound, had_skills, target)
         settings.note_settings(watch)

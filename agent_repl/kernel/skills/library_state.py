@@ -45,6 +45,14 @@ class LibraryState:
             for package, members, name in _state_behind(start, path):
                 self._before.append((package, members, name, _leaves(members.get(name))))
 
+    def newly_held(self) -> dict[object, str]:
+        """What libraries have taken in, each with the package. An object is there by its id."""
+        return {
+            leaf: package
+            for package, members, name, before in self._before
+            for leaf in _leaves(members.get(name)) - before
+        }
+
     def changed(self, *, is_order: bool) -> list[str]:
         """The packages that have kept something which the code gave them.
 
@@ -94,6 +102,8 @@ def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[st
         bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
         holders = (kinds.attributes(value), *map(vars, bases))
         owner, value = value, next((it[name] for it in holders if name in it), None)
+    for base in value.__mro__ if issubclass(type(value), type) else ():
+        yield from _state_behind(vars(base).get("__init__"), [])  # it may register the instance
     if type(value) is MethodType:
         owner = value.__self__
     function = (
@@ -103,9 +113,12 @@ def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[st
         return
     if (package := kinds.package_of(function)) not in PASSED_OVER:
         yield from ((package, *place) for place in _globals_of(function))
-        if owner is not None and not isinstance(owner, ModuleType) and kinds.import_path(owner):
-            members = vars(owner) if isinstance(owner, type) else kinds.attributes(owner)
-            yield from ((package, members, name) for name in _data_among(members, members))
+        if isinstance(owner, type) and kinds.import_path(owner):
+            yield from ((package, vars(owner), it) for it in _data_among(vars(owner), vars(owner)))
+        for shared in (owner, *(function.__defaults__ or ())):
+            is_object = not (kinds.is_code(shared) or kinds.is_immutable(shared))
+            if is_object and kinds.import_path(shared):
+                yield package, {"object": shared}, "object"
 
 
 @lru_cache(1000)
@@ -151,8 +164,11 @@ def _leaves(value: object) -> set[object]:
         elif issubclass(kind, dict):
             latest = list(islice(reversed(dict.items(item)), LATEST))
             pending += (part for pair in latest if not _is_incidental(pair[0]) for part in pair)
+            pending += filter(None, [kinds.attributes(item)])
         elif kind not in kinds.ATOMS and not kinds.is_code(item):
-            pending += gc.get_referents((kinds.attributes(item) and [vars(item)]) or item)[:LATEST]
+            pending += (
+                [fields] if (fields := kinds.attributes(item)) else gc.get_referents(item)[:LATEST]
+            )
     return found
 
 

@@ -71,11 +71,12 @@ class Pickler(pickle.Pickler):
             )
             self._exposed |= {id(root), *map(id, islice(items, 100))}
         try:
-            self.dump(value)
-            while batch := self._postponed:
-                self._postponed = []
-                self.dump(batch)
-            self.dump(None)
+            with warnings.catch_warnings(action="ignore"):
+                self.dump(value)
+                while batch := self._postponed:
+                    self._postponed = []
+                    self.dump(batch)
+                self.dump(None)
         finally:
             self._reducers.clear()  # they refer to the pickler, which would keep the value alive
 
@@ -242,8 +243,7 @@ def take(
         pickler = Pickler(buffer := _Buffer(limit), ledger, limit, deep=deep)
         snapshot, pickler.copied = pickler.snapshot, id(value) * as_copy
         try:
-            with warnings.catch_warnings(action="ignore"):
-                pickler.write(value, parts=parts)
+            pickler.write(value, parts=parts)
         except TooLarge:
             snapshot.large = True
         except Exception as error:

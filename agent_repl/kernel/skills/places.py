@@ -134,6 +134,7 @@ class Step:
         self.value: object = None
         self.raised: type[BaseException] | None = None
         self.origin = NOWHERE
+        self.registered: dict[object, str] = {}  # ids that libraries took in, with each package
         self.makes: dict[Address, tuple[str, str]] = {}  # each object's scope and path
         self.problem = ""
         self.is_repeatable = True  # it had no effect, and drew on neither the clock nor chance

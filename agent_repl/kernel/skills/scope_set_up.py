@@ -55,10 +55,24 @@ class ScopeSetUp:
         self._readings: dict[str, list[Item]] = {}  # each scope's statements that read settings
         self._done: set[str] = set()
 
-    def add(self, step: Step, packages: list[str], *, can_repeat: bool, crosses: bool) -> None:
-        """With `crosses`, it only registers the user's code, and so serves other projects too."""
+    def add(
+        self,
+        step: Step,
+        packages: list[str],
+        held: list[Address],
+        *,
+        can_repeat: bool,
+        crosses: bool,
+    ) -> None:
+        """With `crosses`, it only registers the user's code, and so serves other projects too.
+
+        The library has `held` on to some objects that it made, so any call may reach those.
+        """
         text = shortened(step.source, LONGEST)
         item: Item = {"text": text, "package": packages[0]}
+        if held:
+            item["holds"] = [{"at": address} for address in held]
+            self.note_handed(held)
         if self._modules.just_changed:
             item["modules"] = self._modules.just_changed
         if can_repeat:
@@ -272,6 +286,7 @@ class ScopeSetUp:
         if "at" not in item:
             return False
         self._done.add(item["at"])
+        self.note_handed(Address(it["at"]) for it in item.get("holds", ()))
         try:
             replay = restoration.remaker.run_step(step := Address(item["at"]))
             entry = restoration.entry(step)

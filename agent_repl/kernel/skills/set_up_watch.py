@@ -8,6 +8,7 @@ from agent_repl.kernel.skills import code_names, kinds, process, set_up
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.library_state import LibraryState
 from agent_repl.kernel.skills.origins import Origin, origin_of
+from agent_repl.kernel.skills.places import Made
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ class SetUpWatch:
         code = tracker.code if code_names.runs_calls(step.statement) else {}
         self._libraries = LibraryState(code, tracker.written)
 
+    def note_registered(self, watch: Watch) -> None:
+        """A copy of an object that a library has registered would be a stranger to it."""
+        if self._step.statement.names.bound and not (watch.effects or self._step.raised):
+            self._step.registered = self._libraries.newly_held()
+
     def note_settings(self, watch: Watch) -> None:
         ledger, step = self._ledger, self._step
         for address, values in self._settings.changes(ledger):
@@ -55,6 +61,12 @@ class SetUpWatch:
         if step.raised or not (statement.names.now or own_modules):
             return
         packages = self._by_form(watch) or [name.partition(".")[0] for name in own_modules]
+        made = (it for it in map(self._ledger.places.get, step.makes) if isinstance(it, Made))
+        held = {it.address: id(it.value) for it in made if it.kind == "library"}
+        held = {
+            address: identity for address, identity in held.items() if identity in step.registered
+        }
+        packages = packages or [*map(step.registered.__getitem__, held.values())]
         packages = packages or self._by_state(watch)
         draws = set_up.has_figures() and set_up.may_draw(statement, self._tracker.mentions)
         if packages := [name for name in packages if not (draws and name in set_up.DRAWERS)]:
@@ -64,7 +76,8 @@ class SetUpWatch:
             can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
             can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             crosses = self._registers_code() and not step.origin.private
-            self._record.add(step, packages, can_repeat=can_repeat, crosses=crosses)
+            self._record.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
+            step.registered = {}
 
     def _by_form(self, watch: Watch) -> list[str]:
         step, statement = self._step, self._step.statement

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from agent_repl.kernel.skills import kinds, orm
-from agent_repl.kernel.skills.discovery import SMALL, Discovery, content_of
+from agent_repl.kernel.skills.discovery import MOST_OPAQUE, SMALL, Discovery, content_of
 from agent_repl.kernel.skills.inspection import Contents, parts_of, paths_to
 from agent_repl.kernel.skills.places import Made, Place, Variable
 from agent_repl.kernel.skills.snapshot import Snapshot
@@ -68,12 +68,24 @@ def adopt_held(
         value, snapshot = variable.value, variable.snapshot
         if orm.is_mapped(type(value)):  # its session's state holds it
             continue
-        if id(value) in snapshot.mutable and any(id(value) in ids for ids in inside):
-            if kinds.can_refill(value):
-                discovery.adopt([value], "container")
+        held = {identity for ids in inside for identity in snapshot.mutable & ids}
+        for part in _outermost(value, held) if held else ():
+            if kinds.can_refill(part):
+                discovery.adopt([part], "container")
             elif not (snapshot.large or variable in results):
-                discovery.adopt([value], "library")
+                discovery.adopt([part], "library")
     return _holders(discovery, count, places)
+
+
+def _outermost(value: object, ids: set[int]) -> list[object]:
+    """Those of these objects that it is, or that it leads to through plain ones."""
+    found, pending = {}, [value]
+    for item in islice(pending, MOST_LOOKED_AT):
+        if id(item) in ids:
+            found[id(item)] = item
+        elif kinds.can_refill(item):
+            pending += (part for _path, part in parts_of(item) if not orm.is_mapped(type(part)))
+    return list(found.values()) if len(found) <= MOST_OPAQUE else []
 
 
 def note_tables(made: Made, contents: Contents, places: list[Place]) -> list[Place]:
