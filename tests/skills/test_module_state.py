@@ -3,6 +3,9 @@
 from textwrap import dedent
 
 import pytest
+from support.model_server import ModelServer, cell
+
+from agent_repl import run_agent
 
 SHOP = """
     import collections, dataclasses, enum, itertools, logging, random
@@ -15,13 +18,13 @@ SHOP = """
         def __init__(self, thing=None): Item.made += 1; self.thing = thing
     calls, mode, settings, latest = 0, Mode.SLOW, Settings(), None
     ITEMS, HOOKS, SEEN = [], {}, collections.Counter()
-    _ids, _chance = itertools.repeat(1, 50), random.Random(1)
+    _ids, _chance = itertools.count(1, 2), random.Random(1)
     remember = ITEMS.append
     def add(name):
         global calls, latest
         calls += 1; remember(name); SEEN[name] += 1; log.info("added")
         latest = Settings(calls)
-        return calls, round(_chance.random(), 3)
+        return calls, next(_ids), round(_chance.random(), 3)
     def items(): return ITEMS
     def hurry():
         global mode
@@ -203,3 +206,38 @@ def test_a_librarys_caches_are_no_set_up(start):
         "d = urllib.parse.quote('a b'); e = logging.getLogger('e'); f = fnmatch.fnmatch('a', '*')",
     )
     assert start().notes("one()") == ""
+
+
+BOOKS = """
+    import collections, itertools
+    BALANCES, RULES, _numbers = collections.defaultdict(int), [], itertools.count(1)
+    def rule(function): RULES.append(function); return function
+    def post(text, amount):
+        BALANCES[next(filter(None, (it(text) for it in RULES)), "other")] += amount
+        return next(_numbers)
+    def balance(): return dict(BALANCES)
+"""
+JANUARY = """
+    import csv, ledger
+    @ledger.rule
+    def food(text): return "food" if text in ("Rewe", "Aldi") else None
+    def book(path):
+        with open(path) as f:
+            return [ledger.post(r["text"], int(r["amount"])) for r in csv.DictReader(f)]
+    book("jan.csv"), ledger.balance()
+"""
+
+
+def test_a_model_books_two_months_with_the_users_package(workspace):
+    (workspace / "ledger").mkdir()
+    (workspace / "ledger/__init__.py").write_text("from ledger.books import post, balance, rule")
+    (workspace / "ledger/books.py").write_text(dedent(BOOKS))
+    (workspace / "jan.csv").write_text("text,amount\nRewe,12\nRent,800\n")
+    (workspace / "feb.csv").write_text("text,amount\nAldi,5\n")
+    february = "import ledger\nbook('feb.csv'), ledger.balance()"
+    with ModelServer(cell(dedent(JANUARY)), "Done.", cell(february), "Done.") as server:
+        run_agent("Book jan.csv", **server.options)
+        run_agent("Book feb.csv", **server.options)
+    result = server.requests[-1].results[-1]
+    assert "([3], {'food': 17, 'other': 800})" in result
+    assert "its conversation built up in ledger.books" in result

@@ -258,7 +258,8 @@ def _has_identity(value: Any) -> bool:
     is_object = kinds.is_from_package(value) and not (
         kinds.is_code(value) or kinds.import_path(value)
     )
-    return is_object and type(value).__hash__ is object.__hash__
+    kind: Any = type(value)
+    return is_object and kind.__hash__ is object.__hash__
 
 
 def _is_temporary(path: Any) -> bool:

@@ -211,6 +211,10 @@ class OwnModules:
             raise NotRestored("would replace what this conversation has built up there")
         module.slots.apply(changes)
         module.scope, module.origin = scope, origin
+        if scope:
+            self._ledger.notes[f"brought {name}"] = (
+                f"A restored skill has brought what its conversation built up in {name}."
+            )
         if lost:
             self._tell(", ".join(list(lost)[:5]), "cannot be stored")
 

@@ -8,6 +8,7 @@ import gc
 import io
 import sys
 import weakref
+from ast import literal_eval
 from collections import defaultdict
 from types import MappingProxyType, MethodType
 
@@ -306,6 +307,8 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "_weakrefset.WeakSet": lambda it: (type(it), (list(it),)),
     "weakref.WeakKeyDictionary": _weak_mapping,
     "weakref.WeakValueDictionary": _weak_mapping,
+    # From Python 3.14 on, only its repr tells where it stands.
+    "itertools.count": lambda it: (type(it), literal_eval(f"{repr(it)[5:-1]},)")),
     "_struct.Struct": lambda it: (type(it), (it.format,)),
     "_thread.lock": _lock,
     "_thread.RLock": _lock,
