@@ -94,7 +94,10 @@ class SetUpWatch:
         return [*filter(None, [set_up.library_order(statement.node, namespace, step.value)])]
 
     def _by_state(self, watch: Watch) -> list[str]:
-        statement = self._step.statement
+        """A statement that uses a replayed object is in that object's history, or must not be."""
+        statement, reached = self._step.statement, self._tracker.written
+        if any(isinstance(place, Made) and place.kind == "library" for place in reached):
+            return []
         gives_nothing = isinstance(statement.node, ast.Expr) and self._step.value is None
         is_direct = len(self._tracker.code) == 1 and "print" not in statement.names.now
         return self._libraries.changed(is_order=gives_nothing and is_direct and not watch.effects)
