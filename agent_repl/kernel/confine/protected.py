@@ -108,7 +108,10 @@ class Hold:
             if not replaces:
                 return
             if not any(name in path for name in (*DEPENDENCIES, "/__pycache__/")):
-                self._ask([KEEP, path, [], None])
+                try:  # noqa: SIM105  (contextlib is slow to import)
+                    self._ask([KEEP, path, [], None])
+                except OSError:
+                    pass  # the host has hung up, and a library is completing its file
         if goes:  # the next file that anyone makes may get its inode
             self._codes_until.pop(status.st_ino, None)
         else:
