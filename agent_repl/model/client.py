@@ -3,12 +3,13 @@
 import json
 import re
 import ssl
+import urllib.request
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
-from urllib.parse import parse_qsl, urljoin
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import httpx2
 
@@ -23,7 +24,18 @@ HEAD_START = 0.01  # seconds
 EVENT_LIMIT = 2**24
 REPLY_LIMIT = 2**28
 EVENT_STREAM = "text/event-stream"
+DIRECT: dict[str, Any] = {"trust_env": False}
 DONE = {"type": "done"}
+
+
+def _proxy_options(url: str) -> dict[str, Any]:
+    """httpx reads the proxy variables itself, but fails on the `socks://` that GNOME writes."""
+    proxies, address = urllib.request.getproxies(), urlsplit(url)
+    if not proxies.get("all", "").startswith("socks://"):
+        return {}
+    if urllib.request.proxy_bypass(address.netloc):
+        return {**DIRECT, "verify": httpx2.create_ssl_context()}  # which still reads SSL_CERT_FILE
+    return {"proxy": proxies.get(address.scheme or "https") or proxies["all"].replace(":", "5:", 1)}
 
 
 class Client:
@@ -38,9 +50,11 @@ class Client:
         self._library = import_module(f"agent_repl.model.{library}")
         self._is_cloud = endpoint.provider.hosted and not endpoint.provider.needs_key
         try:
+            route = (
+                DIRECT if endpoint.on_this_machine and not secure else _proxy_options(endpoint.url)
+            )
             http = httpx2.Client(
-                verify=secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                trust_env=secure or not endpoint.on_this_machine,
+                **{"verify": secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), **route},
                 limits=httpx2.Limits(max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE),
                 event_hooks={"request": [self._sockets.watch]},
             )
