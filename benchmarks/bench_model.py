@@ -1,18 +1,25 @@
 """Building requests, compacting and reading streams, at the usual size and at ten times that."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 
+from PIL import Image
 from support.model_server import ModelServer, Reply
 
 from agent_repl import Agent
+from agent_repl.attachments import Attachment
 from agent_repl.events import AssistantMessage, Call, CellResult, Record, UserMessage
 from agent_repl.model.chat import Chat
+from agent_repl.model.draft import Counts
 from agent_repl.model.endpoint import Endpoint
+from agent_repl.model.messages import Messages
+from agent_repl.model.pictures import fitted
+from agent_repl.model.prices import find_listing
 from agent_repl.model.request_builder import RequestBuilder
 from agent_repl.model.wire import Wanted
-from agent_repl.providers import CUSTOM
+from agent_repl.providers import CUSTOM, PROVIDERS
 from benchmarks.measure import Row, median_milliseconds, milliseconds, scratch
 
 WIRE = Chat(Endpoint(CUSTOM, "mock", ""), Wanted())
@@ -69,7 +76,9 @@ def compaction(steps: int) -> float:
 
 def streamed_cell(kilobytes: int) -> float:
     """CPU time of the thread that reads it, in pieces of about a token."""
-    reply = Reply("", ['print("é")\n' * (kilobytes * 1000 // 12)], piece=4)
+    reply = Reply(
+        "", ["".join(f'print("é{n:05}")\n' for n in range(kilobytes * 1000 // 17))], piece=4
+    )
     with scratch(), ModelServer("Hello.", reply) as server, Agent(**server.options) as agent:
         agent.ask("Hello")
         session = agent.session
@@ -79,12 +88,53 @@ def streamed_cell(kilobytes: int) -> float:
         return (time.thread_time() - began) * 1000
 
 
+def next_request_to_claude(steps: int) -> float:
+    wire = Messages(Endpoint(PROVIDERS["anthropic"], "mock", ""), Wanted())
+    history = RequestBuilder(wire, "System")
+    history.update(conversation(steps))
+    return median_milliseconds(lambda: wire.body(history.messages(), "conversation"))
+
+
+def fitting_a_photograph(megapixels: int) -> float:
+    with scratch() as folder:
+        side = round((megapixels * 1e6) ** 0.5)
+        Image.effect_noise((side // 8, side // 8), 60).resize((side, side)).save(folder / "a.jpg")
+        return milliseconds(lambda: fitted(str(folder / "a.jpg"), "image/jpeg"))
+
+
+def attaching(megabytes: int) -> float:
+    """A whole turn with a file that is not text, and that must be copied for code."""
+    with scratch() as folder, ModelServer(default="Seen.") as server:
+        (folder / "data.bin").write_bytes(b"\xff" * megabytes * 10**6)
+        with Agent(**server.options) as agent:
+            agent.ask("Hello")
+            return milliseconds(
+                lambda: list(agent.turn("Read", [Attachment.read(folder / "data.bin")]))
+            )
+
+
+def share_of_uncached_price() -> float:
+    """Fifty steps that grow to 70,000 tokens, on a server that keeps Claude's rules for caching."""
+    step = Reply("", ("print('a row of the table ' * 280)",), "The next part.")
+    with scratch() as folder, ModelServer(*[step] * 49, "Done.") as server:
+        os.environ["ANTHROPIC_API_KEY"] = "for-the-scripted-server"
+        with Agent(model="anthropic", provider_urls={"anthropic": server.url}) as agent:
+            usages = [it.usage for it in agent.turn("Go") if isinstance(it, AssistantMessage)]
+        price = find_listing(folder / "home", PROVIDERS["anthropic"].model, "anthropic").cost
+        uncached = sum(price(Counts(it.input_tokens, it.output_tokens)) for it in usages)
+    return sum(it.cost for it in usages) / uncached
+
+
 def rows() -> Iterator[Row]:
     for measure, work, usual, unit in (
         ("Build the next request", next_request, 500, "steps"),
+        ("Build the next request to Claude", next_request_to_claude, 500, "steps"),
+        ("Fit a photograph", fitting_a_photograph, 5, "megapixels"),
+        ("Attach a file that is not text", attaching, 10, "MB"),
         ("Build the first request after a restart", first_request, 500, "steps"),
         ("Compact and send", compaction, 500, "steps"),
         ("Read a streamed cell", streamed_cell, 10, "KB"),
     ):
         for size in (usual, 10 * usual):
             yield Row(f"{measure}, {size:,} {unit}", work(size), "ms")
+    yield Row("Claude, 50 steps: cost ÷ uncached price", share_of_uncached_price(), "×", 0.2)

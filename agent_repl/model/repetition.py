@@ -6,7 +6,7 @@ SHORTEST_RUN = 3_000  # characters
 LONGEST_PERIOD = 500
 CHECK_EVERY = 250
 # A user can ask for a line many times over. What does harm is a reply that goes on and on.
-PATIENCE = 3.0
+PATIENCE = 5.0
 
 
 class Repetition:
