@@ -276,6 +276,7 @@ class Agent:
         started = session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
         session.unwatched_turn = started.turn
         session.mark_exposed_tools()
+        session.take_up_routine_runs()
         yield started
         yield from session.mailbox.collect()
 

@@ -29,7 +29,7 @@ Ready to call, with no import:
 - web_search(query), fetch_page(url), get_current_date()
 - install(*packages); llm(prompt); show(picture)
 - ask_key(name, host) asks the user for an API key
-- remember(fact); schedule(code_text, when) runs it at set times, with no model
+- remember(fact, everywhere=False); schedule(code_text, when) runs it at set times, with no model
 
 Save results in the current folder: ~ and /tmp are yours, not the user's. A key is in \
 os.environ[NAME] as a stand-in. Use it as it is, with the usual client: it becomes the real key \

@@ -120,6 +120,7 @@ class Session:
         self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet
         self._tools = tools
         self._opener = opener
+        self._runs_taken_up: set[str] = set()
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
         self.on_close(guard_imports(self.top))
         if why_private:
@@ -298,10 +299,21 @@ class Session:
 
     def routine_notes(self, succeeded: bool, changed_skills: bool) -> list[str]:
         """What a cell that has just ended means for routines."""
-        may_hold = changed_skills and os.access(f"{self.settings.home}/{ROUTINES}", os.F_OK)
-        if not (self.has_built("proposals") or may_hold):
+        if not (self.has_built("proposals") or (changed_skills and self._has_routines())):
             return []
         return self.proposals.after_cell(succeeded=succeeded, changed_skills=changed_skills)
+
+    def take_up_routine_runs(self) -> None:
+        """Or this kernel would go on from the data that its skills had before those runs."""
+        if self.kernel.greeted and self._has_routines():
+            from agent_repl.agent.routines.saved import SavedRoutines
+
+            runs = SavedRoutines(self.settings.home).conversations_in(self.folder)
+            self.skills.take_up(runs - self._runs_taken_up)
+            self._runs_taken_up = runs
+
+    def _has_routines(self) -> bool:
+        return os.access(f"{self.settings.home}/{ROUTINES}", os.F_OK)
 
     @part
     def values(self) -> "ValueStore":

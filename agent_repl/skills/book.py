@@ -274,6 +274,15 @@ class SkillBook:
         if addresses := list(OwnEntries(records).latest):
             self.revert(addresses)
 
+    def take_up(self, conversations: set[str]) -> None:
+        """Have the kernel follow what these have changed of others' globals."""
+        sql = "SELECT DISTINCT scope, name FROM entries WHERE conversation = :id AND scope != :id"
+        if conversations:
+            self.index.refresh()
+        rows = {row for it in conversations for row in self.index.query(sql, id=it)}
+        if rows:
+            self.revert([self.relative(Address.of(*row)) for row in sorted(rows)])
+
     def revert(self, addresses: list[str]) -> None:
         """Have the kernel take up what is now in force at these addresses."""
         if self.kernel.greeted:

@@ -142,6 +142,32 @@ def test_its_state_lasts_and_old_runs_are_deleted(saved, home, monkeypatch):
     assert "remove skill tick" in agent_repl("undo", "--yes").stdout  # the user's turn, not a run
 
 
+@pytest.mark.parametrize("resume", [True, False])
+def test_an_open_conversation_goes_on_from_what_a_run_did(saved, resume):
+    schedule("tick()", "seen = []\ndef tick():\n    seen.append(0)\n    return len(seen)")
+    with Agent(resume=resume) as agent:
+        assert value(agent, "tick()") == "1"
+        assert run_due(saved).output == "2"
+        result = run(agent, "tick()")
+        assert result.value == "3" and "lost" not in result.text()
+    assert run_due(saved).output == "4"
+
+
+def test_a_path_or_a_key_that_leads_elsewhere_needs_a_new_yes(saved, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    (link := tmp_path / "link").symlink_to("first")
+    with Agent() as agent:
+        agent.session.keys.add("SHOP_KEY", token(), ["shop.test"])
+        agent.session.keys.add("UNRELATED_KEY", token(seed=1), ["other.test"])
+        schedule("print('SHOP_KEY')", allow_read=[link])
+        assert saved.get(1).settings["allow_host"] == ["shop.test"]
+        agent.session.keys.bind("SHOP_KEY", "more.test")
+    link.unlink()
+    link.symlink_to("second")
+    assert run_due(saved).error == f"Changed since your yes: path {link}, key SHOP_KEY."
+
+
 def test_what_cannot_work_is_refused_before_the_user_is_asked(saved):
     user = ScriptedUser("no")
     with Agent(user=user) as agent:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support.command import AGENT_REPL
+from support.command import AGENT_REPL, agent_repl
 
 from agent_repl.agent.routines import schedulers
 from agent_repl.agent.routines.saved import SavedRoutines
@@ -56,6 +56,23 @@ def test_a_crontab_that_cannot_be_read_is_not_replaced(tmp_path, monkeypatch):
     with pytest.raises(Failure, match="not printable"):
         schedulers.install("cron", tmp_path / "a\n* * * * * b")
     assert (tmp_path / "calls").read_text() == "-l\n"
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "program", "start"),
+    [("systemd", "systemctl", "--user enable --now"), ("launchd", "launchctl", "bootstrap gui/")],
+)
+def test_the_entry_lasts_while_a_routine_is_active(
+    tmp_path, monkeypatch, scheduler, program, start
+):
+    (tmp_path / program).write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls')
+    (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("AGENT_REPL_SCHEDULER", scheduler)
+    for words, has_entry in (("add 1 daily --yes", True), ("pause 1", False), ("resume 1", True)):
+        assert agent_repl("schedule", *words.split()).returncode == 0
+        assert any((tmp_path / "user").rglob("agent-repl-*")) == has_entry
+    assert (tmp_path / "calls").read_text().count(start) == 2
 
 
 def test_launchd_gets_the_words_as_they_are():

@@ -127,7 +127,10 @@ def test_the_first_request_is_bounded(start, server, count):
     parameters = ", ".join(f"東京{n}='\"\"'" for n in range(30))
     start()("\n".join(f"def 天気_{n}({parameters}):\n '{'天気' * 300}'" for n in range(count)))
     server.add("Done.")
-    start(**server.options).agent.ask("天気")
+    agent = start(**server.options).agent
+    for number in range(30):
+        agent.facts.add(f"{number} 天気 is mild.".ljust(45 - number, "."))
+    agent.ask("天気")
     assert "- 天気_" in server.requests[0].last
     assert len(server.requests[0].raw) < 6000
 

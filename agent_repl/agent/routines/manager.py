@@ -41,7 +41,7 @@ class Routines(SavedRoutines):
             elif answer or twin.agreed is None:
                 twin.settings, twin.environment = routine.settings, routine.environment
                 twin.code, twin.crons, twin.zone = routine.code, routine.crons, routine.zone
-                twin.agreed = None
+                twin.agreed = twin.last = None
             else:
                 return f"Routine {twin.number} stays as it is, as nobody is there to agree."
         number = (twin or routine).number
@@ -123,6 +123,8 @@ class Routines(SavedRoutines):
 
 def question(routine: Routine, terms: Terms) -> Question:
     text = "\n".join(["Run this code at set times, with nobody watching?", *lines(routine, terms)])
+    if routine.last and routine.last.outcome == "held":
+        text += "\nThe run that it missed is made at once."
     if routine.agreed is None or not (changed := terms.changed_since(routine.agreed)):
         return Question(text, YES_OR_NO, detail=routine.code, lexer="python")
     detail = [f" {line}" for line in routine.code.splitlines()]

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -93,6 +93,13 @@ class SavedRoutines:
                     if has_ended:
                         self.note_cut_short(routine.number)
         return self.file.read().routines
+
+    def conversations_in(self, project: str) -> set[str]:
+        """Those of the runs that have ended."""
+        with suppress(Failure):  # a damaged file is reported at the start, and must not end a turn
+            here = (it for it in self.file.read().routines if it.settings["project"] == project)
+            return {name for it in here for name in it.conversations}
+        return set()
 
     def get(self, number: int) -> Routine:
         return _numbered(self.all(), number)
