@@ -58,7 +58,7 @@ _VALUES = {
     "bare": r"""[!#-%(-+\--:=?-\[\]^_a-~]""",  # printable, but for quotes and `&,;<>\`
 }
 
-_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd?))$"
+_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])(?:(?<!ing_)pass|pwd?))$"
 _SECRET = (
     r"(?:(?:api|access|secret|private|auth|licen[cs]e|subscription|app|application|client|master"
     r"|encryption|signing|service|account|consumer|admin|shared|developer)_?key"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from agent_repl.keys.tokens import (
     PATH_OR_URL,
     SHORTEST_KEY,
+    SHORTEST_PASSWORD,
     Found,
     is_placeholder,
     is_wordy,
@@ -68,6 +69,22 @@ _FORMS = {
         ),
     ),
 }
+_ARGUMENT = r"""[^,()\n]{1,99}+, ?"""
+# Only in what the user types: in a project's files these mostly hold samples. `(...)` is the key.
+_TYPED_FORMS = (
+    r"""(?i:auth ?= ?\(|(?:basic|digest)_?auth\(|\.login\(|credentials?\(|(?:mysqli(?:_connect)?"""
+    rf"""|new PDO|getConnection)\({_ARGUMENT}){_ARGUMENT}["']([^"'\n]+)["']""",
+    r"""echo (?:-n )?["']?([^\s"']+)["']? ?\| ?[^|\n]{0,120}(?:--password-stdin|sudo -S|--stdin)""",
+    r"""(?:oracle:\w+:|(?:sqlplus|expdp|impdp|sqlldr) (?:-\w+ )?(?:userid=)?)\w+/"?([^\s"]+?)"?"""
+    r"@[^@\s]+(?!\S)",
+    r"""(?<![\w-])(?:https?|xh) (?:\S+ ){0,4}(?:-a |--auth[ =])["']?[^\s:]+:([^\s"']+)""",
+    r"""mc (?:alias set|config host add) \S+ http\S+ \S+ ["']?([^\s"']+)""",
+    r"(?i:\bpin)(?: code)?(?: (?:for|of) [\w .-]{1,30}?)?(?: is:?|:) (\d{4,8})(?![\w-]|[.,]\d)",
+)
+# ODBC's quotes, but not a field of a template.
+_IN_BRACES = (
+    r"=\{(?<=(?i:pwd|ord)=\{)(?!(?:[a-z_][a-z\d_.]*|[A-Za-z_.]+)[}\[(])([^\s{}]{1,256}+)\}(?=;)"
+)
 _VALUE = (
     r"""(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\r\n])*+)"""
     r"""|(?P<bare>(?:[^\s"'`\\]|\\[^\snr"']|\\\Z)*+)"""
@@ -83,8 +100,11 @@ _SAMPLE = (
 )
 
 
-def find_logins(text: str, shortest: int = SHORTEST_KEY) -> Iterator[Found]:
-    for start, end, secret in (*_in_forms(text), *_in_addresses(text)):
+def find_logins(text: str, *, is_typed: bool = False) -> Iterator[Found]:
+    shortest = SHORTEST_PASSWORD if is_typed else SHORTEST_KEY
+    sources = (_IN_BRACES, *_TYPED_FORMS) if is_typed else (_IN_BRACES,)
+    matched = [(*it.span(1), it[1]) for form in sources for it in pattern(form).finditer(text)]
+    for start, end, secret in (*_in_forms(text), *_in_addresses(text), *matched):
         if shortest <= end - start <= LONGEST_PASSWORD and not is_sample_password(secret):
             yield Found(start, end, secret, "PASSWORD")
 

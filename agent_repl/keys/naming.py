@@ -19,7 +19,11 @@ _PASSWORD = r"PASS|PWD?(?![A-Z])"
 def place_of(text: str, key: Found, found: list[Found]) -> "Place":
     from agent_repl.keys import places
 
-    return places.place_of(text, key, found, is_password=bool(pattern(_PASSWORD).search(key.name)))
+    return places.place_of(text, key, found, is_password=_is_password(key.name))
+
+
+def _is_password(name: str) -> bool:
+    return bool(pattern(_PASSWORD).search(name))
 
 
 def is_common(secret: str) -> bool:
@@ -39,6 +43,17 @@ def spelled(key: Key, text: str, found: Found) -> Key:
     return changed(key, as_typed=typed if is_escaped else "", is_common=is_common(key.secret))
 
 
+def with_question_mark(text: str, found: Found) -> Found:
+    """It is part of a password in a setting, or in mid-sentence, where it ends no question."""
+    if found.mark or not text.startswith("?", found.end) or not _is_password(found.name):
+        return found
+    before = text[max(found.start - 80, 0) : found.start]
+    is_setting = pattern(r"(?:\A|\n)[ \t-]*[^\s:=]+ ?[:=] ?\Z").search(before)
+    if is_setting or pattern(r"\?(?:[,;<]| [/-]\S| and )").match(text, found.end):
+        return found._replace(end=found.end + 1, secret=found.secret + "?")
+    return found
+
+
 def name_for(found: Found, service: Service | None, place: "Place") -> str:
     """The name to store a key under.
 
@@ -48,7 +63,7 @@ def name_for(found: Found, service: Service | None, place: "Place") -> str:
     if service and (service.provider or not is_own or pattern(GENERIC).fullmatch(found.name)):
         return service.name
     name = found.name if is_name(found.name) else "API_KEY"
-    is_password = bool(pattern(_PASSWORD).search(name))
+    is_password = _is_password(name)
     if place.kind and (pattern(GENERIC).fullmatch(name) or (is_password and not found.is_variable)):
         told = f"{place.kind}_{'PASSWORD' if is_password else name}"
         if is_name(told) and told not in PROVIDER_VARIABLES:

@@ -11,7 +11,7 @@ def _in_any_word(stems: str) -> str:
 
 
 PASSWORD = _any(
-    r"""pwd? pswd? p/w passcode pass\s?phrase pass[\s-]word pass(?=:|\sis) p(?=:|\s?=) psk
+    r"""pwd? pswd? p/w passcode pass\s?phrase pass[\s-]word (?<!ing\s)pass(?=:|\sis) p(?=:|\s?=) psk
     (?:db|root|admin|user|bind|app|my)(?:pass|pw) identified\sby mdp mot\sde\spasse senha ww
     palavra.passe contrase(?:[ñn]|ny)a has[łl]\w{1,3} hesl[oa] parol[aăeă]\w{0,3} [şs]ifre\w{0,4}
     jelsz\w{1,4} lozink\w geslo slaptažod\w+ salasan\w+ sandi\w{0,3} kata\slaluan l[öo]sen(?:et)?
@@ -23,12 +23,15 @@ PASSWORD = _any(
     パスワード 暗証番号 비밀번호 비번 암호 패스워드"""
 )
 # These have other meanings too, and give a password only if the sentence points straight at it.
-WEAK = _any(r"pass passwords secret auth(?:\sdefault)? clave pin code(?=\sis|:) SecureString")
+WEAK = _any(
+    r"(?<!ing\s)pass passwords secret auth(?:\sdefault)? clave pin code(?=\sis|:) SecureString"
+)
 _USERS = "admin administrator root sa postgres elastic guest"
 LOGIN = _any(
     rf"""log(?:ged|ging|s)?[\s-]?(?:in|on|into)s? sign(?:ed)?[\s-]?in cred(?:ential)?s? {_USERS}
-    authenticate user(?:name)? account connect(?:\sas)? access pass(?:words)? (?:un)?lock(?:ed|s)?
-    (?:en|de)crypt(?:ed)? protected oracle sqlplus s?ftp ssh smtp imap mysql\w* snmp\w+ openssl
+    authenticate user(?:name)? account connect(?:\sas)? access (?<!ing\s)pass(?:words)?
+    (?:un)?lock(?:ed|s)? (?:en|de)crypt(?:ed)? protected oracle sqlplus s?ftp ssh smtp imap mysql\w*
+    snmp\w+ openssl
     usu[aá]rio utilisateur identifiants? utente benutzer\w* zugang\w* anmeld\w+ gebruiker\w*
     credenciales credenziali credenciais acceso acesso"""
 ) + _in_any_word(
@@ -91,7 +94,7 @@ TERMS = _in_any_word(
     """[bs]crypt sha md aes rsa des utf base argon pbkdf o?auth fido saml python py java jdk node
     php ruby go net ubuntu debian rhel centos win(?:dows)? macos ios android rfc iso cve https? tls
     ssl ipv ed x wpa pkcs postgres(?:ql)? pg mysql sqlite redis django rails office log int float
-    latin cp gpt err(?:or)? ora arm amd
+    excel outlook latin cp gpt err(?:or)? ora arm amd
     chrome firefox safari iphone chacha hs rs es psycopg boto ec route line port step issue pr"""
 )
 # How English spells a word of four letters.

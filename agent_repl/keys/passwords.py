@@ -15,7 +15,7 @@ from typing import NamedTuple
 from agent_repl.keys import password_words as words
 from agent_repl.keys.logins import find_logins, is_sample_password
 from agent_repl.keys.marks import STAND_IN
-from agent_repl.keys.tokens import PATH_OR_URL, SHORTEST_PASSWORD, Found, is_hash, is_wordy, pattern
+from agent_repl.keys.tokens import PATH_OR_URL, Found, is_hash, is_wordy, pattern
 
 REACH = 160
 SHORT_MESSAGE = 400
@@ -31,6 +31,8 @@ _WORD = (
 # What may be joined to a password's front: `pw=`, `admin:`, `sa/`, `<pass>`, `call(`.
 _JOINED = r"[(\[{<|,;=:>/]+|[\w.@\\$-]{1,60}+\**(?:=>|[=:/(>,])(?=[^\s=])"
 _BEHIND = r"@/\w*$|@localhost\b.*|</\w+>.*|;[A-Z][a-z]+$|@(?://[\w.-]+|[\w-]+(?:\.[\w-]+)+(?=[:/]))[\w/.:]*$|,[a-z_]+=.*"
+_ASSIGNED = r"""(?i)pass(?:word|phrase)["']?(?: ?[=:] ?| is )["']\Z"""
+_USUAL = r"^[A-Z][a-z]{6,}1$|[a-z][0134][a-z]{3}|[a-z]{3}[0134][a-z]"  # Welcome1, my-s3cret
 _OTHER_THINGS = (
     PATH_OR_URL,
     r".*/$|[\w.-]+\.[a-z]{1,5}\d?(?::\d+)?(?:/.*)?$|[\w-]+:\d+$",  # a folder, a file, a host
@@ -79,7 +81,7 @@ def _search(source: str) -> re.Pattern[str]:
 
 def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     """`reply` is what the model said last, which may have been a request for a password."""
-    yield from (certain := list(find_logins(text, SHORTEST_PASSWORD)))
+    yield from (certain := list(find_logins(text, is_typed=True)))
     letters = list(pattern(rf"{STAND_IN}|\[masked \w+\]").sub(lambda it: _MARK * len(it[0]), text))
     for key in certain:
         letters[key.start : key.end] = _MARK * (key.end - key.start)
@@ -133,7 +135,9 @@ def _score(text: str, word: _Word, kind: str, start: int, end: int) -> int:
     between = text[end : word.start] if word.start >= end else None
     if kind in ("password", "weak") and between is not None:
         is_next = bool(_search(words.LINK).fullmatch(between))
-        is_owned = bool(word.oddness and _search(words.OWNER_THEN_LINK).fullmatch(between))
+        is_owned = (word.oddness or word.is_quoted) and bool(
+            _search(words.OWNER_THEN_LINK).fullmatch(between)
+        )
         if is_next or (is_owned and not (kind == "weak" and is_hash(word.text))):
             link = between if is_next else between[-5:]
             if word.oddness >= Oddness.LIKELY or (
@@ -177,6 +181,8 @@ def _is_given(text: str, word: _Word, link: str) -> bool:
         r"[a-zA-Z]+(?:_[a-zA-Z]+)+$"
     ).match(word.text):
         return False
+    if "==" in link and not word.is_quoted:
+        return False
     is_stated = bool(_search(r"[:=：]|\b(?:is|was)\b|'s").search(link))
     if word.oddness:
         is_word = word.text.isdigit() or word.text.isalpha()
@@ -201,6 +207,10 @@ def _words(text: str, start: int = 0, end: int | None = None) -> Iterator[_Word]
         if part == "bare":
             yield from _pieces(text, first, last)
         elif pattern(r"[ :=]").search(match[part]):
+            is_value = pattern(_ASSIGNED).search(text, max(first - 20, 0), first)
+            if is_value and pattern(r"[^\0$%{<]\S*\d[^\0]*").fullmatch(match[part]):
+                yield _Word(first, last, match[part], Oddness.SURE, True)
+                continue
             yield from _words(text, first, last)
             if pattern(r"[\w !.-]+").fullmatch(match[part]):
                 yield _Word(first, last, match[part], Oddness.PLAIN, True)
@@ -242,7 +252,8 @@ def _pieces(text: str, start: int, end: int) -> Iterator[_Word]:
     while (joined := pattern(_JOINED).match(run, front)) and not _is_random(joined[0][:-1]):
         front = joined.end()
     if run[front - 1 : front] in (":", "/"):  # `user:password@host`, with no scheme
-        run = pattern(r"@(?:[a-z][a-z.-]{2,}|[A-Z]{2,})\d?(?::\d+)?$").sub("", run)
+        cut = pattern(r"@(?:[a-z][a-z.-]{2,}|[A-Z]{2,})\d?(?::\d+)?$").sub("", run)
+        run = cut if (_oddness(cut[front:]) or 0) >= Oddness.LIKELY else run  # not P@ssword1
     if pattern(r"\*+[^*]+\*+[.,:]?$").match(run, front):  # Markdown's emphasis
         front = len(run) - len(run[front:].lstrip("*"))
         run = run.rstrip("*.,:")
@@ -282,8 +293,14 @@ def _oddness(word: str) -> Oddness | None:
     is_slug = pattern(
         r"[a-z0-9]+(?:[_./-][a-z0-9]+)+|[A-Z0-9]+(?:[_-][A-Z0-9]+)+|[A-Z]+\d+"
     ).fullmatch(word)
-    if has_sign or (
-        not is_slug and (digits >= 2 or (digits and pattern(r"[_.-][A-Z]|\d[a-z]").search(word)))
+    is_usual = pattern(_USUAL).search(word)
+    if (
+        has_sign
+        or is_usual
+        or (
+            not is_slug
+            and (digits >= 2 or (digits and pattern(r"[_.-][A-Z]|\d[a-z]").search(word)))
+        )
     ):
         return Oddness.LIKELY
     return Oddness.NAME if digits or pattern("[a-z][A-Z]").search(word) else Oddness.PLAIN

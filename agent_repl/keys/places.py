@@ -83,6 +83,7 @@ _WEB_CLIENT = (
     r"(?<![\w-])(?:curl|wget|https? [A-Z]+|xh|Invoke-\w+|requests\.\w+|httpx\.\w+|fetch\()"
 )
 _SHELL_CLIENT = r"(?<![\w-])(?:psql|pg_dump|mysql(?:dump)?|mariadb|(?:redis|valkey)-cli) +-"
+_NEXT_SERVER = rf"(?:[,;.]| and| or| &&|, and) (?={_SHELL_CLIENT}|[\w+]+://)"
 # In a web client's command, these hold addresses that the request does not go to.
 _OPTION_VALUE = (
     r"""(?<!\S)(?:-[HdexFA]|--(?:header|data[\w-]*|json|referer|proxy|form))[ =]?"""
@@ -134,6 +135,9 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
     before, _, after = near.partition(_IT)
     line = before.rpartition("\n")[2][-600:] + _IT + after.partition("\n")[0][:600]
     block = _block(before, after)
+    own = next(part for part in pattern(_NEXT_SERVER).split(line) if _IT in part)
+    if own != line and pattern(rf"{_SHELL_CLIENT}(?:.*-)?h|://\S*\0").search(own):
+        line = block = near = own
     place = (
         _in_address(line)
         or _in_web_command(line)

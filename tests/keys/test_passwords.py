@@ -28,6 +28,12 @@ IN_FILES = [
 ]
 IN_MESSAGES = [
     "the password is {}",
+    'echo "{}" | docker login -u me --password-stdin',
+    "mc alias set store https://s3.test admin {}",
+    "http -a jo:{} GET a.test/me",
+    "jdbc:oracle:thin:hr/{}@ora:1521:orcl",
+    'requests.get(url, auth=("api", "{}"))',
+    'new mysqli("localhost", "shop", "{}", "shop");',
     "the login is admin / {}, thanks",
     "I changed the password to {} yesterday",
     "{} is the db password",
@@ -77,6 +83,26 @@ def test_awkward_ones(keys, text, secret, name, hosts):
     ]
 
 
+@pytest.mark.parametrize(
+    ("frame", "secret"),
+    [
+        ("Server=db;Uid=ops;Pwd={§};Encrypt=yes", "a;b9!Xk2"),
+        ("the login is admin:§", "P@ssword1"),
+        ('[client]\npassword = "§"', "b4ck up#now"),
+        ('The passphrase for the key is "§"', "correct horse battery staple"),
+        ("the PIN for the pdf is §", "482913"),
+        ("user = me\npassword = §", "Winter2025?"),
+        ("can you log in with the password §?", "Winter2025"),
+        ("creds are ops / §", "Welcome1"),
+        ("the zip is protected with §", "my-s3cret-pw"),
+    ],
+)
+def test_where_it_starts_and_ends(keys, frame, secret):
+    text = keys.admit(frame.replace("§", secret)).text
+    (key,) = keys.all()
+    assert (key.secret, text) == (secret, frame.replace("§", key.stand_in))
+
+
 def test_an_answer_to_a_request_for_a_password(keys):
     assert "tiger" not in keys.admit("sure, tiger42", reply="What is the password?").text
 
@@ -93,6 +119,9 @@ def test_output_is_masked_however_it_is_cut(keys, frame, password, size):
     "text",
     [
         "the password is wrong",
+        "my boarding pass is LH1234",
+        "if password == confirm_password2:",
+        'f"Uid={user};Pwd={password};Encrypt=yes"',
         "the password is hashed with SHA-256",
         "mysql -u root -p shop_v2",
         "mkdir -p build2024 && cp -a source1 build2024",

@@ -3,8 +3,10 @@
 from urllib.parse import urlsplit
 
 import pytest
+from support.cells import ScriptedUser
 from support.fake_keys import PLAIN
 
+from agent_repl.keys import Keys
 from agent_repl.keys.marks import stand_in
 
 PW = "Xk4vTq9z2Lm"
@@ -99,3 +101,25 @@ def test_a_variable_gets_stand_ins_that_are_not_saved(keys, home):
     assert keys.admit_variable("ACME_TOKEN", PLAIN) == stand_in("ACME_TOKEN")
     assert keys.admit_variable("TZ", "Europe/Oslo") == "Europe/Oslo"
     assert not (home / "keys.json").exists()
+
+
+@pytest.mark.parametrize("joint", [" and ", ", ", "\n"])
+def test_each_server_in_a_message_gets_its_own_password(keys, joint):
+    servers = [
+        f"mysql://app:{PW}1@db.test/shop",
+        f"redis-cli -h cache.test -a {PW[::-1]}",
+        "psql -h pg.test -U app --password=Gr8.Times77",
+    ]
+    keys.admit(joint.join(servers))
+    assert {key.name: (key.hosts, key.user) for key in keys.all()} == {
+        MY: (("db.test:3306",), "app"),
+        "REDIS_PASSWORD": (("cache.test:6379",), ""),
+        PG: (("pg.test:5432",), "app"),
+    }
+
+
+def test_another_account_on_a_server_is_no_reason_to_replace_a_key(tmp_path):
+    keys = Keys(tmp_path, user := ScriptedUser("yes"))
+    keys.admit(f"postgres://app:{PW}@db.test/shop")
+    keys.admit(f"postgres://reports:{PW[::-1]}@db.test/shop")
+    assert ([key.user for key in keys.all()], user.questions) == (["app", "reports"], [])
