@@ -119,13 +119,14 @@ class Cells(Struct, kw_only=True):
         try:
             yield from events
             result.notes += self.kernel.background.take_notes(self.long_outputs)
-            result.notes += self.gate_notes()
+            result.notes += (of_gate := self.gate_notes())
             shown = f"{result.output}{result.value}"
-            result.notes += stand_in_notes(self.keys, call.code, shown, result.error)
             # Cancelling one of its questions must not keep the result from being shown.
             with self.cancellation.shielded(), suppress(KeyboardInterrupt):
                 result.notes += self.watcher.after_cell()
                 result.notes += self._wall_notes(call, reply, result)
+                if not (of_gate or self.cancellation.requested):  # the gate saw more
+                    result.notes += stand_in_notes(self.keys, call.code, shown, result.error)
                 result.notes += self.server_notes(call.code * (result.status == "ok"))
                 result.notes += self.routine_notes(result.status == "ok", bool(changes))
         finally:

@@ -166,7 +166,7 @@ class Session:
             self.cancellation,
         )
         kernel.variables = lambda: root_certificate.with_variable(
-            self.variables.for_code(), self.keys, self.settings.home
+            self.keys.with_handed(self.variables.for_code()), self.keys, self.settings.home
         )
         kernel.before_stop = lambda: self.skills.await_saves() if self.has_built("values") else None
         self.on_close(kernel.stop)

@@ -70,7 +70,8 @@ class Exchange(Struct):
             is_grant = login.expects_tokens() and login.sign_in and login.sign_in.is_grant
             with server.heard_out(SECONDS_FOR_A_GRANT) if is_grant else nullcontext():
                 reply = self._reply_head(server)
-                headers, body = reply.headers.raw_items(), self._checked(server.body())
+                headers = login.keep_cookies(reply.headers.raw_items())
+                body = self._checked(server.body())
                 if login.expects_tokens() and reply.status_code not in (101, 204, 304):
                     headers, body = self._without_tokens(headers, body, login)
         login.explain(reply.status_code)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from agent_repl.gate import computed_logins, oauth
 from agent_repl.gate.assertions import Assertion
 from agent_repl.gate.handing import offer_to_hand
-from agent_repl.gate.http_peer import Request, header
+from agent_repl.gate.http_peer import Headers, Request, header
 from agent_repl.gate.masking import knows_a_key
 from agent_repl.gate.sigv4 import Signature, Signer
 from agent_repl.gate.substitution import Substitution, Use
@@ -94,6 +94,26 @@ class HttpLogin:
             self._keys.consent.unused_tokens.add(owner.name)
             self._confirm_hosts()
         return rewritten if self.masks() else reply
+
+    def keep_cookies(self, headers: Headers) -> Headers:
+        """Save the session cookies that a log-in gets, or that replace such ones."""
+        sign_in, owner = self.sign_in, self._owner()
+        if not owner or owner.in_code or not header(headers, b"set-cookie"):
+            return headers
+        sent = header(self._given.headers, b"cookie")
+
+        def name_for(cookie: bytes) -> str | None:
+            for use in self._swaps.granted.values():
+                is_it = b"%b=%b" % (cookie, use.key.stand_in.encode()) in sent
+                if is_it and use.key is not use.owner:
+                    return use.key.name
+            whose = f"{owner.slot} {self._destination} {cookie!r}".encode()
+            return issued.token_name("COOKIE", whose + sign_in.identity()) if sign_in else None
+
+        headers, tokens = oauth.take_cookies(headers, name_for)
+        if tokens:
+            self._keys.keep_tokens(owner, tokens)
+        return headers
 
     def explain(self, status: int) -> None:
         """If the server refused what code computed from a stand-in, say so, and offer the key."""

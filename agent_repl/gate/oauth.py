@@ -3,10 +3,11 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
 
-from agent_repl.gate.http_peer import Request, header, without
+from agent_repl.gate.http_peer import Headers, Request, header, without
 from agent_repl.gate.sigv4 import Signature
 from agent_repl.keys import Key
 from agent_repl.keys.issued import ID, REFRESH, token_name
@@ -38,6 +39,8 @@ _NAME, _VALUE = rb"(\w{3,20})", rb"([!#-~]{8,65536}+)"
 JSON_FIELD = re.compile(rb'"%b"\s{0,99}:\s{0,99}"%b"' % (_NAME, _VALUE))
 XML_FIELD = re.compile(rb"<%b>\s{0,99}([!-;=-~]{8,65536}+)\s{0,99}<" % _NAME)
 FORM_FIELD = re.compile(rb"(?:\A|&)%b=([!-%%'-~]{8,65536}+)" % _NAME)
+# A page's own scripts cannot read an HttpOnly cookie, so no client needs its value.
+SESSION_COOKIE = re.compile(rb"(?i)([^\s=;]{1,99})=([!#-:<-~]{16,8192}+)(?=.*; ?httponly\b)(?=;)")
 JWT_CLAIMS = re.compile(rb"eyJ[\w-]{1,4096}+\.[\w-]{1,65536}+\.")
 
 
@@ -143,6 +146,23 @@ def take_tokens(
         return reply[match.start() : match.start(2)] + written + reply[match.end(2) : match.end()]
 
     return field.sub(replaced, reply), {name: token for token, name in names.items()}
+
+
+def take_cookies(
+    headers: Headers, name_for: Callable[[bytes], str | None]
+) -> tuple[Headers, dict[str, str]]:
+    """A reply's headers with stand-ins for its session cookies, and those cookies by name.
+
+    `name_for` gives the token's name for a cookie's, or None to leave that cookie.
+    """
+    kept, tokens = [], {}
+    for field, value in headers:
+        cookie = SESSION_COOKIE.match(value) if field.lower() == b"set-cookie" else None
+        if cookie and (name := name_for(cookie[1])):
+            tokens[name] = cookie[2].decode()
+            value = b"%b=%b%b" % (cookie[1], stand_in(name).encode(), value[cookie.end() :])
+        kept.append((field, value))
+    return kept, tokens
 
 
 def _decoded(value: bytes, field: re.Pattern[bytes]) -> str:

@@ -13,7 +13,14 @@ from agent_repl.keys.consent import Consent
 from agent_repl.keys.editing import EditableKeyring
 from agent_repl.keys.marks import one_way_mask
 from agent_repl.keys.masking import replaced
-from agent_repl.keys.naming import GENERIC, is_common, name_for, place_of, spelled
+from agent_repl.keys.naming import (
+    GENERIC,
+    is_common,
+    name_for,
+    place_of,
+    spelled,
+    with_question_mark,
+)
 from agent_repl.keys.sentences import find_called_keys
 from agent_repl.keys.services import BY_NAME, Service
 from agent_repl.keys.store import Key
@@ -76,6 +83,17 @@ class Keys(EditableKeyring):
             marked.append(key._replace(mark=given.stand_in))
         return replaced(text, marked, start, len(text))
 
+    def with_handed(self, variables: dict[str, str]) -> dict[str, str]:
+        """Admitted variables, with the real value of each key that is handed to code."""
+        for key in (key for key in self.all() if key.in_code) if variables else ():
+            variables = {
+                name: key.secret
+                if value == key.stand_in
+                else value.replace(key.stand_in, key.as_typed or key.secret)
+                for name, value in variables.items()
+            }
+        return variables
+
     def admit(self, text: str, *, reply: str = "", is_code: bool = False) -> Admitted:
         """The user's own words, with each key stored and replaced by its mark.
 
@@ -108,7 +126,7 @@ class _Admission:
         if is_code:
             found = [key for key in map(_as_in_code, found) if key]
         else:
-            found = with_aws_names(text, found)
+            found = with_aws_names(text, [with_question_mark(text, key) for key in found])
         if not found:
             return Admitted(text, text)
         self._found = found
@@ -212,6 +230,7 @@ class _Admission:
     def _store(self, key: Key) -> str:
         old = self._keys.replaceable(key.name)
         is_elsewhere = old and old.hosts and key.hosts and set(old.hosts).isdisjoint(key.hosts)
+        is_elsewhere = is_elsewhere or (old and old.user and key.user not in ("", old.user))
         is_rival = old and not (is_elsewhere or pattern(GENERIC).fullmatch(key.name))
         key = self._keys.store(key, ask=bool(is_rival) and self._may_ask(old))
         self._keys.notify(f"Stored {key.name} {key.purpose}.")

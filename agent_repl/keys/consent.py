@@ -28,6 +28,7 @@ class Consent:
         self._keys = keys
         self._code = ""
         self.unused_tokens: set[str] = set()  # the keys whose new tokens have gone nowhere yet
+        self.declined: set[str] = set()  # offers that are not made after each cell again
         self._answers: dict[tuple[str, Host], bool] = {}
 
     def begin_cell(self, code: str) -> None:
@@ -142,8 +143,11 @@ class Consent:
         if not self._keys.may_use(key):
             return f"it belongs to another project. {how_to_allow([key.called(name)])}"
         if not key.is_for(destination):
+            owner, host = self._keys.get(name), _wanted(destination)
             unsaid = "that it is for this host" if key.hosts else "which host it is for"
-            bind = f"/keys bind {name} {_wanted(destination)}{' --tokens' * (name != key.name)}"
+            bind = f"/keys bind {name} {host}{' --tokens' * (name != key.name)}"
+            if name == key.name and owner and not self._keys.is_stored(owner):
+                bind = f"`agent-repl keys add {name} --host {host}`"
             return f"the user has not said {unsaid}. They can, with {bind}"
         if self._rivals(key, destination):
             return (

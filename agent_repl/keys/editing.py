@@ -1,6 +1,7 @@
 """Adds, changes and removes keys."""
 
 from collections.abc import Callable, Iterable
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace as changed
@@ -8,7 +9,7 @@ from msgspec.structs import replace as changed
 from agent_repl.errors import Failure
 from agent_repl.keys import issued
 from agent_repl.keys.keyring import Keyring
-from agent_repl.keys.store import Key
+from agent_repl.keys.store import Key, Stored
 from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.user import confirm
 
@@ -48,8 +49,14 @@ class EditableKeyring(Keyring):
         return key
 
     def give(self, key: Key) -> None:
-        """Offer a key to code for this run, and do not store it."""
-        self._given[key.name] = key
+        """Offer a key to code for this run. It is stored only once its host rotates it.
+
+        From then on the stored key is used in its place, as is one that the user has added.
+        """
+        known = self.replaceable(key.name)
+        is_stored = known and self.is_stored(known) and issued.is_or_succeeds(known, key.secret)
+        if not (known and is_stored and set(key.hosts) <= set(known.hosts)):
+            self._given[key.name] = key
         self.hide(key)
 
     def replaceable(self, name: str) -> Key | None:
@@ -70,9 +77,23 @@ class EditableKeyring(Keyring):
         for key in self.everywhere():
             is_it = key.project == owner.project and owner.name in (key.name, *key.former_names)
             new = self._change(key, lambda it: issued.with_tokens(it, tokens)) if is_it else key
-            if new.secret != key.secret:
+            if new.secret != key.secret and self._given.get(key.name) == new:
+                with self._store.edit() as stored:  # the variable's value is used up
+                    handed = (self.project,) * new.in_code
+                    new = changed(new, project=self.project, in_code=False, handed_to=handed)
+                    if (old := stored.get(new.slot)) and not old.first_digest:
+                        self._set_aside(old, stored)
+                    stored[new.slot] = new
+                del self._given[key.name]
+            elif new.secret != key.secret:
                 self._masked.pop(key.secret, None)  # it is used up, and each would slow masking
                 self._last = None
+
+    def _set_aside(self, key: Key, stored: Stored) -> None:
+        """Keep a key under another name, since its own is needed."""
+        names = (f"{key.name}_{number}" for number in count(2))
+        name = next(name for name in names if (key.project, name) not in stored)
+        stored[key.project, name] = key.called(name)
 
     def rename(self, name: str, new: str) -> Key:
         key, new = self._for_code(name), check_name(new)

@@ -74,4 +74,14 @@ def with_tokens(key: Key, new: dict[str, str]) -> Key:
         newer[name] += 1
     kept = sorted(-rank[2] for rank in sorted(ranked)[:MOST_KEPT])
     secret = next((new[name] for name in own if name in new), key.secret)
-    return changed(key, secret=secret, tokens=tuple(tokens[position] for position in kept))
+    if secret != key.secret:
+        key = changed(key, secret=secret, first_digest=key.first_digest or _digest(key.secret))
+    return changed(key, tokens=tuple(tokens[position] for position in kept))
+
+
+def is_or_succeeds(key: Key, secret: str) -> bool:
+    return key.secret == secret or key.first_digest == _digest(secret)
+
+
+def _digest(secret: str) -> str:
+    return token_name("", secret.encode())

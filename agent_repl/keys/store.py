@@ -46,6 +46,7 @@ class Key(Struct, frozen=True, omit_defaults=True):
     in_clear: bool = False  # it may cross a network without verified TLS
     tokens: tuple[tuple[str, str], ...] = ()  # the names and values of those that its host issued
     token_hosts: tuple[str, ...] = ()  # where only those tokens may go
+    first_digest: str = ""  # that of the user's own value, once its host has rotated it
 
     def serves(self, project: str) -> bool:
         return self.project in (None, project) or project in self.shared_with
@@ -68,7 +69,8 @@ class Key(Struct, frozen=True, omit_defaults=True):
     @property
     def spelling(self) -> dict[str, Any]:
         """The fields that describe the secret, and so change with it."""
-        return {"as_typed": self.as_typed, "is_common": self.is_common, "tokens": self.tokens}
+        fields = ("as_typed", "is_common", "tokens", "first_digest")
+        return {field: getattr(self, field) for field in fields}
 
     @property
     def stand_in(self) -> str:

@@ -93,8 +93,48 @@ def test_a_stand_in_that_code_cannot_load_is_explained(with_secret):
     agent = with_secret()
     value(agent, "import jwt")
     failed = run(agent, "jwt.encode({}, os.environ['API_SECRET'], 'RS256')")
-    assert "/keys hand API_SECRET" in failed.notes[0]
+    assert "keys hand API_SECRET" in failed.notes[0]
     assert run(agent, "jwt.encode({}, 'my own', 'RS256')").notes == []
+
+
+LOCAL_USES = {
+    "fails": """
+from cryptography.hazmat.primitives.serialization import load_pem_private_key as load
+load(open("locked.pem", "rb").read(), os.environ["PASSWORD"].encode()).key_size""",
+    "is silently wrong": """
+word = os.environ["PASSWORD"]
+hmac.new(word.encode(), b"", "md5").hexdigest()""",
+}
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize("kind", LOCAL_USES)
+def test_a_key_that_code_only_computes_with_is_offered(kind, given, start, secret):
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    agent = start(answers=["yes"], env=[f"PASSWORD={secret}"] * given)
+    if not given:
+        agent.session.keys.admit(f"the password is {secret}")
+    lock = pem.BestAvailableEncryption(secret.encode())
+    key = ec.generate_private_key(ec.SECP256R1())
+    locked = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, lock)
+    (agent.session.settings.workspace / "locked.pem").write_bytes(locked)
+    value(agent, "import hmac, os; login = os.environ['PASSWORD']\nhmac.new(b'a', b'', 'md5')")
+    assert agent.questions == []
+    assert "handed PASSWORD to code" in run(agent, LOCAL_USES[kind]).notes[-1]
+    right = "256" if kind == "fails" else repr(hmac.new(secret.encode(), b"", "md5").hexdigest())
+    assert (value(agent, LOCAL_USES[kind]), len(agent.questions)) == (right, 1)
+
+
+def test_an_offer_that_was_declined_is_not_made_again(start, secret):
+    agent = start(answers=["no"])
+    agent.session.keys.add("PASSWORD", secret, [])
+    for _ in range(2):
+        assert (
+            "declined" in run(agent, "import hmac, os" + LOCAL_USES["is silently wrong"]).notes[0]
+        )
+    assert len(agent.questions) == 1
 
 
 def test_an_ordinary_refusal_raises_no_offer(with_secret, web):

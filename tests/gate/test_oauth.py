@@ -402,3 +402,37 @@ def test_malformed_messages_raise_nothing(query, body, content_type):
     reply, tokens = take_tokens(body, sign_in.identity(b"claims"))
     assert all(token.isprintable() for token in tokens.values())
     assert tokens or reply == body
+
+
+def test_a_refresh_token_from_a_variable_outlives_its_run(start, web, oauth, tmp_path):
+    for name, hosts in (("ADDED_REFRESH_TOKEN", [web.host]), ("REFRESH_TOKEN", [])):
+        first = oauth.new_refresh_token()
+        for number in range(3):
+            agent = start(env=[f"{name}={first}"], answers=["yes"])
+            if not number:
+                agent.session.keys.add("CLIENT_SECRET", CLIENT_SECRET, [web.host])
+                if hosts:
+                    agent.session.keys.add(name, first, hosts)
+            value(agent, CLIENT.format(id=CLIENT_ID, url=oauth.url))
+            renew = f"ask(grant_type='refresh_token', refresh_token=os.environ[{name!r}])"
+            assert value(agent, f"{renew}['token_type']") == "'Bearer'"
+            assert len(agent.questions) == (not (hosts or number))
+            agent.close()
+        assert files_with(first, tmp_path) == []
+
+
+def test_the_cookie_of_a_log_in_is_a_stand_in_also_once_renewed(start, web, secret):
+    cookies = ["s3ss10n" + "Kq9Zx2Lm8Vb4Nc7R", "r3n3w3d" + "Yw1Hd6Jf3Gp0Ts5U"]
+    for path, cookie in zip(("/accounts/login/", "/renew"), cookies, strict=True):
+        web.routes[path] = Reply("ok", headers={"Set-Cookie": f"who={cookie}; Path=/; HttpOnly"})
+    theme = "dark-with-large-letters"
+    web.routes["/theme"] = Reply("ok", headers={"Set-Cookie": f"theme={theme}; Path=/"})
+    agent = start()
+    agent.session.keys.add("SITE_PASSWORD", secret, [web.host])
+    value(agent, "import os, requests; _s = requests.Session(); _pw = os.environ['SITE_PASSWORD']")
+    value(agent, f"_s.post('{web.url}/accounts/login/', auth=('ann', _pw))")
+    for path, cookie in zip(("/renew", "/theme"), cookies, strict=True):
+        assert value(agent, "_s.cookies['who'][:15]") == "'standin_COOKIE_'"
+        value(agent, f"_s.get('{web.url}{path}')")
+        assert web.requests[-1].headers["Cookie"] == f"who={cookie}"
+    assert (value(agent, "_s.cookies['theme']"), agent.questions) == (repr(theme), [])

@@ -86,6 +86,8 @@ def _use(key: Key) -> str:
         return "model provider"
     if key.in_code:
         return "handed to code" if key.handed_to else "handed to code in every project"
+    if key.scheme and not key.in_body:
+        return "log-ins"
     return "headers, URLs, bodies" if key.in_body else "headers, URLs"
 
 
