@@ -230,8 +230,8 @@ class _Admission:
     def _store(self, key: Key) -> str:
         old = self._keys.replaceable(key.name)
         is_elsewhere = old and old.hosts and key.hosts and set(old.hosts).isdisjoint(key.hosts)
-        is_elsewhere = is_elsewhere or (old and old.user and key.user not in ("", old.user))
-        is_rival = old and not (is_elsewhere or pattern(GENERIC).fullmatch(key.name))
+        is_anothers = old and old.user and key.user not in ("", old.user)
+        is_rival = old and not (is_elsewhere or is_anothers or pattern(GENERIC).fullmatch(key.name))
         key = self._keys.store(key, ask=bool(is_rival) and self._may_ask(old))
         self._keys.notify(f"Stored {key.name} {key.purpose}.")
         return key.mark

@@ -47,7 +47,7 @@ _FORMS = {
     rf"-(?<= -)(?:[pP] ?|[aw] |(?:[uU] ?|-user[ =]){_LOGIN}[:%])": (
         _option("mysql|mariadb|mycli|7z|unrar|rar", "-p"),
         _option("redis-|valkey-|keydb-", "-a "),
-        _option("mongo|docker login|podman login|registry login|az login|cqlsh", "-p "),
+        _option("mongo|docker login|podman login|registry login|az login|cqlsh", "-p ?"),
         _Form("sshpass -p ?", tools=("sshpass",)),
         _option("sqlcmd|bcp|mosquitto_|unzip|zip|ipmitool", "-P ?"),
         _option("ldap", "-w "),
@@ -78,6 +78,8 @@ _TYPED_FORMS = (
     r"""(?:oracle:\w+:|(?:sqlplus|expdp|impdp|sqlldr) (?:-\w+ )?(?:userid=)?)\w+/"?([^\s"]+?)"?"""
     r"@[^@\s]+(?!\S)",
     r"""(?<![\w-])(?:https?|xh) (?:\S+ ){0,4}(?:-a |--auth[ =])["']?[^\s:]+:([^\s"']+)""",
+    r"""snmp\w+ [^\n]{0,200}? -A ["']?([^\s"']+)""",
+    r"""snmp\w+ [^\n]{0,200}? -X ["']?([^\s"']+)""",
     r"""mc (?:alias set|config host add) \S+ http\S+ \S+ ["']?([^\s"']+)""",
     r"(?i:\bpin)(?: code)?(?: (?:for|of) [\w .-]{1,30}?)?(?: is:?|:) (\d{4,8})(?![\w-]|[.,]\d)",
 )

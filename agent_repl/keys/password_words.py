@@ -31,7 +31,7 @@ LOGIN = _any(
     rf"""log(?:ged|ging|s)?[\s-]?(?:in|on|into)s? sign(?:ed)?[\s-]?in cred(?:ential)?s? {_USERS}
     authenticate user(?:name)? account connect(?:\sas)? access (?<!ing\s)pass(?:words)?
     (?:un)?lock(?:ed|s)? (?:en|de)crypt(?:ed)? protected oracle sqlplus s?ftp ssh smtp imap mysql\w*
-    snmp\w+ openssl
+    snmp\w+ openssl isql
     usu[aá]rio utilisateur identifiants? utente benutzer\w* zugang\w* anmeld\w+ gebruiker\w*
     credenciales credenziali credenciais acceso acesso"""
 ) + _in_any_word(
@@ -89,12 +89,14 @@ STATE = _in_any_word(
     static string text bytes boolean varchar password\w* [bs]crypt identical garbage legacy
     please"""
 )
+# These make a quoted phrase a form's message, and no passphrase.
+MESSAGE = _any("must should required least please enter characters? invalid incorrect cannot")
 # Names that come with a number.
 TERMS = _in_any_word(
     """[bs]crypt sha md aes rsa des utf base argon pbkdf o?auth fido saml python py java jdk node
     php ruby go net ubuntu debian rhel centos win(?:dows)? macos ios android rfc iso cve https? tls
     ssl ipv ed x wpa pkcs postgres(?:ql)? pg mysql sqlite redis django rails office log int float
-    excel outlook latin cp gpt err(?:or)? ora arm amd
+    excel outlook blake latin cp gpt err(?:or)? ora arm amd
     chrome firefox safari iphone chacha hs rs es psycopg boto ec route line port step issue pr"""
 )
 # How English spells a word of four letters.

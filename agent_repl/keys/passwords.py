@@ -207,12 +207,13 @@ def _words(text: str, start: int = 0, end: int | None = None) -> Iterator[_Word]
         if part == "bare":
             yield from _pieces(text, first, last)
         elif pattern(r"[ :=]").search(match[part]):
-            is_value = pattern(_ASSIGNED).search(text, max(first - 20, 0), first)
+            is_phrase = not _search(words.MESSAGE).search(match[part])
+            is_value = is_phrase and pattern(_ASSIGNED).search(text, max(first - 20, 0), first)
             if is_value and pattern(r"[^\0$%{<]\S*\d[^\0]*").fullmatch(match[part]):
                 yield _Word(first, last, match[part], Oddness.SURE, True)
                 continue
             yield from _words(text, first, last)
-            if pattern(r"[\w !.-]+").fullmatch(match[part]):
+            if is_phrase and pattern(r"[\w !.-]+").fullmatch(match[part]):
                 yield _Word(first, last, match[part], Oddness.PLAIN, True)
         elif (odd := _oddness(match[part])) is not None:
             yield _Word(first, last, match[part], odd, True)

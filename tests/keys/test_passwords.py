@@ -12,6 +12,7 @@ IN_FILES = [
     "redis-cli -h cache.test -a {} ping",
     "mysql -h db.test -uroot -p{} shop",
     "mysql -u root -p'{}'",
+    "mongo -u root -p{}",
     "mongosh --username ops --password {}",
     "curl -u admin:{} https://a.test",
     "db.test:5432:*:app:{}",
@@ -28,6 +29,7 @@ IN_FILES = [
 ]
 IN_MESSAGES = [
     "the password is {}",
+    "snmpwalk -v3 -u mon -a SHA -A {} 10.0.0.1",
     'echo "{}" | docker login -u me --password-stdin',
     "mc alias set store https://s3.test admin {}",
     "http -a jo:{} GET a.test/me",
@@ -119,6 +121,7 @@ def test_output_is_masked_however_it_is_cut(keys, frame, password, size):
     "text",
     [
         "the password is wrong",
+        'password: "must have 8 characters"',
         "my boarding pass is LH1234",
         "if password == confirm_password2:",
         'f"Uid={user};Pwd={password};Encrypt=yes"',
