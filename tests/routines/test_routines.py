@@ -196,6 +196,17 @@ def test_what_cannot_work_is_refused_before_the_user_is_asked(saved):
     assert agent_repl("conversations", "wipe", "--yes").returncode == 0 and saved.all() == []
 
 
+def test_a_damaged_file_is_named_and_stops_neither_cells_nor_a_wipe(saved):
+    saved.file.path.parent.mkdir(parents=True)
+    saved.file.path.write_text("{")
+    assert "routines.json is damaged" in agent_repl("schedule").stderr
+    with Agent() as agent:
+        value(agent, "def one(): return 1")
+        assert value(agent, "one()") == "1"
+        agent.conversations.wipe(keep_keys=False)
+    assert saved.all() == []
+
+
 def test_runs_never_overlap_and_a_killed_one_is_reported(saved, workspace):
     schedule("import time\nprint(1, file=open('began', 'a'), flush=True)\ntime.sleep(100)")
     make_due(saved)

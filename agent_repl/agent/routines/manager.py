@@ -3,6 +3,7 @@
 import difflib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -82,10 +83,15 @@ class Routines(SavedRoutines):
         self.set_timer()
 
     def remove_all(self) -> None:
+        """Even if the file is damaged. An entry that cannot be removed has nothing to run."""
         if self.file.path.exists():
-            with self.file.edit() as contents:
-                contents.routines = []
-            self.set_timer()
+            try:
+                scheduler = self.file.read().scheduler
+            except Failure:
+                scheduler = schedulers.choose(self._scheduler)
+            self.file.path.unlink()
+            with suppress(Failure):
+                schedulers.uninstall(scheduler, self.home)
 
     def set_timer(self) -> str:
         """The scheduler has an entry only while some routine is active."""
