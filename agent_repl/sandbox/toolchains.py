@@ -15,7 +15,7 @@ def folders_for(program: str) -> list[Path]:
     home, named, real = Path.home(), Path(program), Path(os.path.realpath(program))
     folders = [_installation(path, home) for path in (named, real, *_interpreter(real))]
     if (named.parent / "rustup").exists():
-        folders.append(Path(os.environ.get("RUSTUP_HOME") or home / ".rustup"))
+        folders.append(Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"))
     found = [folder for folder in dict.fromkeys(folders) if folder.exists()]
     return [it for it in found if not any(other in it.parents for other in found)]
 

@@ -37,6 +37,8 @@ REMEMBERED = (
     "models",
     "cache",
     "checkpoint-secret.json",
+    "authority.json",
+    "trust",
     "hosts.json",
     "model.json",
     "trusted-skills.json",

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 GATE_ADDRESS = ("127.0.0.1", 3128)
-TRUST_FOLDER, AUTHORITY_FILE = "trust", "authority.pem"  # in the home, and in that folder
+TRUST_FOLDER = "trust"  # in the home
+AUTHORITY_FILE = "authority.pem"  # in that folder
 INTERRUPT = b"i"
 END = b"e"
 READY = b"r"
