@@ -5,6 +5,7 @@ It reads only the plain form that git itself writes. Any other line counts as ri
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from agent_repl.sandbox.git_settings import HARMLESS_GIT_SETTINGS
@@ -39,14 +40,32 @@ def is_harmless(before: bytes, after: bytes, folder: str, can_write: Callable[[s
     return risky(before) == risky(after)
 
 
-def moved_remotes(before: bytes, after: bytes) -> list[str]:
-    """The names of the remotes that were there, and now have another address."""
-    old, new = (
-        {it for it in _settings(config) if re.fullmatch(r"remote\..+\.(push)?url", it[0])}
-        for config in (before, after)
-    )
-    known, changed = ({key[7:].rpartition(".")[0] for key, _ in it} for it in (old, new - old))
-    return sorted(known & changed)
+class Remotes:
+    """The addresses that the user's remotes have had. The user's next push sends their work there.
+
+    They are remembered, so that removing a remote and adding it again counts as a change too.
+    """
+
+    def __init__(self) -> None:
+        self._users: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by file of settings
+        self._codes: dict[str, set[tuple[str, str]]] = defaultdict(set)
+
+    def redirected(self, path: str, before: bytes, after: bytes) -> list[str]:
+        """The user's remotes to which this change gives a new address."""
+        users, codes, had = self._users[path], self._codes[path], _addresses(before)
+        users |= had - codes
+        names, new = {name for name, _address in users}, _addresses(after) - had - users
+        codes |= {it for it in new if it[0] not in names}
+        return sorted(names.intersection(name for name, _address in new))
+
+
+def _addresses(config: bytes) -> set[tuple[str, str]]:
+    """Each remote's name with its address, less a log-in and an ending that change nothing."""
+    return {
+        (remote[1], re.sub(r"^(https?://)[^/@?#]*@|(?<=[^/])(?:\.git)?/?$", r"\1", value))
+        for key, value in _settings(config)
+        if (remote := re.fullmatch(r"remote\.(.+)\.(?:push)?url", key))
+    }
 
 
 def named_files(config: bytes) -> list[str]:

@@ -11,12 +11,21 @@ from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.held_calls import Request
 from agent_repl.sandbox.repository import find_repository
-from agent_repl.workspace.git_config import moved_remotes
 from agent_repl.workspace.protected_places import Watches
 from agent_repl.workspace.protected_review import diff_lines, is_git_settings, runs_nothing_new
 from agent_repl.workspace.protected_watch import Seen, Watch
 
 WHY = "which your other tools run outside the sandbox"
+# Why a git setting needs a yes: for the question, and for the note on a refusal.
+RUNS_PROGRAMS = (
+    "It can make git run programs.",
+    "Code may not set what can run a program in {} `git -c` and `git config --global` hold only "
+    "in the sandbox, and need no approval.",
+)
+REDIRECTS = (
+    "Your next push or pull would use the new address.",
+    "Code may not change a remote's address in {} A remote of another name needs no approval.",
+)
 Ask = Callable[[str, list[str], str], bool | None]  # a question, its detail, and a lexer
 AskOnce = Callable[[str, str, str], bool | None]  # what to remember, a question, and its detail
 
@@ -69,10 +78,11 @@ class HeldChanges:
             watch, inside = self._watches.include(part, path)
             old, now = watch.seen.get(inside), watch.look(inside)
         present = (now and now.content) or b""
+        risk = RUNS_PROGRAMS
         if is_settings and content is not None and runs_nothing_new(present, content, path, grants):
-            for remote in moved_remotes(present, content):
-                self._note(f"Code changed the address of the git remote {shown_path(remote)}.")
-            return ONCE
+            if not self._watches.remotes.redirected(path, present, content):
+                return ONCE
+            risk = REDIRECTS
         is_git = os.path.basename("".join(request.command[:1])) == "git"
         is_checkout = is_git and not (name == ".git" or self._watches.in_git_folder(part))
         if is_checkout and kind == "remove":  # git goes on whatever we say, and this runs nothing
@@ -83,7 +93,7 @@ class HeldChanges:
         if may_be_along or (self.code is not None and not self._watches.was_there(part)):
             return ONCE
         if is_settings and content is not None:
-            return self._judge_settings(watch, inside, old, content)
+            return self._judge_settings(watch, inside, old, content, risk)
         if part not in self._answers:
             self._answers[part] = self._put_to_user(request, part, old, content)
         if self._answers[part]:
@@ -110,11 +120,11 @@ class HeldChanges:
         )
         return REFUSE
 
-    def _judge_settings(self, watch: Watch, inside: str, old: Seen | None, content: bytes) -> bytes:
+    def _judge_settings(
+        self, watch: Watch, inside: str, old: Seen | None, content: bytes, risk: tuple[str, str]
+    ) -> bytes:
         path = f"{watch.root}/{inside}"
-        question = (
-            f"Let code make this change to {self._shown(path)}? It can make git run programs."
-        )
+        question = f"Let code make this change to {self._shown(path)}? {risk[0]}"
         if path not in self._answers:
             answer = self._ask(question, diff_lines(old and old.content, content), "diff")
             if answer:
@@ -122,10 +132,7 @@ class HeldChanges:
                     watch.accept(inside, content)
                 return ONCE
             self._answers[path] = answer
-        self._note(
-            f"Code may not set what can run a program in {self._refusal(path, path)} "
-            "`git -c` and `git config --global` hold only in the sandbox, and need no approval."
-        )
+        self._note(risk[1].format(self._refusal(path, path)))
         return REFUSE
 
     def _put_to_user(
@@ -193,6 +200,8 @@ def _must_stay(part: str, grants: Grants) -> bool:
     """
     if part not in grants.protected_names.at_the_top:
         return False
-    if not part.endswith("/.git/config"):
+    if os.path.dirname(part) in grants.git_folders:  # other work trees need it
+        return True
+    if not part.endswith(("/.git/config", "/.git/config.worktree")):
         return True
     return find_repository(Path(part).parents[1].parent, Path(grants.home)) is not None

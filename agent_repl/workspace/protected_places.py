@@ -16,6 +16,7 @@ from agent_repl.kernel.confine.protected import (
     ProtectedNames,
 )
 from agent_repl.sandbox.grants import Grants
+from agent_repl.workspace.git_config import Remotes
 from agent_repl.workspace.protected_watch import Seen, Watch
 from agent_repl.workspace.scan import TooLarge, scan
 
@@ -43,6 +44,8 @@ class Watches:
         self.free: set[str] = set()
         self.written: set[str] | None = None
         self.had: set[tuple[str, int, bytes | None]] = set()
+        self.remotes = Remotes()
+        self._repositories: set[str] = set()  # the git folders that have been at a top
         self._on_write = on_write
         self._unprotected: list[str] = []
         self._git_folders: list[str] = []
@@ -68,6 +71,10 @@ class Watches:
     def begin_cell(self) -> None:
         self.allowed, self._met = set(), set()
         self._before_cell = {watch.root: watch.seen for watch in self.all}
+        for part in self.names.at_the_top:
+            with suppress(FileNotFoundError):
+                if part.endswith("/.git/config") and self.was_there(part):
+                    self._repositories.add(os.path.dirname(part))
 
     def locate(self, path: str) -> tuple[Watch, str]:
         for watch in self.all:
@@ -86,7 +93,12 @@ class Watches:
         return os.path.basename(part) in IN_A_GIT_FOLDER
 
     def was_there(self, part: str) -> bool:
-        """Whether the part, or the repository that it is in, is from before this cell."""
+        """Whether the part, or the repository that it is in, is from before this cell.
+
+        A repository at the top still counts once it is deleted, or code could give it new hooks.
+        """
+        if not self._repositories.isdisjoint((part, os.path.dirname(part))):
+            return True
         watch, inside = self.locate(part)
         before = self._before_cell.get(watch.root, {})
         if self.in_git_folder(part):

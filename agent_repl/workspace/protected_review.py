@@ -108,7 +108,9 @@ class Review:
     def _is_harmless(self, path: str, before: Seen | None, mode: int, content: bytes) -> bool:
         full, name = f"{self._watch.root}/{path}", os.path.basename(path)
         if self._part(path) == full and is_git_settings(full):
-            return runs_nothing_new((before and before.content) or b"", content, full, self._grants)
+            old = (before and before.content) or b""
+            is_redirected = before and self._watches.remotes.redirected(full, old, content)
+            return not is_redirected and runs_nothing_new(old, content, full, self._grants)
         if name == "commondir":  # that of a linked worktree
             return content == b"../..\n" and full.split("/")[-3] == "worktrees"
         if name == ".git":  # it must lead to a folder whose hooks and settings are protected

@@ -279,3 +279,42 @@ def test_naming_a_protected_path_lifts_the_question(start, hooked):
     result = inside(agent, "git switch -q other; git status -s; mkdir .venv; touch .venv/x")
     assert result.output == ""
     assert outside("git status -s") == "?? .venv/\n"
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["git remote set-url origin https://example.org/b"],
+        ["git remote set-url --push origin https://example.org/b"],
+        ["git remote remove origin", "git remote add origin https://example.org/b"],
+    ],
+)
+def test_the_users_remote_gets_another_address_only_with_a_yes(start, clone, commands):
+    outside("git remote add origin https://example.com/a.git")
+    agent = start(user=(user := ScriptedUser("no", "yes")))
+    results = [inside(agent, command) for command in commands]
+    assert "may not change a remote's address" in results[-1].text()
+    assert "example.org" not in outside("git remote -v")
+    assert inside(agent, commands[-1]).text() == "(no output)"
+    assert outside("git remote get-url --push origin") == "https://example.org/b\n"
+    assert len(user.questions) == 2
+
+
+def test_a_log_in_and_codes_own_remote_need_no_yes(start, clone):
+    outside("git remote add origin https://example.com/a.git")
+    agent = start()
+    inside(agent, "git remote add mine https://example.org/typo")
+    script = """git remote set-url mine https://example.org/b
+        git remote set-url origin https://me:stand_in@example.com/a"""
+    assert inside(agent, script).text() == "(no output)"
+
+
+def test_a_deleted_repository_comes_back_and_a_new_one_gets_no_hook_unasked(start, clone):
+    outside("git sparse-checkout set src")  # which has settings in a second file
+    agent = start()
+    assert inside(agent, "rm -rf .git").output == ""
+    script = "git init -q; echo x > .git/hooks/pre-commit || ls .git/hooks | grep -v sample"
+    assert inside(agent, script).output.endswith("not permitted\n")
+    agent.undo()
+    agent.undo()
+    assert outside("git fsck; git status -s; git log --format=%s") == "start\n"
