@@ -30,7 +30,7 @@ from agent_repl.keys.wrapped_lines import find_wrapped
 from agent_repl.user import Question
 
 if TYPE_CHECKING:
-    from agent_repl.keys.places import Place
+    from agent_repl.keys.server_kinds import Place
 
 MESSAGE_LIMIT = 20_000_000
 MOST_STORED = 50
@@ -187,9 +187,10 @@ class _Admission:
 
     def _admit_again(self, found: Found) -> str:
         """Pasting a known key gives it to this project, and to the host that it comes with."""
-        keys, place = self._keys, place_of(self._text, found, self._found)
+        keys = self._keys
         known = (key for key in keys.everywhere() if key.secret == found.secret)
         old = max(known, key=lambda key: (key.serves(keys.project), key.project == keys.project))
+        place = place_of(self._text, found._replace(name=old.name), self._found)
         hosts = () if place.is_guess and old.hosts else place.hosts
         if (
             keys.may_use(old)

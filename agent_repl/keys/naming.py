@@ -10,7 +10,7 @@ from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_wordy, pattern
 from agent_repl.keys.validation import is_name
 
 if TYPE_CHECKING:
-    from agent_repl.keys.places import Place
+    from agent_repl.keys.server_kinds import Place
 
 GENERIC = r"(?:API_?|ACCESS_|AUTH_|SECRET_|X_|URL_|PRIVATE_|BEARER_)*(?:KEY|TOKEN|SECRET|PASSWORD)"
 _PASSWORD = r"PASS|PWD?(?![A-Z])"

@@ -1,46 +1,14 @@
 """Reads, from the text around a pasted key, which server it is for and what kind that is."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import NamedTuple
 from urllib.parse import unquote
 
-from msgspec.structs import replace as changed
-
-from agent_repl.errors import UsageError
-from agent_repl.hosts import parse_host
-from agent_repl.keys.store import Key
+from agent_repl.keys.server_kinds import WEB_PORTS, Place, kind_in, place_at
 from agent_repl.keys.tokens import Found, pattern
 
 REACH = 2500  # characters on each side; a service account's file is this long
 
 
-class _Kind(NamedTuple):
-    """A kind of server: the `words` (schemes, clients, names) that show it, and its usual ports."""
-
-    name: str
-    words: str
-    ports: tuple[int, ...]
-
-
-_KINDS = (
-    _Kind(
-        "POSTGRES", r"postgres\w*|psql|psycopg\d?|asyncpg|pg(?:_\w+|pass\w*|cli)?|dbname", (5432,)
-    ),
-    _Kind("MYSQL", r"mysql\w*|pymysql|mariadb|mycli", (3306,)),
-    _Kind("REDIS", r"rediss?|valkeys?|requirepass|rediscli", (6379,)),
-    _Kind("SMTP", r"smtp\w*|swaks", (587, 465, 25)),
-    _Kind("IMAP", r"imap\w*", (993, 143)),
-    _Kind("MONGODB", r"mongo\w*", (27017,)),
-    _Kind("AMQP", r"amqps?|rabbitmq", (5672, 5671)),
-    _Kind("MSSQL", r"mssql|sql ?server|sqlcmd", (1433,)),
-    _Kind("ORACLE", r"oracle|sqlplus", (1521,)),
-    _Kind("LDAP", r"ldap\w*", (389, 636)),
-    _Kind("MQTT", r"mqtts?|mosquitto", (1883, 8883)),
-    _Kind("SSH", r"ssh|sshpass|sftp", (22,)),
-    _Kind("FTP", r"ftps?|lftp", (21,)),
-)
-_WEB_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _IT = "\0"  # stands for the key, and `_OTHER` for other keys: a key may look like a host
 _OTHER = "\1"
 _NAME = r"(?:\[[0-9a-f:]+\]|[a-z0-9_][\w.-]{0,252}+)"
@@ -94,33 +62,8 @@ _TIED_BEFORE = (
     r"|(?:api|service|server|endpoint|host|url|instance)(?: is| runs| lives)?(?: at| on)?):? \W?$"
 )
 _TIED_TO_AWS = r"(?i)\b(?:s3|minio|bucket|endpoint)\b[^.\n]{0,30}$"
+_TOKEN_URL = r"(?i)https?://[^\s\0/]{1,260}+/[^\s\0]{0,200}(?:token|oauth)[^\s\0]*"
 _TIED_AFTER = r"(?i)\S* (?:api |access )?(?:key|token)\b"
-
-
-class Place(NamedTuple):
-    """Where a key is for. `kind` is a word for its name, such as POSTGRES.
-
-    `is_guess` says that a sentence, and no URL, command or setting, gave the hosts.
-    """
-
-    hosts: tuple[str, ...] = ()
-    kind: str = ""
-    is_guess: bool = False
-    in_body: bool = False
-    user: str = ""
-    verify_tls: bool = False
-
-    def given_to(self, key: Key) -> Key:
-        """The key, bound to this place as well."""
-        return changed(
-            key,
-            hosts=tuple(dict.fromkeys(key.hosts + self.hosts)),
-            scheme=self.kind.lower() if any(kind.name == self.kind for kind in _KINDS) else "",
-            is_guess=self.is_guess,
-            in_body=self.in_body,
-            user=self.user,
-            verify_tls=self.verify_tls,
-        )
 
 
 def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: bool) -> Place:
@@ -128,10 +71,13 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
     parts: list[str] = []
     for each in others:
         if start <= each.start and each.end <= end:
-            parts += text[start : each.start].replace(_IT, " "), _IT if each == key else _OTHER
+            mark = _IT if each.start == key.start else _OTHER
+            parts += text[start : each.start].replace(_IT, " "), mark
             start = each.end
     near = "".join([*parts, text[start:end]]).replace("\r\n", "\n").replace("\r", "\n")
     near = pattern(r"[\\^`]\n[ \t]*(?=-|\S*://)|\\\n").sub(" ", near)
+    if key.name.startswith("AWS_"):
+        near = pattern(_TOKEN_URL).sub(" ", near)
     before, _, after = near.partition(_IT)
     line = before.rpartition("\n")[2][-600:] + _IT + after.partition("\n")[0][:600]
     block = _block(before, after)
@@ -145,7 +91,7 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
         or _in_settings(line, block, near)
         or _in_prose(line, near, key.name, is_password=is_password)
     )
-    kind = _kind(line) or _kind(block) if is_password else None
+    kind = kind_in(line) or kind_in(_without_other_groups(block, line)) if is_password else None
     user = pattern(_USER).search(line) if is_password else None
     return (place or Place(kind=kind.name if kind else ""))._replace(
         user=unquote(user[1] or user[2] or user[3]) if user else "",
@@ -156,11 +102,11 @@ def place_of(text: str, key: Found, others: Iterable[Found], *, is_password: boo
 def _in_address(line: str) -> Place | None:
     for url in pattern(_URL).finditer(line):
         if _IT in url[0]:
-            return _place(url["hosts"].split(","), None, line, url["scheme"])
+            return place_at(url["hosts"].split(","), None, line, url["scheme"])
     if entry := pattern(_PGPASS).search(line):
-        return _place([entry[1]], entry[2].strip("*"), "postgres") or Place(kind="POSTGRES")
+        return place_at([entry[1]], entry[2].strip("*"), "postgres") or Place(kind="POSTGRES")
     if at := pattern(_AFTER_AT).search(line):
-        return _place([at[1]], None, "mysql" if "tcp(" in at[0] else line)
+        return place_at([at[1]], None, "mysql" if "tcp(" in at[0] else line)
     return None
 
 
@@ -177,7 +123,7 @@ def _in_web_command(line: str) -> Place | None:
     if not targets or (_IT not in command and client[0] != "curl"):
         return None
     target = next((target for target in targets if target["scheme"]), targets[0])
-    place = _place([target["host"]], target["port"], "", target["scheme"] or "http")
+    place = place_at([target["host"]], target["port"], "", target["scheme"] or "http")
     in_body = any(option.startswith(("-d", "-F", "--data", "--json")) for option in options)
     return place and place._replace(in_body=in_body)
 
@@ -211,19 +157,26 @@ def _in_settings(line: str, block: str, near: str) -> Place | None:
         port = ports[0]["port"] if len({it["port"] for it in ports}) == 1 else None
         if len({(it["host"], it["port"]) for it in settings}) == 1:
             it = settings[0]
-            words = f"{name} {line}\n{block}"
-            place = _place([it["host"]], it["port"] or port, words, it["scheme"])
+            words = f"{name} {line}\n{_without_other_groups(block, line)}"
+            place = place_at([it["host"]], it["port"] or port, words, it["scheme"])
             # ACME_URL may be a site's address, and not its API's.
-            return place and place._replace(is_guess=it["scheme"] in _WEB_PORTS)
+            return place and place._replace(is_guess=it["scheme"] in WEB_PORTS)
         if settings:
             return None
         if pattern(_SHELL_CLIENT).search(line) and not pattern(" -h|--host").search(line):
             return (
                 None
                 if pattern(_MENTION).search(near)
-                else _place(["localhost", "127.0.0.1"], port, line)
+                else place_at(["localhost", "127.0.0.1"], port, line)
             )
     return None
+
+
+def _without_other_groups(block: str, line: str) -> str:
+    """In a `.env` file, SMTP_HOST says nothing about the server of DB_PASSWORD."""
+    own = pattern(r"(?:export )?([A-Z]+_)\w+=").match(line)
+    others = pattern(r"(?m)^(?:export )?([A-Z]+_)\w+=.*")
+    return others.sub(lambda it: it[0] * (it[1] == own[1]), block) if own else block
 
 
 def _group(prefix: str) -> str:
@@ -253,13 +206,13 @@ def _in_prose(line: str, near: str, name: str, *, is_password: bool) -> Place | 
         ports = {setting["port"] for setting in pattern(_PORT_SETTING).finditer(near)}
         port = ports.pop() if len(ports) == 1 else None
         said = [(it, scope[max(it.start() - 16, 0) : it.end()]) for it in mentions]
-        kinds = [_kind(it["host"]) or _kind(words) for it, words in said]
+        kinds = [kind_in(it["host"]) or kind_in(words) for it, words in said]
         is_mail = len(said) == 2 and {kind and kind.name for kind in kinds} == {"SMTP", "IMAP"}
         if is_mail or len({(it["host"], it["port"]) for it in mentions}) == 1:
             places = [
-                _place([it["host"]], it["port"], kind.name, None)
+                place_at([it["host"]], it["port"], kind.name, None)
                 if is_mail and kind
-                else _place([it["host"]], it["port"] or port, f"{line}\n{near}", it["scheme"])
+                else place_at([it["host"]], it["port"] or port, f"{line}\n{near}", it["scheme"])
                 for it, kind in zip(mentions, kinds, strict=True)
             ]
             hosts = tuple(dict.fromkeys(host for it in places if it for host in it.hosts))
@@ -283,37 +236,3 @@ def _block(before: str, after: str) -> str:
             if is_edge:
                 break
     return "\n".join(lines)
-
-
-def _kind(words: str) -> _Kind | None:
-    """The kind of server that the words name first."""
-    source = "|".join(f"(?P<{kind.name}>{kind.words})" for kind in _KINDS)
-    named = pattern(rf"(?i)(?<![a-z0-9])(?:{source})(?![a-z])").search(words)
-    return next((kind for kind in _KINDS if named and named[kind.name]), None)
-
-
-def _place(
-    names: list[str], port: str | None, words: str, scheme: str | None = None
-) -> Place | None:
-    hosts, kind = [], _kind(scheme or words)
-    web_port = _WEB_PORTS.get((scheme or "").lower())
-    title = "" if web_port or not scheme else scheme.partition("+")[0].upper()
-    for name in names:
-        with suppress(UsageError):
-            host = parse_host(name)
-            host = parse_host(f"{host}:{port}") if port and not host.port else host
-            if (address := host.address()) and (address.is_link_local or address.is_unspecified):
-                continue  # a cloud's metadata service must be allowed by name
-            kind = kind or next((it for it in _KINDS if host.port in it.ports), None)
-            if web_port and host.is_public() and host.port in (None, 80, 443):
-                hosts.append(str(host._replace(port=None)))
-            elif host.port or (host.is_public() and not kind):
-                hosts.append(str(host))
-            else:  # with no port, a rule would open every port of a private machine
-                ports = (web_port,) if web_port else kind.ports if kind else ()
-                hosts += (str(host._replace(port=usual)) for usual in ports)
-            labels = host.name.split(".")
-            if not title and host.is_public() and not address:
-                title = labels[-3 if len(labels) > 2 and labels[-2] in ("co", "com") else -2]
-    title = kind.name if kind and not web_port else title.upper().replace("-", "_")
-    return Place(tuple(hosts), title) if hosts else None

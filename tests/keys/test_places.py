@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from support.cells import ScriptedUser
+from support.cloud_servers import AWS_ID, AWS_SECRET, CLIENT_SECRET
 from support.fake_keys import PLAIN
 
 from agent_repl.keys import Keys
@@ -123,3 +124,29 @@ def test_another_account_on_a_server_is_no_reason_to_replace_a_key(tmp_path):
     keys.admit(f"postgres://app:{PW}@db.test/shop")
     keys.admit(f"postgres://reports:{PW[::-1]}@db.test/shop")
     assert ([key.user for key in keys.all()], user.questions) == (["app", "reports"], [])
+
+
+def test_a_password_that_is_pasted_for_more_servers_is_for_each(keys):
+    keys.admit(f"postgres://app:{PW}@db.test/shop")
+    keys.admit(f"imap://app:{PW}@mail.test:993 and smtp://app:{PW}@mail.test:587")
+    keys.admit(f"host=new.test dbname=shop user=reports password={PW}")
+    (key,) = keys.all()
+    assert key.hosts == ("db.test:5432", "mail.test:993", "mail.test:587", "new.test:5432")
+    assert key.user == ""  # it is now two users' password
+
+
+def test_one_group_of_settings_gives_no_ports_to_another(keys):
+    keys.admit(f"SMTP_HOST=mail.acme.com\nDB_HOST=db.acme.com\nDB_PASSWORD={PW}")
+    assert [(key.hosts, key.scheme) for key in keys.all()] == [(("db.acme.com",), "")]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "The token endpoint is {}, client secret {}. AWS key {} secret {}",
+        "token_url={} client_secret={} aws_access_key_id={} aws_secret_access_key={}",
+    ],
+)
+def test_aws_keys_are_not_for_a_token_address(keys, frame):
+    keys.admit(frame.format("https://auth.acme.com/token", CLIENT_SECRET, AWS_ID, AWS_SECRET))
+    assert [key.hosts for key in keys.all()] == [("auth.acme.com",), (), ()]
