@@ -97,8 +97,8 @@ class HttpLogin:
 
     def keep_cookies(self, headers: Headers) -> Headers:
         """Save the session cookies that a log-in gets, or that replace such ones."""
-        sign_in, owner = self.sign_in, self._owner()
-        if not owner or owner.in_code or not header(headers, b"set-cookie"):
+        sign_in, owner = self.sign_in, self._owner() if header(headers, b"set-cookie") else None
+        if not owner or owner.in_code:
             return headers
         sent = header(self._given.headers, b"cookie")
 

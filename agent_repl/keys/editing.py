@@ -9,7 +9,7 @@ from msgspec.structs import replace as changed
 from agent_repl.errors import Failure
 from agent_repl.keys import issued
 from agent_repl.keys.keyring import Keyring
-from agent_repl.keys.store import Key, Stored
+from agent_repl.keys.store import Key
 from agent_repl.keys.validation import check_hosts, check_name, clean_secret
 from agent_repl.user import confirm
 
@@ -77,23 +77,24 @@ class EditableKeyring(Keyring):
         for key in self.everywhere():
             is_it = key.project == owner.project and owner.name in (key.name, *key.former_names)
             new = self._change(key, lambda it: issued.with_tokens(it, tokens)) if is_it else key
-            if new.secret != key.secret and self._given.get(key.name) == new:
-                with self._store.edit() as stored:  # the variable's value is used up
-                    handed = (self.project,) * new.in_code
-                    new = changed(new, project=self.project, in_code=False, handed_to=handed)
-                    if (old := stored.get(new.slot)) and not old.first_digest:
-                        self._set_aside(old, stored)
-                    stored[new.slot] = new
-                del self._given[key.name]
+            if new.secret != key.secret and key.name in self._given:
+                self._store_successor(new)
             elif new.secret != key.secret:
                 self._masked.pop(key.secret, None)  # it is used up, and each would slow masking
                 self._last = None
 
-    def _set_aside(self, key: Key, stored: Stored) -> None:
-        """Keep a key under another name, since its own is needed."""
-        names = (f"{key.name}_{number}" for number in count(2))
-        name = next(name for name in names if (key.project, name) not in stored)
-        stored[key.project, name] = key.called(name)
+    def _store_successor(self, key: Key) -> None:
+        """A variable's value is used up. A stored key that has its name gets another."""
+        handed = (self.project,) * key.in_code
+        key = changed(key, project=self.project, in_code=False, handed_to=handed)
+        with self._store.edit() as stored:
+            if old := stored.get(key.slot):
+                names = (old.called(f"{old.name}_{number}") for number in count(2))
+                old = next(it for it in names if it.slot not in stored)
+                stored[old.slot] = old
+            stored[key.slot] = key
+        del self._given[key.name]
+        self._last = None
 
     def rename(self, name: str, new: str) -> Key:
         key, new = self._for_code(name), check_name(new)

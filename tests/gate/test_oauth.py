@@ -436,3 +436,14 @@ def test_the_cookie_of_a_log_in_is_a_stand_in_also_once_renewed(start, web, secr
         value(agent, f"_s.get('{web.url}{path}')")
         assert web.requests[-1].headers["Cookie"] == f"who={cookie}"
     assert (value(agent, "_s.cookies['theme']"), agent.questions) == (repr(theme), [])
+
+
+def test_a_variables_successor_does_not_replace_a_stored_key(tmp_path, secret):
+    keys = Keys(tmp_path, Nobody(), project="shop")
+    keys.add("REFRESH_TOKEN", "pasted-earlier", [], project="shop")
+    keys.admit_variable("REFRESH_TOKEN", secret)
+    keys.keep_tokens(keys.named("REFRESH_TOKEN"), {"REFRESH_TOKEN": "the-successor"})
+    assert {key.name: key.secret for key in Keys(tmp_path, Nobody(), project="shop").all()} == {
+        "REFRESH_TOKEN": "the-successor",
+        "REFRESH_TOKEN_2": "pasted-earlier",
+    }
