@@ -33,6 +33,10 @@ _JOINED = r"[(\[{<|,;=:>/]+|[\w.@\\$-]{1,60}+\**(?:=>|[=:/(>,])(?=[^\s=])"
 _BEHIND = r"@/\w*$|@localhost\b.*|</\w+>.*|;[A-Z][a-z]+$|@(?://[\w.-]+|[\w-]+(?:\.[\w-]+)+(?=[:/]))[\w/.:]*$|,[a-z_]+=.*"
 _ASSIGNED = r"""(?i)pass(?:word|phrase)["']?(?: ?[=:] ?| is )["']\Z"""
 _USUAL = r"^[A-Z][a-z]{6,}1$|[a-z][0134][a-z]{3}|[a-z]{3}[0134][a-z]"  # Welcome1, my-s3cret
+# No call has a number for half its name, as `Tree77(house)` has, or goes on after its bracket.
+_BRACKETED = (
+    rf"(?!(?i:{words.TERMS})\d)[A-Z][a-z]+\d\d+[a-z]*[(\[]\w+[)\]][\w!]*|\w+[(\[]\w+[)\]]\w+!?"
+)
 _OTHER_THINGS = (
     PATH_OR_URL,
     r".*/$|[\w.-]+\.[a-z]{1,5}\d?(?::\d+)?(?:/.*)?$|[\w-]+:\d+$",  # a folder, a file, a host
@@ -251,6 +255,8 @@ def _pieces(text: str, start: int, end: int) -> Iterator[_Word]:
         return
     run, front = pattern(_BEHIND).sub("", run), 0
     while (joined := pattern(_JOINED).match(run, front)) and not _is_random(joined[0][:-1]):
+        if pattern(_BRACKETED).fullmatch(run[front:].rstrip(".,;")):
+            break
         front = joined.end()
     if run[front - 1 : front] in (":", "/"):  # `user:password@host`, with no scheme
         cut = pattern(r"@(?:[a-z][a-z.-]{2,}|[A-Z]{2,})\d?(?::\d+)?$").sub("", run)
@@ -280,6 +286,8 @@ def _oddness(word: str) -> Oddness | None:
     lower, upper, digits = (len(pattern(kind).findall(word)) for kind in ("[a-z]", "[A-Z]", r"\d"))
     if is_sample_password(word) and not (digits and pattern("(?i)pass|secret").match(word)):
         return None
+    if pattern(_BRACKETED).fullmatch(word):
+        return Oddness.LIKELY
     if pattern(_NOT_A_PASSWORD).match(word):
         return None
     has_sign = bool(pattern(r"[!@#$%^&*+]").search(word.rstrip("!") if not digits else word))

@@ -95,6 +95,8 @@ def test_awkward_ones(keys, text, secret, name, hosts):
         ("the PIN for the pdf is §", "482913"),
         ("user = me\npassword = §", "Winter2025?"),
         ("can you log in with the password §?", "Winter2025"),
+        ("POSTGRES_PASSWORD=§", "Tr33(house)"),
+        ("my password is §.", "Blue(Sky)42"),
         ("creds are ops / §", "Welcome1"),
         ("the zip is protected with §", "my-s3cret-pw"),
     ],
@@ -121,6 +123,7 @@ def test_output_is_masked_however_it_is_cut(keys, frame, password, size):
     "text",
     [
         "the password is wrong",
+        "password = Sha256(text)",
         'password: "must have 8 characters"',
         "my boarding pass is LH1234",
         "if password == confirm_password2:",
