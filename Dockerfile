@@ -6,7 +6,7 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/source/co
 # The dependencies come first, so that a change to the code does not install them again.
 COPY pyproject.toml constraints.txt ./
 RUN python -m venv /opt/agent \
-    && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*project['dependencies'], *project['optional-dependencies']['mcp'], sep='\n')" > needs.txt \
+    && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*project['dependencies'], sep='\n')" > needs.txt \
     && /opt/agent/bin/pip install --quiet -r needs.txt
 COPY . .
 RUN /opt/agent/bin/pip install --quiet --no-deps . \

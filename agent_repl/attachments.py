@@ -3,10 +3,12 @@
 import io
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from agent_repl.errors import Failure
+from agent_repl.user import User, confirm
 
 ATTACHMENT_LIMIT = 20 * 2**20  # of what can go into a message
 
@@ -41,3 +43,13 @@ def as_text(data: bytes) -> str | None:
         return None if b"\0" in data else io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
         return None
+
+
+def checked_target(path: Path, writable: Sequence[Path], user: User) -> Path:
+    """Code can make links where it writes, and so choose which file the user seems to name."""
+    target = path.resolve()
+    starts_inside, ends_inside = (any(map(it.is_relative_to, writable)) for it in (path, target))
+    question = f"{path.name} leads to {target}. Attach that file?"
+    if starts_inside and not ends_inside and not confirm(user, question):
+        raise Failure(f"Not sent: {path} leads out of the workspace, to {target}.")
+    return target

@@ -28,19 +28,7 @@ def _current_folder() -> Path:
 
 TRUSTED_TOOLS = "trusted-tools.json"  # in the home
 ROUTINES = "routines/routines.json"
-
-
-class McpServer(Struct, frozen=True):
-    """One entry of `mcpServers`: a command to run, or a URL to reach."""
-
-    type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
-    disabled: bool = False
-    command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    url: str | None = None
-    headers: dict[str, str] = {}
+SAVED_SERVERS = "mcp.json"
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -78,7 +66,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     trace: bool = False
     vi_keys: bool = False
     tool_files: tuple[Path, ...] = ()
-    mcp_servers: dict[str, McpServer] = field(default_factory=dict, name="mcpServers")
+    mcp_servers: dict[str, Any] = field(default_factory=dict, name="mcpServers")
 
 
 def load_settings(**given: Any) -> Settings:

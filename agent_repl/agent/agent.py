@@ -17,6 +17,7 @@ from agent_repl.errors import Failure, Interrupted, LimitReached
 from agent_repl.events import (
     AssistantMessage,
     Call,
+    CellStarted,
     Event,
     Note,
     Notice,
@@ -121,6 +122,10 @@ class Agent:
         """Run one cell with no model, as a turn of its own. `!COMMAND` runs a shell command."""
         return self._runner.run(self._as_turn(self._run_own_cell(code, show_whole)))
 
+    def call(self, code: str, timeout: float | None = None) -> Events:
+        """Run a cell that another agent's model wrote, as a turn. It has only a model's rights."""
+        return self._runner.run(self._as_turn(self._run_call(code, timeout)))
+
     def ask(self, text: str) -> str:
         """Run a turn and return its answer. Raise `Failure` if it has none."""
         events = self.turn(text)
@@ -174,6 +179,15 @@ class Agent:
 
         with self._runner.reserved():
             return patch_of(self.session.transcript.last_turn(), self.session.watcher)
+
+    def changed_texts(self, most: int | None = None) -> list[tuple[str, str | None, str]]:
+        """For each text file that the last turn changed: its path, its old text and its new."""
+        with self._runner.reserved():
+            records = self.session.transcript.last_turn()
+            if not any(isinstance(record, CellStarted) for record in records):
+                return []
+            turn = next(it.turn for it in records if isinstance(it, TurnStarted))
+            return self.session.watcher.changed_texts(turn, most)
 
     def start_conversation(self) -> None:
         self.switch(lambda store, folder: store.start(folder, self._kind))
@@ -267,6 +281,22 @@ class Agent:
         yield from self._begin()
         self.session.start_watching()
         result = yield from self.session.cells.run(call, "user", runs, show_whole=show_whole)
+        if result.status != "ok":
+            raise (LimitReached if result.status == "timeout" else Failure)("")
+
+    def _run_call(self, code: str, timeout: float | None) -> Events:
+        if len(code) > CODE_LIMIT:
+            raise Failure(TOO_LONG)
+        session = self.session
+        # Unlike the user's code, it stores no key: a key's host is allowed without a question.
+        runs = session.keys.masker(by_shape=False).mask(code.encode(errors="replace").decode())
+        session.keys.note_public(runs)
+        call = Call(new_id(), session.keys.mask(runs))
+        yield from self._begin()
+        yield session.transcript.append(UserMessage(text="(A call from another agent.)"))
+        yield session.transcript.append(AssistantMessage(text="", calls=[call]))
+        session.start_watching()
+        result = yield from session.cells.run(call, "model", runs)
         if result.status != "ok":
             raise (LimitReached if result.status == "timeout" else Failure)("")
 

@@ -40,14 +40,25 @@ def system_prompt(
     tools: Mapping[str, Helper], workspace: Path, repository: Path, extra: str, keys: Keys
 ) -> str:
     """`tools` are the user's own, and `extra` is the text of `--system`."""
-    parts = [INSTRUCTIONS]
-    if tools:
-        lines = "\n".join(f"- {name}{tool.signature}: {tool.doc}" for name, tool in tools.items())
-        parts.append(f"The user's own functions, ready to call:\n{keys.mask(lines)}")
+    parts = [INSTRUCTIONS, *_user_functions(tools, keys)]
     parts += map(keys.mask, _project_instructions(workspace, repository))
     if extra:
         parts.append(keys.admit(extra).text)
     return "\n\n".join(parts)
+
+
+def tool_description(tools: Mapping[str, Helper], workspace: Path, keys: Keys) -> str:
+    """What another agent's model is told of `python_eval`. It has its own system prompt."""
+    opening = (
+        "Run Python in a sandbox whose namespace lasts between calls. Returns what is printed and "
+        f"the last expression's value. The current folder is {workspace}."
+    )
+    return "\n\n".join([opening, INSTRUCTIONS.partition("\n\n")[2], *_user_functions(tools, keys)])
+
+
+def _user_functions(tools: Mapping[str, Helper], keys: Keys) -> list[str]:
+    lines = "\n".join(f"- {name}{tool.signature}: {tool.doc}" for name, tool in tools.items())
+    return [f"The user's own functions, ready to call:\n{keys.mask(lines)}"] if tools else []
 
 
 def _project_instructions(workspace: Path, repository: Path) -> Iterator[str]:

@@ -38,7 +38,7 @@ from agent_repl.sandbox.workspace import (
     in_image,
     with_remembered,
 )
-from agent_repl.settings import ROUTINES, TRUSTED_TOOLS, Settings
+from agent_repl.settings import ROUTINES, SAVED_SERVERS, TRUSTED_TOOLS, Settings
 from agent_repl.user import User
 
 if TYPE_CHECKING:
@@ -405,7 +405,8 @@ class Session:
     @part
     def user_tools(self) -> dict[str, Helper]:
         settings = self.settings
-        if not (self._tools or settings.tool_files or settings.mcp_servers):
+        has_servers = settings.mcp_servers or os.access(settings.home / SAVED_SERVERS, os.F_OK)
+        if not (self._tools or settings.tool_files or has_servers):
             return {}
         from agent_repl.tools import UserTools
         from agent_repl.tools.event_loop import EventLoop

@@ -38,6 +38,12 @@ class HostFunction:
 class HostServer(HostFunction):
     """An MCP server as a cell sees it. Each attribute is one of its tools."""
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        value, remarks = super().__call__(*args, **kwargs)
+        if remarks:
+            print(remarks)
+        return value
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -56,6 +62,8 @@ def _shell(command: str) -> None:
 def install_helpers(descriptions: list[list[Any]]) -> None:
     for name, signature, doc, members in descriptions:
         vars(builtins)[name] = (HostServer if members else HostFunction)(name, signature, doc)
+        if members:
+            vars(builtins).setdefault(f"{name}_mcp", vars(builtins)[name])
     vars(builtins).update(show=show, _shell=_shell)
     # Figures are shown when the cell ends, so plt.show() has nothing to warn about.
     warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")

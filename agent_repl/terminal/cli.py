@@ -6,21 +6,26 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from agent_repl import __version__
 from agent_repl.errors import Failure, UsageError
 from agent_repl.interrupts import CtrlC
-from agent_repl.terminal.commands import COMMANDS
+from agent_repl.terminal.commands import COMMANDS, Command
 
 INTERRUPTED = 130
 SHELL_COMMANDS = {name: command for name, command in COMMANDS.items() if command.shell}
+SHELL_COMMANDS["mcp"] = Command("mcp.run", "ACTION", "List, add and sign in to MCP servers")
+SERVERS = ("acp", "mcp")
 NOT_SETTINGS = ("print", "json", "resume", "continue_", "new", "command")
 
 USAGE = """\
 agent-repl [OPTIONS]                 chat, continuing this folder's last conversation
        agent-repl [OPTIONS] -p TEXT         one turn; piped input is attached
        agent-repl [OPTIONS] eval CODE       one cell with no model; - reads it from stdin
+       agent-repl [OPTIONS] acp             serve an editor, on stdin and stdout
+       agent-repl [OPTIONS] mcp             serve python_eval to another agent, likewise
        agent-repl [OPTIONS] COMMAND ...     COMMAND --help says more"""
 
 EPILOG = """\
@@ -82,7 +87,10 @@ def _run(argv: Sequence[str]) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
     name, *words = arguments.command or [None]
-    if name == "eval":  # its options may follow it
+    is_server = (
+        name in SERVERS and (not words or words[0].startswith("--")) and "--help" not in words
+    )
+    if name == "eval" or is_server:  # its options may follow it
         parser = _parser(for_eval=True)
         arguments = parser.parse_intermixed_args(argv)
         words = arguments.command[1:]
@@ -107,6 +115,8 @@ def _run(argv: Sequence[str]) -> int:
 
         options = options_for_mending(int(words[1]), options) | {"resume": False}
         return run_repl(options, first=f"/schedule mend {words[1]}")
+    if name == "acp" or is_server:
+        return _serve(name, words, options, arguments.resume or arguments.continue_)
     if name == "eval":  # the kernel starts while the rest of the host loads
         from agent_repl.sandbox.launch import launch_early
 
@@ -124,9 +134,20 @@ def _run(argv: Sequence[str]) -> int:
             raise UsageError("eval takes one CODE argument. Put the code in quotes.")
         return headless.run_cell(words[0], options, launched, as_json=arguments.json)
     if name not in SHELL_COMMANDS:
-        known = ", ".join(["eval", *SHELL_COMMANDS])
+        known = ", ".join(["eval", "acp", *SHELL_COMMANDS])
         raise UsageError(f"There is no command {name!r}. Use -p TEXT to ask, or one of: {known}.")
-    return headless.run_command(name, words, options)
+    return headless.run_command(SHELL_COMMANDS[name], words, options)
+
+
+def _serve(name: str, words: list[str], options: dict[str, Any], resume: str | bool) -> int:
+    if words:
+        raise UsageError(f"To serve, {name} takes only the options of `agent-repl --help`.")
+    options = {key: value for key, value in options.items() if value is not None}
+    server = import_module(f"agent_repl.servers.{name}_server")
+    gc.freeze()
+    gc.enable()
+    server.serve(options | {"resume": resume} if name == "mcp" else options)
+    return 0
 
 
 def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:

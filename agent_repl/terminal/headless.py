@@ -30,7 +30,7 @@ from agent_repl.events import (
 )
 from agent_repl.interrupts import on_ctrl_c
 from agent_repl.sandbox.launch import KernelProcess
-from agent_repl.terminal.commands import COMMANDS
+from agent_repl.terminal.commands import Command
 from agent_repl.terminal.text import printable
 from agent_repl.user import Nobody
 
@@ -76,10 +76,10 @@ def run_cell(
         return _follow(events, agent, _show_json if as_json else _CellPrinter().show)
 
 
-def run_command(name: str, words: list[str], options: dict[str, Any]) -> int:
+def run_command(command: Command, words: list[str], options: dict[str, Any]) -> int:
     from agent_repl.terminal.screen import Screen
 
-    screen, command = Screen(), COMMANDS[name]
+    screen = Screen()
     if command.shell_handler and not isinstance(options["resume"], str):
         command = command._replace(handler=command.shell_handler)
     with Agent(kind="eval", user=screen, **options) as agent:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from agent_repl.attachments import Attachment
+from agent_repl.attachments import Attachment, checked_target
 from agent_repl.errors import Failure
 from agent_repl.events import Notice
-from agent_repl.user import User, confirm
+from agent_repl.user import User
 
 # Not the @ of an address, or of a name such as icon@2x.png.
 AT = r"(?<![A-Za-z0-9_/\\@.+-])[@＠]"
@@ -53,7 +53,7 @@ def attachments_in(
         raise Failure(f"A message can attach at most {MOST_ATTACHMENTS} files.")
     attached = []
     for path, name in found.items():
-        attached.append(Attachment.read(_checked(path, writable, user))._replace(name=name))
+        attached.append(Attachment.read(checked_target(path, writable, user))._replace(name=name))
         tell(Notice(text=f"Attached {name}"))
     return attached
 
@@ -70,13 +70,3 @@ def _names_starting(word: str) -> Iterator[str]:
     for end in sorted({len(word), *sorted(ends)[:MOST_ENDS]}, reverse=True):
         name = word[:end]
         yield from dict.fromkeys([name, *(unicodedata.normalize(it, name) for it in UNICODE_FORMS)])
-
-
-def _checked(path: Path, writable: Sequence[Path], user: User) -> Path:
-    """Code can make links where it writes, and so choose which file the user seems to name."""
-    target = path.resolve()
-    starts_inside, ends_inside = (any(map(it.is_relative_to, writable)) for it in (path, target))
-    question = f"{path.name} leads to {target}. Attach that file?"
-    if starts_inside and not ends_inside and not confirm(user, question):
-        raise Failure(f"Not sent: {path} leads out of the workspace, to {target}.")
-    return target

@@ -3,12 +3,13 @@
 import builtins
 import keyword
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
 
-from agent_repl.errors import UsageError
+from agent_repl.errors import Failure, UsageError
+from agent_repl.events import Notice
 from agent_repl.kernel.names import YIELDING_HELPERS
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
@@ -17,7 +18,8 @@ from agent_repl.settings import Settings
 from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.files import functions_in
 from agent_repl.tools.functions import as_helper
-from agent_repl.tools.program import Program
+from agent_repl.tools.saved_servers import SavedServers
+from agent_repl.tools.server_config import parse_entry
 from agent_repl.tools.servers import Server, identifier
 from agent_repl.tools.trust import TrustedFiles
 
@@ -39,7 +41,7 @@ class UserTools(Struct):
         """`taken` are the names of the built-in helpers."""
         taken = {*taken, *KERNEL_NAMES, *vars(builtins)} - YIELDING_HELPERS
         tools: dict[str, Helper] = {}
-        for name, tool in [*self._functions(functions, settings), *self._servers(settings, taken)]:
+        for name, tool in self._functions(functions, settings):
             if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
                 raise UsageError(
                     f"{name!r} cannot name a tool: use a Python name with no leading _."
@@ -48,7 +50,7 @@ class UserTools(Struct):
                 holder = "another tool" if name in tools else "a built-in function"
                 raise UsageError(f"The tool {name} has the name of {holder}. Rename it.")
             tools[name] = tool
-        return tools
+        return tools | dict(self._servers(settings, taken | tools.keys()))
 
     def _functions(
         self, functions: Sequence[Callable[..., Any]], settings: Settings
@@ -62,17 +64,34 @@ class UserTools(Struct):
                 yield as_helper(function, self.event_loop, self.mailbox, name)
 
     def _servers(self, settings: Settings, taken: set[str]) -> Iterator[tuple[str, Helper]]:
-        for key, config in settings.mcp_servers.items():
-            if not config.disabled:
-                name = identifier(key) + "_mcp" * (identifier(key) in taken)
+        entries = settings.mcp_servers
+        with self._only_warning():
+            if not settings.sealed:
+                entries = SavedServers(settings.home, self.keys).entries() | entries
+        for key, entry in entries.items():
+            with self._only_warning():
+                if (config := parse_entry(key, entry)).disabled:
+                    continue
+                name = identifier(key)
+                while name in taken:
+                    name += "_mcp"
+                taken.add(name)
                 server = Server(
                     name,
                     key,
                     config,
-                    partial(Program, key, config, settings.home, self.trusted),
+                    settings.home,
+                    self.trusted,
                     self.event_loop,
                     self.keys,
                     self.mailbox,
                     self.show_picture,
                 )
                 yield name, server.helper()
+
+    @contextmanager
+    def _only_warning(self) -> Iterator[None]:
+        try:
+            yield
+        except Failure as error:
+            self.mailbox.post(Notice(text=self.keys.mask(f"Left out: {error}"), level="warning"))

@@ -2,26 +2,40 @@
 
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from agent_repl.errors import Failure
-from agent_repl.settings import McpServer
+from agent_repl.tools.server_config import ServerConfig
 from agent_repl.tools.trust import TrustedFiles
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+# Without these, a server could not reach the network from behind the user's proxy.
+NETWORK_VARIABLES = (
+    r"(?i:(?:https?|all|no)_proxy)|SSL_CERT_(?:FILE|DIR)|(?:REQUESTS|CURL|AWS)_CA_BUNDLE"
+    r"|NODE_EXTRA_CA_CERTS|NODE_USE_(?:ENV_PROXY|SYSTEM_CA)|UV_(?:NATIVE_TLS|SYSTEM_CERTS)"
+)
 
 
 class Program:
     """An MCP server's command line. Its files must be trusted, if a cell could rewrite them."""
 
-    def __init__(self, key: str, config: McpServer, home: Path, trusted: TrustedFiles) -> None:
+    def __init__(
+        self, config: ServerConfig, expand: Callable[[str], str], home: Path, trusted: TrustedFiles
+    ) -> None:
         self._trusted = trusted
         # Not the workspace, where `npx` or `python -m` would pick up what code left there.
         self._neutral = home / "cache" / "mcp"
-        self.folder = self._neutral / os.path.expanduser(expanded(key, config.cwd or ""))
-        self.command = os.path.expanduser(expanded(key, config.command or ""))
-        self.args = [expanded(key, text) for text in config.args]
+        self.folder = self._neutral / os.path.expanduser(expand(config.cwd or ""))
+        words = [config.command or "", *config.args]
+        if len(words) == 1 and not os.path.exists(os.path.expanduser(expand(words[0]))):
+            with suppress(ValueError):  # some manuals put the whole command line in `command`
+                words = shlex.split(words[0]) or words
+        self.command, *self.args = (expand(os.path.expanduser(word)) for word in words)
+        self.env = {
+            name: text for name, text in os.environ.items() if re.fullmatch(NETWORK_VARIABLES, name)
+        } | {name: expand(os.path.expanduser(text)) for name, text in config.env.items()}
 
     def vouch(self) -> None:
         """Note its files as they are before any cell has run."""
@@ -40,15 +54,3 @@ class Program:
             path = Path(os.path.realpath(named))
             if os.path.isfile(path) and any(map(self._trusted.is_writable, (named, path))):
                 yield path
-
-
-def expanded(key: str, text: str) -> str:
-    """Fill in `${NAME}` and `${NAME:-default}` from the agent's environment."""
-
-    def value(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1], match[2])
-        if found is None:
-            raise Failure(f"mcpServers.{key} uses ${{{match[1]}}}, which is not set.")
-        return found
-
-    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)

@@ -5,24 +5,29 @@ The prompt names only the server, so it needs no server running and never change
 
 import keyword
 import re
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
-from agent_repl.errors import Failure, UsageError
+from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox.helpers import Helper
-from agent_repl.settings import McpServer
 from agent_repl.tools.event_loop import EventLoop
 from agent_repl.tools.program import Program
+from agent_repl.tools.results import value_and_remarks
+from agent_repl.tools.server_config import ServerConfig, expanded
+from agent_repl.tools.trust import TrustedFiles
 
 if TYPE_CHECKING:
-    from mcp.types import CallToolResult, Tool
+    from mcp.types import Tool
 
     from agent_repl.tools.connection import Connection
 
@@ -46,13 +51,14 @@ def identifier(name: str) -> str:
 class Server(Struct):
     """An MCP server as cells see it: `name` in the namespace, and `key` in the config.
 
-    `program` makes its command line, if it has one. That can fail, on a variable that is not set.
+    The kernel also calls it `name_mcp`, since an import or a variable may take `name`.
     """
 
     name: str
     key: str
-    config: McpServer
-    program: Callable[[], Program]
+    config: ServerConfig
+    home: Path
+    trusted: TrustedFiles
     event_loop: EventLoop
     keys: Keys
     mailbox: Mailbox
@@ -61,42 +67,56 @@ class Server(Struct):
     _connection: "Connection | None" = None
 
     def __post_init__(self) -> None:
-        if bool(self.config.command) == bool(self.config.url):
-            raise UsageError(f"mcpServers.{self.key} needs either a command or a url.")
         if self.config.command:
             with suppress(Failure):  # reported at its first use
-                self.program().vouch()
+                self._program().vouch()
+
+    @property
+    def _known_as(self) -> str:
+        return self.name + "_mcp" * (self.name in sys.stdlib_module_names)
 
     def helper(self) -> Helper:
-        doc = (
-            f"An MCP server. print({self.name}()) lists its tools; {self.name}.TOOL(...) calls one."
-        )
+        name = self._known_as
+        doc = f"An MCP server. print({name}()) lists its tools; {name}.TOOL(...) calls one."
+        doc += f" If an import hides it, use {name}_mcp." * (not name.endswith("_mcp"))
         return Helper(self._call, "()", doc, concurrent=True, members=True)
 
-    def _call(self, member: str | None = None, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, member: str | None = None, /, *args: Any, **kwargs: Any) -> tuple[Any, str]:
+        """The call's value, and what the cell is to print."""
+        from agent_repl.tools.connection import SessionExpired
+
+        with suppress(SessionExpired):
+            return self._try_call(member, args, kwargs)
+        return self._try_call(member, args, kwargs)
+
+    def _try_call(
+        self, member: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, str]:
         connection = self._connected()
         if member is None:
-            return self._listing(connection, self.event_loop.run(connection.tools(fresh=True)))
+            return self._listing(connection, self.event_loop.run(connection.tools(fresh=True))), ""
         tool = self._find(connection, member)
         arguments = self._arguments(tool, args, kwargs)
         if not (tool.annotations and tool.annotations.read_only_hint):
             what = f"{self.name}.{identifier(tool.name)}()"
             self.mailbox.post(Irreversible(kind="function", what=what))
-        return self._value(self.event_loop.run(connection.call(tool.name, arguments)))
+        result = self.event_loop.run(connection.call(tool.name, arguments))
+        return value_and_remarks(result, self.show_picture)
+
+    def _program(self) -> Program:
+        expand = partial(expanded, self.key, keys=self.keys)
+        return Program(self.config, expand, self.home, self.trusted)
 
     def _connected(self) -> "Connection":
         """The connection to the server. One that has stopped is started again."""
-        try:
-            from agent_repl.tools.connection import Connection
-        except ImportError:
-            raise Failure(
-                "MCP needs the extra `mcp`. Install agent-repl again with it: from its source "
-                'folder, pip install ".[mcp]".'
-            ) from None
+        from agent_repl.tools.connection import Connection
+
         with self._lock:
             if self._connection is None or self._connection.is_lost:
-                program = self.program() if self.config.command else None
-                self._connection = Connection(self.key, self.config, program, self.keys)
+                program = self._program() if self.config.command else None
+                self._connection = Connection(
+                    self.key, self.config, program, self.home, self.keys, self.mailbox
+                )
             return self._connection
 
     def _find(self, connection: "Connection", member: str) -> "Tool":
@@ -121,25 +141,6 @@ class Server(Struct):
             return by_position | by_name
         raise TypeError(f"{self._signature(tool)}: {problem}")
 
-    def _value(self, result: "CallToolResult") -> Any:
-        parts: list[Any] = []
-        for block in result.content:
-            if block.type == "text":
-                parts.append(block.text)
-            elif block.type == "image":
-                self.show_picture(block.data)
-                parts.append("(a picture, shown with this cell)")
-            else:
-                parts.append(block.model_dump(mode="json", by_alias=True, exclude_none=True))
-        if result.is_error:
-            raise Failure("\n".join(map(str, parts)) or "The tool failed.")
-        structured = result.structured_content
-        if isinstance(structured, dict) and structured.keys() == {"result"}:
-            return structured["result"]  # how servers wrap a value that is not an object
-        if structured is not None:
-            return structured
-        return parts[0] if len(parts) == 1 else parts or None
-
     def _listing(self, connection: "Connection", tools: list["Tool"]) -> str:
         lines = [connection.instructions] if connection.instructions else []
         for tool in tools:
@@ -159,7 +160,7 @@ class Server(Struct):
             + ("" if name in required else f" = {schema.get('default')!r}")
             for name, schema in _parameters(tool).items()
         )
-        return f"{self.name}.{identifier(tool.name)}({', '.join(parameters)})"
+        return f"{self._known_as}.{identifier(tool.name)}({', '.join(parameters)})"
 
 
 def _parameters(tool: "Tool") -> dict[str, dict[str, Any]]:

@@ -67,6 +67,14 @@ class TurnDiff:
         """In git's format, with paths from the top of the repository."""
         return "".join(line for edit in self._edits for line in self._patch(edit, keys))
 
+    def texts(self, keys: Keys) -> Iterator[tuple[str, str | None, str]]:
+        """Each text file's full path, what it held (None if it is new), and what it holds."""
+        for path, before, after, source in self._edits:
+            old, new = self._text(path, before), self._text(path, after)
+            if not (source or old is None or new is None):
+                name = shown_path(f"{self._vault.root}/{path}")
+                yield keys.mask(name), keys.mask(old) if before else None, keys.mask(new)
+
     def _counts(self, edit: _Edit) -> tuple[int, int] | None:
         old, new = self._text(edit.path, edit.before), self._text(edit.path, edit.after, keep=True)
         if old is None or new is None:

@@ -2,6 +2,9 @@
 
 import socket
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING
 
 from agent_repl.errors import Failure
 from agent_repl.events import Event, FileChange, FilesChanged, Notice
@@ -14,6 +17,9 @@ from agent_repl.sandbox.kernel import Kernel
 from agent_repl.workspace.checkpoints import Checkpoints
 from agent_repl.workspace.key_overwrites import KeyOverwrites
 from agent_repl.workspace.protected import ProtectedFiles
+
+if TYPE_CHECKING:
+    from agent_repl.workspace.turn_diff import TurnDiff
 
 
 class WorkspaceWatcher:
@@ -101,6 +107,15 @@ class WorkspaceWatcher:
         return events
 
     def diff(self, turn: str) -> str:
+        with self._turn_diff(turn) as diff:
+            return diff.patch(self._keys)
+
+    def changed_texts(self, turn: str, most: int | None) -> list[tuple[str, str | None, str]]:
+        with self._turn_diff(turn) as diff:
+            return list(islice(diff.texts(self._keys), most))
+
+    @contextmanager
+    def _turn_diff(self, turn: str) -> Iterator["TurnDiff"]:
         from agent_repl.workspace.reversal import open_reversal
         from agent_repl.workspace.turn_diff import TurnDiff
 
@@ -108,7 +123,7 @@ class WorkspaceWatcher:
         with open_reversal(vault, turn, redo=False) as files:
             if files is None:
                 raise Failure("That turn has no checkpoint, so its changes to files are not known.")
-            return TurnDiff(vault, files.turn).patch(self._keys)
+            yield TurnDiff(vault, files.turn)
 
     def close(self) -> None:
         self.checkpoints.close()

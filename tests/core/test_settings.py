@@ -42,7 +42,7 @@ def test_a_file_saved_on_windows_reads_the_same(config):
         ('max_steps = "many"', "max_steps"),
         ("timout = 5", "Did you mean timeout"),
         ("model = grok", "line 1"),
-        ('[mcpServers.files]\nargs = "x"', "mcpServers"),
+        ('mcpServers = "x"', "mcpServers"),
     ],
 )
 def test_a_wrong_value_names_its_file_and_key(config, text, named):

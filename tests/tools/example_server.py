@@ -5,12 +5,16 @@ import os
 import socket
 import sys
 from typing import Literal
+from urllib.parse import urlencode
 
 import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ImageContent, TextContent
 from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 server = MCPServer("example", instructions="Sums and other things.")
 
@@ -57,10 +61,80 @@ def crash() -> None:
     os._exit(1)
 
 
+@server.tool()
+def reversed_variable(name: str) -> str:
+    return os.environ[name][::-1]
+
+
+@server.tool()
+def drawing() -> CallToolResult:
+    dot = ImageContent(type="image", data="PHN2Zy8+", mime_type="image/svg+xml")
+    return CallToolResult(content=[TextContent(type="text", text="A dot."), dot])
+
+
+@server.tool()
+def count() -> CallToolResult:
+    remark = TextContent(type="text", text="Only the first page.")
+    return CallToolResult(content=[remark], structured_content={"rows": 3})
+
+
+expired = []
+
+
+@server.tool()
+def expire(context: Context) -> int:
+    expired.append(context.request_context.request.headers["mcp-session-id"])
+    return len(expired)
+
+
+async def with_sessions(request):
+    """Plays a server from before the protocol dropped sessions."""
+    if request.headers.get("mcp-session-id") in expired:
+        return Response(status_code=404)
+    return (
+        Response(status_code=400)
+        if request.headers.get("mcp-method") == "server/discover"
+        else None
+    )
+
+
+async def with_oauth(request):
+    """Plays an authorization server whose user agrees at once."""
+    base, path, query = str(request.base_url).rstrip("/"), request.url.path, request.query_params
+    if "oauth-protected-resource" in path:
+        return JSONResponse({"resource": f"{base}/mcp", "authorization_servers": [base]})
+    if "oauth-authorization-server" in path:
+        pages = {
+            f"{it}_endpoint": f"{base}/{it}" for it in ("authorization", "token", "registration")
+        }
+        supported = {
+            "response_types_supported": ["code"],
+            "code_challenge_methods_supported": ["S256"],
+        }
+        return JSONResponse({"issuer": base, **pages, **supported})
+    if path == "/registration":
+        return JSONResponse(await request.json() | {"client_id": "one"}, 201)
+    if path == "/authorization":
+        return RedirectResponse(
+            f"{query['redirect_uri']}?{urlencode({'code': 'c', 'state': query['state']})}"
+        )
+    if path == "/token":
+        return JSONResponse({"access_token": "plain-word-token", "token_type": "Bearer"})
+    if request.headers.get("authorization") != "Bearer plain-word-token":
+        return Response(status_code=401, headers={"WWW-Authenticate": "Bearer"})
+    return None
+
+
 if sys.argv[1:]:
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    app = server.sse_app() if sys.argv[1] == "sse" else server.streamable_http_app()
+    inner = server.sse_app() if sys.argv[1] == "sse" else server.streamable_http_app()
+    guard = {"sessions": with_sessions, "oauth": with_oauth}.get(sys.argv[1])
+
+    async def app(scope, receive, send):
+        answer = guard and scope["type"] == "http" and await guard(Request(scope, receive))
+        await (answer or inner)(scope, receive, send)
+
     uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
 else:
     server.run()

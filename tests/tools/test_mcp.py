@@ -1,16 +1,25 @@
 import ast
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support.cells import run, value
+from support.cells import ScriptedUser, run, value
 from support.command import agent_repl
+from support.fake_keys import token
+from support.library import files_holding
+from support.web_server import Reply, as_users_proxy
 
 from agent_repl import Agent
+from agent_repl.errors import UsageError
+from agent_repl.events import Notice
+from agent_repl.tools.saved_servers import pasted_entries
+from agent_repl.tools.server_config import ServerConfig, parse_entry
 
 SERVER = str(Path(__file__).with_name("example_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER]}
@@ -18,6 +27,15 @@ STDIO = {"command": sys.executable, "args": [SERVER]}
 
 def with_server(config, **settings):
     return Agent(mcp_servers={"my-tools": config}, **settings)
+
+
+@contextmanager
+def serving(kind):
+    with subprocess.Popen([sys.executable, SERVER, kind], stdout=subprocess.PIPE) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
+        finally:
+            process.kill()
 
 
 def test_tools_are_listed_and_called_like_functions():
@@ -92,13 +110,6 @@ def test_a_server_that_cannot_start_says_why():
             assert "${NOT_SET}, which is not set" in run(agent, "unset()").error
 
 
-def test_without_the_extra_the_error_names_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "agent_repl.tools.connection", raising=False)
-    monkeypatch.setitem(sys.modules, "mcp", None)
-    with with_server(STDIO) as agent:
-        assert "needs the extra `mcp`" in run(agent, "my_tools()").error
-
-
 def test_a_script_in_the_workspace_is_not_run_once_code_has_changed_it(workspace, home):
     shutil.copy(SERVER, workspace / "server.py")
     home.mkdir()
@@ -108,3 +119,112 @@ def test_a_script_in_the_workspace_is_not_run_once_code_has_changed_it(workspace
     first = agent_repl("eval", "open('server.py', 'a').write('#'); 1")
     assert (first.stdout, first.stderr) == ("1\n", "")
     assert "server.py has changed" in agent_repl("eval", "sums.add(1)").stderr
+
+
+def test_every_part_of_a_result_arrives_and_an_import_hides_no_server():
+    with Agent(mcp_servers={"time": STDIO}) as agent:
+        assert value(agent, "time.add(1)") == "2"
+        assert value(agent, "import time\ntime_mcp.add(2), time.time() > 0") == "(3, True)"
+        assert value(agent, "time_mcp.drawing()") == "['A dot.', '<svg/>']"
+        counted = run(agent, "time_mcp.count()['rows']")
+        assert (counted.value, counted.output) == ("3", "Only the first page.\n")
+        assert run(agent, "time_mcp.get_weather('Oslo'), time_mcp.add(1)").output == ""
+
+
+def test_an_expired_session_is_opened_again_and_the_call_runs_once():
+    with serving("sessions") as url, with_server({"url": url}) as agent:
+        assert value(agent, "[my_tools.expire() for _ in range(3)]") == "[1, 2, 3]"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"mcpServers": {"a": {"type": "local", "command": "x", "tools": ["*"]}}}', {}),
+        ('{"mcp": {"a": {"command": ["x", "-p", 80], "enabled": true}}}', {"args": ["-p", "80"]}),
+        ('"a": {"command": "x", "env": {"N": 1, "B": true},},', {"env": {"N": "1", "B": "true"}}),
+        ('```json\n{"mcp": {"servers": {"a": {"command": "x"}}}} // done\n```', {}),
+        ('{"a": {"type": "streamableHttp", "url": "https://h/,}"}}', {"url": "https://h/,}"}),
+        ('{"servers": {"a": {"httpUrl": "https://h/mcp"}}}', {"url": "https://h/mcp"}),
+        ('{"a": {"serverUrl": "https://h/sse"}}', {"url": "https://h/sse", "type": "sse"}),
+    ],
+)
+def test_json_is_read_as_manuals_give_it(text, expected):
+    ((name, entry),) = pasted_entries(text).items()
+    command = None if "url" in expected else "x"
+    assert (name, parse_entry(name, entry)) == ("a", ServerConfig(command=command, **expected))
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[1]", "{", "[" * 10**5, '{"command": "x"}', "/*" * 10**5], ids=len
+)
+def test_what_names_no_server_is_refused(text):
+    with pytest.raises(UsageError, match=r"not JSON|no server|no name"):
+        pasted_entries(text)
+
+
+def test_pasted_servers_work_and_their_keys_are_stored(home, tmp_path, monkeypatch):
+    shutil.copy(SERVER, tmp_path / "user")
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    secrets = [token(seed=seed) for seed in range(4)]
+    local = {"command": sys.executable, "args": ["~/example_server.py"]}
+    servers = {
+        "bad": {"args": "x"},
+        "shop": local | {"env": {"SHOP_TOKEN": secrets[0]}},
+        "flag": {"command": "x", "args": ["--api-key", secrets[1]]},
+        "far": {
+            "url": f"https://h.example/mcp?api_key={secrets[2]}",
+            "headers": {"Authorization": f"Bearer {secrets[3]}"},
+        },
+        "blank": local | {"env": {"TOKEN": "<YOUR_TOKEN>"}},
+    }
+    added = agent_repl("mcp", "add", input=json.dumps({"mcpServers": servers}))
+    assert (added.returncode, added.stdout.count("Added")) == (1, 4)
+    assert "mcpServers.bad" in added.stderr
+    for secret in secrets:
+        assert [Path(path).name for path in files_holding(home, secret)] == ["keys.json"]
+
+    with Agent(mcp_servers={"wrong": {"url": 5}}) as agent:
+        notices = [it.text for it in agent.eval("1") if isinstance(it, Notice)]
+        assert any("mcpServers.wrong" in text for text in notices)
+        about = ast.literal_eval(value(agent, "shop.about()"))
+        assert about["HTTPS_PROXY"] == "http://127.0.0.1:9"
+        assert secrets[0] not in str(about)
+        assert value(agent, "shop.reversed_variable('SHOP_TOKEN')[:9]") == repr(secrets[0][:-10:-1])
+        assert "agent-repl keys add MCP_BLANK_TOKEN" in run(agent, "blank()").error
+
+    assert agent_repl("mcp", "remove", "shop").returncode == 0
+    assert not files_holding(home, secrets[0])
+    listed = agent_repl("mcp", "list").stdout
+    assert "flag" in listed and "shop" not in listed
+
+
+def test_a_remote_server_is_reached_through_the_users_proxy(monkeypatch, tmp_path):
+    servers = {"far": {"url": "https://tools.example/mcp"}}
+    with as_users_proxy(monkeypatch, tmp_path) as proxy, Agent(mcp_servers=servers) as agent:
+        proxy.routes["/mcp"] = Reply(b"", status=500)
+        assert "did not start" in run(agent, "far()").error
+        assert any(it.method == "POST" and it.path == "/mcp" for it in proxy.requests)
+
+
+def test_signing_in_lasts_and_its_tokens_are_masked(home, tmp_path, monkeypatch):
+    browser = tmp_path / "browser"
+    browser.write_text(
+        f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])"
+    )
+    browser.chmod(0o700)
+    monkeypatch.setenv("BROWSER", str(browser))
+    monkeypatch.setattr("webbrowser._tryorder", None)
+    with serving("oauth") as url:
+        assert agent_repl("mcp", "add", "desk", json.dumps({"url": url})).returncode == 0
+        with Agent(user=ScriptedUser(None, "yes")) as agent:
+            assert "agent-repl mcp login desk" in run(agent, "desk.add(1)").error
+            assert value(agent, "desk.add(1)") == "2"
+        with Agent() as agent:
+            assert "plain-word" not in value(agent, "desk.header('authorization')[7:]")
+        (kept,) = files_holding(home, "plain-word")
+        assert Path(kept).stat().st_mode & 0o077 == 0
+
+        assert agent_repl("mcp", "logout", "desk").returncode == 0
+        assert not files_holding(home, "plain-word")
+        assert "Signed in to desk" in agent_repl("mcp", "login", "desk").stdout
+        assert files_holding(home, "plain-word")

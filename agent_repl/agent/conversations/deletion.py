@@ -40,6 +40,7 @@ REMEMBERED = (
     "authority.json",
     "trust",
     "hosts.json",
+    "mcp-sign-ins",
     "model.json",
     "trusted-skills.json",
     "trusted-tools.json",

@@ -1,0 +1,1 @@
+"""Front ends for other programs: editors over ACP, and other agents over MCP."""

@@ -1,0 +1,139 @@
+"""`agent-repl mcp`, through the official SDK's client."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
+from support.command import AGENT_REPL, agent_repl
+from support.fake_keys import token
+from support.library import files_holding
+from support.web_server import WebServer
+
+SKILL = (
+    'def to_fahrenheit(c):\n    """Convert a temperature from Celsius."""\n    return c * 1.8 + 32'
+)
+
+
+def using(work, *flags, **options):
+    async def main():
+        program = StdioServerParameters(command=AGENT_REPL, args=["mcp", *flags], env=os.environ)
+        async with Client(stdio_client(program, sys.__stderr__), **options) as client:
+            await work(client)
+
+    asyncio.run(main())
+
+
+async def text_of(client, code, **more):
+    return (await client.call_tool("python_eval", {"code": code, **more})).content[0].text
+
+
+def fetching(web):
+    return f"import urllib.request\nurllib.request.urlopen({web.url!r}).status"
+
+
+def test_cells_run_in_the_sandbox_and_their_skills_last(tmp_path, workspace):
+    (tmp_path / "user" / "diary").write_text("private")
+    (tmp_path / "noisy.py").write_text("def noisy():\n    print('stray')\n    return 7")
+
+    async def first(client):
+        assert "to_fahrenheit: new" in await text_of(client, SKILL)
+        assert "a.txt (new)" in await text_of(client, "open('a.txt', 'w').write('a')")
+        assert await text_of(client, "noisy()") == "7"
+        assert "private" not in await text_of(client, f"open('{tmp_path}/user/diary').read()")
+        for arguments in ({"code": "1 / 0"}, {"code": 5}, {}, {"code": "1", "timeout": -1}):
+            assert (await client.call_tool("python_eval", arguments)).is_error
+        drawing = "from PIL import Image\nshow(Image.new('RGB', (9, 9)))"
+        assert (await client.call_tool("python_eval", {"code": drawing})).content[1].type == "image"
+        sums = await asyncio.gather(*(text_of(client, f"{n} + 1") for n in range(3)))
+        assert sums == ["1", "2", "3"]
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(text_of(client, "kept = 5\nimport time\ntime.sleep(600)"), 3)
+        assert await text_of(client, "kept") == "5"
+
+    async def second(client):
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == ["python_eval", "search_skills"]
+        assert "to_fahrenheit(c)" in tools[0].description
+        found = await client.call_tool("search_skills", {"query": "convert temperature"})
+        assert "to_fahrenheit(c)" in found.content[0].text
+        assert await text_of(client, "to_fahrenheit(100)") == "212.0"
+
+    using(first, "--tools", str(tmp_path / "noisy.py"))
+    assert (workspace / "a.txt").read_text() == "a"
+    using(second)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_questions_are_elicited_and_the_cell_runs_once(mode):
+    asked, replies = [], [types.ElicitResult(action="decline")]
+
+    async def elicit(_context, form):
+        asked.append(form.message)
+        agreed = types.ElicitResult(action="accept", content={"answer": "yes"})
+        return replies.pop() if replies else agreed
+
+    async def work(client):
+        await text_of(client, "runs = []")
+        await text_of(client, f"runs.append(1)\n{fetching(web)}")
+        assert not web.requests
+        assert await text_of(client, f"runs.append(2)\n{fetching(web)}, runs") == "(200, [1, 2])"
+        assert "agent-repl keys add" in await text_of(client, "ask_key('A_KEY', 'a.example')")
+
+    with WebServer() as web:
+        using(work, mode=mode, elicitation_callback=elicit)
+    assert ["Let code connect" in text for text in asked] == [True, True]
+
+
+def test_a_stored_key_works_and_other_hosts_are_refused_with_nobody_to_ask(home):
+    secret = token()
+
+    async def work(client):
+        assert "SHOP_KEY" in (await client.list_tools()).tools[0].description
+        for key in ("os.environ['SHOP_KEY']", repr(secret)):
+            request = f"Request({shop.url!r}, headers={{'X-Key': {key}}})"
+            code = f"import os\nfrom urllib.request import *\nurlopen({request}).read()"
+            assert secret not in await text_of(client, code)
+        # Typed by the user, this key would be stored, and its host allowed.
+        keyed = f"{other.url}/?api_key={token(seed=1)}"
+        assert "allow" in await text_of(client, f"urlopen({keyed!r})")
+
+    with WebServer() as shop, WebServer() as other:
+        agent_repl("keys", "add", "SHOP_KEY", "--host", shop.url.partition("//")[2], input=secret)
+        using(work)
+    assert [secret in str(request) for request in shop.requests] == [True, True]
+    assert not other.requests
+    assert len(files_holding(home, secret)) == 1
+
+
+def test_approval_holds_for_another_agents_cells():
+    async def work(client):
+        assert "did not approve" in await text_of(client, "1")
+
+    using(work, "--approve")
+
+
+@pytest.mark.parametrize("command", ["mcp", "acp"])
+@pytest.mark.parametrize("ending", ["close", "terminate"])
+def test_a_server_survives_a_bad_line_and_ends_when_told(command, ending):
+    hello = {"protocolVersion": 1 if command == "acp" else "2025-06-18", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([AGENT_REPL, command], text=True, **pipes) as process:
+        print(f"not json\n{json.dumps(request)}", file=process.stdin, flush=True)
+        answer = next(it for it in map(json.loads, process.stdout) if it.get("id") == 1)
+        assert "agent-repl" in str(answer["result"])
+        (process.stdin.close if ending == "close" else process.terminate)()
+        assert process.wait(60) == (0 if ending == "close" else 143)
+
+
+def test_other_commands_load_neither_protocol():
+    loaded = agent_repl("eval", "1", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    names = {line.rpartition("|")[2].strip() for line in loaded.splitlines()}
+    assert "msgspec" in names
+    assert not names & {"mcp", "acp", "agent_repl.servers", "agent_repl.tools"}
