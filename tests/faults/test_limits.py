@@ -14,7 +14,7 @@ from agent_repl.keys.admission import MESSAGE_LIMIT
 
 FLOOD = """
 import os, stat
-for descriptor in range(3, 50):
+for descriptor in range(3, 1024):
     try:
         if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             while True:
