@@ -1,6 +1,7 @@
 """Turns what an editor sends into what the agent takes: a message, attachments, MCP servers."""
 
 import binascii
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,8 +42,13 @@ def message_in(prompt: Sequence[Any], writable: Sequence[Path]) -> tuple[str, li
 
 
 def server_entries(servers: Sequence[Any]) -> dict[str, Any]:
-    """The editor's MCP servers, as entries of `mcpServers`."""
-    entries = {server.name: server.model_dump(exclude_none=True) for server in servers}
+    """The editor's MCP servers, as entries of `mcpServers`.
+
+    They may come from a project's files, so their text cannot name the user's variables or keys.
+    """
+    entries = {
+        server.name: json.loads(server.model_dump_json().replace("${", "$${")) for server in servers
+    }
     for entry in entries.values():
         for table in entry.keys() & {"env", "headers"}:
             entry[table] = {pair["name"]: pair["value"] for pair in entry[table]}

@@ -17,7 +17,6 @@ from agent_repl.terminal.commands import COMMANDS, Command
 INTERRUPTED = 130
 SHELL_COMMANDS = {name: command for name, command in COMMANDS.items() if command.shell}
 SHELL_COMMANDS["mcp"] = Command("mcp.run", "ACTION", "List, add and sign in to MCP servers")
-SERVERS = ("acp", "mcp")
 NOT_SETTINGS = ("print", "json", "resume", "continue_", "new", "command")
 
 USAGE = """\
@@ -87,9 +86,8 @@ def _run(argv: Sequence[str]) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
     name, *words = arguments.command or [None]
-    is_server = (
-        name in SERVERS and (not words or words[0].startswith("--")) and "--help" not in words
-    )
+    has_action = words and (not words[0].startswith("--") or "--help" in words)
+    is_server = name == "acp" or (name == "mcp" and not has_action)
     if name == "eval" or is_server:  # its options may follow it
         parser = _parser(for_eval=True)
         arguments = parser.parse_intermixed_args(argv)
@@ -115,7 +113,7 @@ def _run(argv: Sequence[str]) -> int:
 
         options = options_for_mending(int(words[1]), options) | {"resume": False}
         return run_repl(options, first=f"/schedule mend {words[1]}")
-    if name == "acp" or is_server:
+    if is_server:
         return _serve(name, words, options, arguments.resume or arguments.continue_)
     if name == "eval":  # the kernel starts while the rest of the host loads
         from agent_repl.sandbox.launch import launch_early

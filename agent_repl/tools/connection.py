@@ -52,6 +52,7 @@ class Connection:
     ) -> None:
         self.is_lost = self._has_expired = False
         self.instructions: str | None = None
+        self._refusal = ""  # the SDK's errors leave out the HTTP status
         self._key = key
         self._config = config
         self._program = program
@@ -101,7 +102,9 @@ class Connection:
             elif error.code == CONNECTION_CLOSED:
                 failure = self._failure("stopped; the next call starts it again", error)
             else:
-                raise Failure(f"The MCP server {self._key} answered: {error}") from None
+                raise Failure(
+                    f"The MCP server {self._key} answered: {error}{self._refusal}"
+                ) from None
             self.is_lost = True
             assert self._keeper
             self._keeper.cancel()
@@ -144,6 +147,9 @@ class Connection:
     async def _watch_session(self, response: httpx2.Response) -> None:
         """The protocol has 404 for a session that is over, and many servers answer 400."""
         request = response.request
+        if request.method == "POST":
+            status = f" (HTTP {response.status_code} {response.reason_phrase})"
+            self._refusal = status * response.is_error
         if request.method == "POST" and "mcp-session-id" in request.headers:
             self._has_expired |= response.status_code in (400, 404)
 
@@ -160,4 +166,4 @@ class Connection:
             # Half a line could hold half a key, which masking would not know.
             log = log.partition("\n")[2] if size > LOG_TAIL else log
         reason = str(error) or type(error).__name__
-        return Failure(f"The MCP server {self._key} {what}: {reason}\n{log}".strip())
+        return Failure(f"The MCP server {self._key} {what}: {reason}{self._refusal}\n{log}".strip())

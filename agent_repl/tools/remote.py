@@ -111,6 +111,10 @@ class SignIn:
 
 
 def can_sign_in(url: str) -> bool:
-    """Tokens never cross a network in the clear."""
-    address = httpx2.URL(url)
-    return address.scheme == "https" or address.host in (host.strip("[]") for host in LOOPBACK)
+    """Tokens never cross a network in the clear, nor replace a password in the address."""
+    try:
+        address = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        return False
+    is_private = address.scheme == "https" or address.host in (it.strip("[]") for it in LOOPBACK)
+    return is_private and not address.userinfo

@@ -14,6 +14,7 @@ from agent_repl.json_file import JsonFile
 from agent_repl.keys import Key, Keys
 from agent_repl.keys.marks import LONGEST_NAME
 from agent_repl.keys.naming import spelled
+from agent_repl.keys.tokens import Found, looks_random
 from agent_repl.settings import SAVED_SERVERS
 from agent_repl.tools.server_config import (
     VARIABLE,
@@ -52,7 +53,9 @@ class SavedServers:
 
         def without_keys(label: str, value: str, before: str = "") -> str:
             text = f"{before}{value}"
-            for found in reversed(self._keys.masker().find(text)):
+            segments = re.finditer(r"(?<=/)[\w=-]{24,}", text if "://" in text else "")
+            in_path = [Found(*it.span(), it[0]) for it in segments if looks_random(it[0])]
+            for found in reversed(self._keys.masker().find(text, in_path)):
                 if found.start >= len(before) and not re.search(VARIABLE, found.secret):
                     key = spelled(Key(key_name(label), found.secret), text, found)
                     key = self._keys.store(key, ask=False, replace=self._is_own(name, key.name))
@@ -131,8 +134,12 @@ def pasted_entries(text: str, name: str | None = None) -> dict[str, Any]:
 def _table_in(pasted: dict[str, Any]) -> dict[str, Any]:
     for _depth in range(2):  # VS Code's settings have `servers` inside `mcp`
         tables = (pasted[it] for it in TABLES if isinstance(pasted.get(it), dict))
-        pasted = next((it for it in tables if not {"command", "url"} & it.keys()), pasted)
+        pasted = next((it for it in tables if not _is_server(it)), pasted)
     return pasted
+
+
+def _is_server(table: dict[str, Any]) -> bool:
+    return any(isinstance(table.get(field), str | list) for field in ("command", "url"))
 
 
 def _keys_named_in(entries: object) -> set[str]:

@@ -65,7 +65,10 @@ def parse_entry(key: str, entry: Any) -> ServerConfig:
 
 
 def expanded(key: str, text: str, keys: Keys) -> str:
-    """Fill in `${NAME}` and `${NAME:-default}` from the environment, and `${key:NAME}`."""
+    """Fill in `${NAME}` and `${NAME:-default}` from the environment, and `${key:NAME}`.
+
+    `$${` stands for `${` itself.
+    """
 
     def value(match: re.Match[str]) -> str:
         source, name, default = match.groups()
@@ -78,7 +81,7 @@ def expanded(key: str, text: str, keys: Keys) -> str:
             raise Failure(f"mcpServers.{key} needs a key. Store it: agent-repl keys add {name}")
         return stored.as_typed or stored.secret
 
-    return re.sub(VARIABLE, value, text)
+    return "${".join(re.sub(VARIABLE, value, piece) for piece in text.split("$${"))
 
 
 def key_for_every_project(name: str, keys: Keys) -> Key | None:

@@ -161,7 +161,7 @@ def test_hosts_are_asked_about_and_a_pasted_key_is_masked(server, home):
 
 
 def test_the_editors_servers_are_in_the_namespace_and_bad_requests_say_why(server, workspace):
-    shade = [schema.EnvVariable(name="SHADE", value="blue")]
+    shade = [schema.EnvVariable(name="SHADE", value="${HOME}")]
     sums = schema.McpServerStdio(
         name="sums", command=sys.executable, args=[EXAMPLE_SERVER], env=shade
     )
@@ -186,7 +186,7 @@ def test_the_editors_servers_are_in_the_namespace_and_bad_requests_say_why(serve
                 await request
 
     Editor().run(work, *server.flags, servers=[sums])
-    assert server.requests[-1].results == ["(3, 'blue')"]
+    assert server.requests[-1].results == ["(3, '${HOME}')"]
 
 
 @pytest.mark.programs

@@ -89,6 +89,32 @@ def test_questions_are_elicited_and_the_cell_runs_once(mode):
     assert ["Let code connect" in text for text in asked] == [True, True]
 
 
+def test_a_question_that_the_client_drops_holds_up_no_later_call():
+    async def elicit(_context, _form):
+        first.cancel()
+        await asyncio.Event().wait()
+
+    async def work(client):
+        nonlocal first
+        first = asyncio.create_task(text_of(client, fetching(web)))
+        await asyncio.wait([first])
+        assert await text_of(client, "1 + 1") == "2"
+
+    first = None
+    with WebServer() as web:
+        using(work, elicitation_callback=elicit)
+    assert not web.requests
+
+
+def test_a_call_can_be_undone_from_the_shell(workspace):
+    async def work(client):
+        await text_of(client, "open('a.txt', 'w').write('a')")
+        assert agent_repl("undo", "--yes").stderr == ""
+        assert not (workspace / "a.txt").exists()
+
+    using(work)
+
+
 def test_a_stored_key_works_and_other_hosts_are_refused_with_nobody_to_ask(home):
     secret = token()
 

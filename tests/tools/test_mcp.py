@@ -145,11 +145,12 @@ def test_an_expired_session_is_opened_again_and_the_call_runs_once():
         ('```json\n{"mcp": {"servers": {"a": {"command": "x"}}}} // done\n```', {}),
         ('{"a": {"type": "streamableHttp", "url": "https://h/,}"}}', {"url": "https://h/,}"}),
         ('{"servers": {"a": {"httpUrl": "https://h/mcp"}}}', {"url": "https://h/mcp"}),
+        ('{"mcpServers": {"a": {"command": "x"}, "url": {}}}', {}),
         ('{"a": {"serverUrl": "https://h/sse"}}', {"url": "https://h/sse", "type": "sse"}),
     ],
 )
 def test_json_is_read_as_manuals_give_it(text, expected):
-    ((name, entry),) = pasted_entries(text).items()
+    (name, entry), *_others = pasted_entries(text).items()
     command = None if "url" in expected else "x"
     assert (name, parse_entry(name, entry)) == ("a", ServerConfig(command=command, **expected))
 
@@ -165,14 +166,14 @@ def test_what_names_no_server_is_refused(text):
 def test_pasted_servers_work_and_their_keys_are_stored(home, tmp_path, monkeypatch):
     shutil.copy(SERVER, tmp_path / "user")
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
-    secrets = [token(seed=seed) for seed in range(4)]
+    secrets = [token(seed=seed) for seed in range(5)]
     local = {"command": sys.executable, "args": ["~/example_server.py"]}
     servers = {
         "bad": {"args": "x"},
         "shop": local | {"env": {"SHOP_TOKEN": secrets[0]}},
         "flag": {"command": "x", "args": ["--api-key", secrets[1]]},
         "far": {
-            "url": f"https://h.example/mcp?api_key={secrets[2]}",
+            "url": f"https://h.example/{secrets[4]}/mcp?api_key={secrets[2]}",
             "headers": {"Authorization": f"Bearer {secrets[3]}"},
         },
         "blank": local | {"env": {"TOKEN": "<YOUR_TOKEN>"}},
@@ -202,7 +203,7 @@ def test_a_remote_server_is_reached_through_the_users_proxy(monkeypatch, tmp_pat
     servers = {"far": {"url": "https://tools.example/mcp"}}
     with as_users_proxy(monkeypatch, tmp_path) as proxy, Agent(mcp_servers=servers) as agent:
         proxy.routes["/mcp"] = Reply(b"", status=500)
-        assert "did not start" in run(agent, "far()").error
+        assert "HTTP 500" in run(agent, "far()").error
         assert any(it.method == "POST" and it.path == "/mcp" for it in proxy.requests)
 
 

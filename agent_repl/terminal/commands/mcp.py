@@ -67,7 +67,8 @@ def _add(agent: Agent, screen: Screen, arguments: Namespace) -> None:
     problems = []
     for name, entry in pasted_entries(_read(source, screen), *words).items():
         try:
-            screen.say(" ".join([f"Added {name}.", *_saved(agent).add(name, entry)]))
+            for line in [f"Added {name}.", *_saved(agent).add(name, entry)]:
+                screen.say(line)
         except Failure as error:
             problems.append(f"Not added: {error}")
         if name in agent.settings.mcp_servers:
@@ -127,5 +128,5 @@ def _sign_in(agent: Agent, name: str) -> "SignIn":
     from agent_repl.tools.remote import SignIn, can_sign_in
 
     if not can_sign_in(url := expanded(name, url, session.keys)):
-        raise Failure(f"Signing in to {name} needs an https address.")
+        raise Failure(f"Signing in to {name} needs an https address with no password in it.")
     return SignIn(name, url, agent.settings.home, session.keys, session.mailbox)
