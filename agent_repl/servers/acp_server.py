@@ -18,8 +18,15 @@ from agent_repl import __version__
 from agent_repl.agent import Events
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import FilesChanged, TurnEnded, TurnOutcome, TurnStarted
+from agent_repl.servers.acp_commands import available, is_command, run_command
 from agent_repl.servers.acp_inputs import message_in, server_entries
-from agent_repl.servers.acp_updates import REPLAYED, Updates, changed_files, permission_request
+from agent_repl.servers.acp_updates import (
+    REPLAYED,
+    Updates,
+    aside,
+    changed_files,
+    permission_request,
+)
 from agent_repl.servers.served import Asked, ServedAgent, close_on_signals
 from agent_repl.settings import load_settings
 
@@ -41,6 +48,7 @@ class EditorAgent:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self.sessions: dict[str, ServedAgent] = {}
+        self._offers: dict[str, asyncio.Task[None]] = {}
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -65,6 +73,7 @@ class EditorAgent:
     ) -> schema.NewSessionResponse:
         served = await self._open(cwd, mcp_servers, resume=False)
         self.sessions[session_id := served.agent.session.transcript.header.id] = served
+        self._offer_commands(session_id)
         return schema.NewSessionResponse(session_id=session_id)
 
     async def load_session(
@@ -81,6 +90,7 @@ class EditorAgent:
             masked = session.keys.mask_data(msgspec.to_builtins(record))  # keys stored since
             for update in updates.of(msgspec.convert(masked, type(record))):
                 await self._editor.session_update(session_id, update)
+        self._offer_commands(session_id)
         return schema.LoadSessionResponse()
 
     async def list_sessions(
@@ -123,6 +133,10 @@ class EditorAgent:
             if served.is_busy:
                 raise UsageError("This conversation is in the middle of a turn. Cancel it first.")
             text, attached = message_in(prompt, served.agent.session.writable_folders)
+            if is_command(text):
+                told = await served.call(lambda: run_command(served.agent, text))
+                await self._editor.session_update(session_id, aside(told))
+                return schema.PromptResponse(stop_reason="end_turn")
             ended = await self._show(session_id, served, served.agent.turn(text, attached))
             if ended.outcome == "failed":
                 raise Failure(ended.message)
@@ -131,6 +145,14 @@ class EditorAgent:
     async def cancel(self, session_id: str, **_rest: Any) -> None:
         if served := self.sessions.get(session_id):
             served.cancel()
+
+    def _offer_commands(self, session_id: str) -> None:
+        async def offer() -> None:
+            await asyncio.sleep(PAUSE)  # the editor must first get the answer that has the id
+            with suppress(ConnectionError):
+                await self._editor.session_update(session_id, available())
+
+        self._offers[session_id] = asyncio.create_task(offer())
 
     async def _open(self, cwd: str, servers: Any, resume: str | bool) -> ServedAgent:
         with _as_request_error():

@@ -15,7 +15,15 @@ from msgspec import Meta, Struct
 from agent_repl import __version__
 from agent_repl.agent.prompt import tool_description
 from agent_repl.errors import Failure
-from agent_repl.events import CellResult, Event, FilesChanged, Notice, SkillChanged, TurnEnded
+from agent_repl.events import (
+    CellOutput,
+    CellResult,
+    Event,
+    FilesChanged,
+    Notice,
+    SkillChanged,
+    TurnEnded,
+)
 from agent_repl.servers.served import Asked, ServedAgent, close_on_signals, encoded
 from agent_repl.settings import Amount
 from agent_repl.user import Question
@@ -125,7 +133,7 @@ class Tools:
                 async with aclosing(self._served.follow(turn)) as batches:
                     async for item in (item async for batch in batches for item in batch):
                         if isinstance(item, Event):
-                            events.append(item)
+                            events += [item] * (not isinstance(item, CellOutput))
                         elif call.may_ask and not item.question.hidden:  # no keys in forms
                             call.steps.put_nowait(item)
                         else:

@@ -120,6 +120,21 @@ def test_a_bug_is_mended_and_the_conversation_loads_again(server, workspace, tmp
     assert server.requests[-1].results[-1] == "43"
 
 
+def test_a_turn_is_undone_and_redone(server, workspace):
+    server.add(cell("open('a.txt', 'w').write('a')"), "Written.")
+
+    async def work(editor):
+        await editor.say("Write it.")
+        assert editor.of("available_commands_update")[0].available_commands[0].name == "undo"
+        await editor.say("/undo")
+        assert "Undone: Write it." in editor.text()
+        assert not (workspace / "a.txt").exists()
+        await editor.say("/redo")
+
+    Editor().run(work, *server.flags)
+    assert (workspace / "a.txt").read_text() == "a"
+
+
 def test_a_reply_a_cell_and_a_question_can_be_cancelled(server):
     async def work(editor):
         server.add(stall := Stall())

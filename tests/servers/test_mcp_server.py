@@ -107,12 +107,10 @@ def test_a_question_that_the_client_drops_holds_up_no_later_call():
 
 
 def test_a_call_can_be_undone_from_the_shell(workspace):
-    async def work(client):
-        await text_of(client, "open('a.txt', 'w').write('a')")
-        assert agent_repl("undo", "--yes").stderr == ""
-        assert not (workspace / "a.txt").exists()
-
-    using(work)
+    using(lambda client: text_of(client, "open('a.txt', 'w').write('a')"))
+    assert (workspace / "a.txt").exists()
+    assert agent_repl("undo", "--yes").stderr == ""
+    assert not (workspace / "a.txt").exists()
 
 
 def test_a_stored_key_works_and_other_hosts_are_refused_with_nobody_to_ask(home):
