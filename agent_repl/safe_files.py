@@ -34,9 +34,23 @@ def opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
+class Tree(str):
+    """The path of a work tree, as a `root`. Paths in a `git_folder` outside it are absolute."""
+
+    git_folder: str
+
+    def __new__(cls, root: str, git_folder: str = "") -> "Tree":
+        tree = super().__new__(cls, root)
+        tree.git_folder = git_folder
+        return tree
+
+
 @contextmanager
 def open_folder(root: str, path: str, *, unlock: bool = False) -> Iterator[int]:
     """Open a folder. With `unlock`, those on the way are writable until the block ends."""
+    git_folder = root.git_folder if isinstance(root, Tree) else ""
+    if git_folder and f"{path}/".startswith(f"{git_folder}/"):
+        root, path = git_folder, path.removeprefix(git_folder)
     with ExitStack() as stack:
         folder = None
         for part in (root, *filter(None, path.split("/"))):

@@ -30,7 +30,7 @@ from agent_repl.sandbox.import_guard import guard_imports
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.output import LongOutputs
-from agent_repl.sandbox.repository import repository_top
+from agent_repl.sandbox.repository import Repository, find_repository
 from agent_repl.sandbox.switchboard import HostCall, Switchboard
 from agent_repl.sandbox.workspace import (
     choose_workspace,
@@ -99,7 +99,10 @@ class Session:
         self.building = threading.RLock()
         self.folder = folder_identity(settings)
         self.workspace, why_private = choose_workspace(settings)
-        self.top = repository_top(self.workspace, settings.home)
+        self.repository = find_repository(self.workspace, settings.home) or Repository(
+            self.workspace
+        )
+        self.top = self.repository.top
         self.workspace_writable: Reach = "repository"
         self.remembered = Remembered(settings.home, self.folder, sealed=settings.sealed)
         self.store = Store(settings.home)
@@ -335,7 +338,7 @@ class Session:
         vault = partial(WorkspaceVault, settings.home, self.folder)
         megabytes = settings.checkpoint_mb if settings.checkpoints else None
         checkpoints = Checkpoints(
-            vault, self.top, self.workspace, megabytes, kernel, self.mailbox, set_writable
+            vault, self.repository, self.workspace, megabytes, kernel, self.mailbox, set_writable
         )
         watcher = WorkspaceWatcher(checkpoints, kernel, self.keys, self.mailbox, self.remembered)
         self.on_close(watcher.close)

@@ -106,12 +106,12 @@ class Authorship:
         return self._beneath.get(folder, set())
 
     def has_touched(self, path: str) -> bool:
-        full = self._prefix + os.fsencode(path)
+        full = self._absolute(path)
         return bool(self._touches.get(full) or self._moved_folder(full))
 
     def is_anothers_mode(self, path: str, before: Version, now: Version) -> bool:
         """Whether someone else has changed the permissions of a file that code also changed."""
-        full = self._prefix + os.fsencode(path)
+        full = self._absolute(path)
         touch = self._touches.get(full) if 0 < before.mode ^ now.mode <= 0o777 else None
         if touch is None or self._blind:
             return False
@@ -143,9 +143,12 @@ class Authorship:
                 authors[path] = Author.BOTH
         return authors
 
+    def _absolute(self, path: str) -> bytes:
+        return os.fsencode(path) if path.startswith("/") else self._prefix + os.fsencode(path)
+
     def _holds_anothers_file(self, path: str) -> bool:
         """A skipped folder that code made is removed whole, so all in it must be code's."""
-        folder = self._prefix + os.fsencode(path)
+        folder = self._absolute(path)
         with suppress(OSError, TooLarge):
             for name, (mode, *_, ctime, _inode) in scan(os.fsdecode(folder), covered=None).items():
                 if stat.S_ISREG(mode) and ctime > self._last_look and "__pycache__" not in name:
@@ -166,13 +169,13 @@ class Authorship:
             self._carried = {
                 (os.path.basename(name), version.size, version.mtime)
                 for name, version in old.items()
-                if self._moved_folder(self._prefix + os.fsencode(name))
+                if self._moved_folder(self._absolute(name))
             }
         return (os.path.basename(path), now.size, now.mtime) in self._carried
 
     def _is_linked_to_a_touched_file(self, path: str) -> bool:
         with suppress(OSError):
-            status = os.lstat(self._prefix + os.fsencode(path))
+            status = os.lstat(self._absolute(path))
             if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
                 if self._inodes is None:
                     self._inodes = set(map(_inode, self._touches))
@@ -182,7 +185,7 @@ class Authorship:
     def _author(
         self, path: str, old: Mapping[str, Version], now: Version | None, looked: int, idle: bool
     ) -> Author:
-        full = self._prefix + os.fsencode(path)
+        full = self._absolute(path)
         own = self._touches.get(full)
         carrier = self._moved_folder(full)
         touch = own or carrier

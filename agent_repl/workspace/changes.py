@@ -35,6 +35,7 @@ class TurnChanges(Struct):
     """The steps of one turn. `skipped` and `outside` are where code could write with no checkpoint.
 
     `undone` has what an undo has taken back, at the time `undone_at`, and no redo has restored.
+    Paths in the `git_folder` of a linked worktree or a submodule are absolute.
     """
 
     began: int
@@ -44,6 +45,7 @@ class TurnChanges(Struct):
     ended: int = 0
     undone: dict[bytes, Step] = {}
     undone_at: int = 0
+    git_folder: bytes = b""
 
     def add(self, old: Snapshot, new: Snapshot, authors: dict[str, Author]) -> None:
         for path, author in authors.items():

@@ -9,8 +9,10 @@ from pathlib import Path
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
 from agent_repl.kernel.confine import within
+from agent_repl.safe_files import Tree
 from agent_repl.sandbox.grants import Reach
 from agent_repl.sandbox.kernel import Kernel
+from agent_repl.sandbox.repository import Repository
 from agent_repl.user import Question, User
 from agent_repl.workspace.code_writes import CodeWrites
 from agent_repl.workspace.recorder import LateThread, Recorder
@@ -24,15 +26,15 @@ PATIENCE = 0.2
 class Checkpoints:
     """The checkpoints of one conversation's turns, of at most `megabytes` each. None takes none.
 
-    They cover `root`: the `top` of the workspace's repository, or the workspace alone if the
-    repository is too large. No cell may write where there is no checkpoint, unless the user has
-    agreed: `set_writable` is called to start a kernel that cannot, or can again.
+    They cover `root`: the workspace's `repository` with its git folder, or the workspace alone if
+    that is too large. No cell may write where there is no checkpoint, unless the user has agreed:
+    `set_writable` is called to start a kernel that cannot, or can again.
     """
 
     def __init__(
         self,
         open_vault: Callable[[Path], WorkspaceVault],
-        top: Path,
+        repository: Repository,
         workspace: Path,
         megabytes: float | None,
         kernel: Kernel,
@@ -41,8 +43,9 @@ class Checkpoints:
     ) -> None:
         self._open_vault = open_vault
         self._kernel = kernel
-        self.root = str(top)
-        self._top, self.workspace = top, workspace
+        self.root = Tree(str(repository.top), str(repository.git_folder or ""))
+        self._repository, self.workspace = repository, workspace
+        self._reach: Reach = "repository"
         self.writes = CodeWrites(self.root, kernel)
         self._user = user
         self._set_writable = set_writable
@@ -61,6 +64,7 @@ class Checkpoints:
     def vault(self) -> WorkspaceVault:
         if self._vault is None:
             self._vault = self._open_vault(Path(self.root))
+            self._vault.root = self.root
         return self._vault
 
     def vault_of(self, turn: str) -> WorkspaceVault:
@@ -85,7 +89,8 @@ class Checkpoints:
         with suppress(OSError, TooLarge):
             if last := self.snapshot:
                 stamps = scan(self.vault.root, last.covers)
-                return [path for path, stamp in stamps.items() if last.stamps.get(path) != stamp]
+                changed = (path for path, stamp in stamps.items() if last.stamps.get(path) != stamp)
+                return [path for path in changed if not path.startswith("/")]
         return []
 
     def begin_turn(self, turn: str, conversation: str) -> None:
@@ -139,7 +144,8 @@ class Checkpoints:
     def _outside(self) -> list[bytes]:
         """The other folders that code can write."""
         grants = self._kernel.start().grants
-        return [os.fsencode(path) for path in grants.writable if not within(path, self.root)]
+        covered = self.root, self.root.git_folder or self.root
+        return [os.fsencode(path) for path in grants.writable if not within(path, *covered)]
 
     def _start(self) -> None:
         assert self._turn
@@ -153,7 +159,8 @@ class Checkpoints:
 
     def _prepare(self) -> Iterator[Event]:
         problem = yield from self._checkpoint()
-        if isinstance(problem, TooLarge) and self.root != str(self.workspace):
+        is_wider = self.root.git_folder or self.root != str(self.workspace)
+        if isinstance(problem, TooLarge) and is_wider:
             yield from self._narrow(problem)
             return
         if problem and not self._decision:
@@ -163,8 +170,7 @@ class Checkpoints:
                 self._start()
                 yield from self._prepare()
                 return
-        reach: Reach = "repository" if self.root == str(self._top) else "workspace"
-        writable = reach if not problem or self._decision == "write" else "nothing"
+        writable = self._reach if not problem or self._decision == "write" else "nothing"
         if writable != self._writable:
             self._writable = writable
             self._set_writable(writable)
@@ -178,16 +184,18 @@ class Checkpoints:
 
     def _narrow(self, problem: TooLarge) -> Iterator[Event]:
         """Go on with the workspace alone."""
-        self.root, self._vault, self._writable = str(self.workspace), None, "workspace"
+        self.root, self._vault = Tree(str(self.workspace)), None
+        self._reach = self._writable = "workspace"
         self._set_writable("workspace")
         self.writes = CodeWrites(self.root, self._kernel)
         self.writes.begin_turn()
         self._start()
         yield from self._prepare()
+        flags = (f"--allow-write {it}" for it in self._repository if it and it != self.workspace)
         self._notes.append(
             f"Outside the workspace the repository is read-only, so git cannot commit or switch. "
             f"It has no checkpoint for undo: {_reason(problem)}. The user can lift that with "
-            f"--allow-write {self._top}."
+            f"{' '.join(flags)}."
         )
 
     def _checkpoint(self) -> Generator[Event, None, Exception | None]:

@@ -69,7 +69,7 @@ class CodeWrites:
 
     def skip(self, folders: list[str]) -> None:
         """The checkpoint lacks these, so it is enough to know that code wrote somewhere in each."""
-        self._skipped = {os.fsencode(f"{self._root}/{folder}") for folder in folders}
+        self._skipped = {os.fsencode(os.path.join(self._root, folder)) for folder in folders}
         self._ways = self._skipped.union(*map(folders_of, self._skipped))
 
     def update(self, *, settle: bool = False) -> None:

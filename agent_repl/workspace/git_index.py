@@ -8,6 +8,8 @@ EXTENDED = 0x40
 
 
 def is_index(path: str) -> bool:
+    if path.startswith("/"):  # in the git folder of a linked worktree or a submodule
+        return path.endswith("/index") and "/refs/" not in path
     return f"/{path}".endswith("/.git/index")
 
 

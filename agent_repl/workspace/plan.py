@@ -1,6 +1,7 @@
 """Works out what taking back some changes would do to the workspace as it is now."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -126,6 +127,8 @@ class Plan:
             path, last = os.fsdecode(name), steps[-1]
             whole = Change(path, steps[0].before, last.after)
             doubts = [step.author for step in steps if step.author is not Author.CODE]
+            if path.startswith("/") and all(it.author is Author.OTHER for it in steps):
+                continue  # the work of another work tree that shares the git folder
             if is_index(path) and any(it.author in (Author.CODE, Author.BOTH) for it in steps):
                 doubts = []  # an editor has refreshed it: staging leaves other traces too
             if self._everything or not doubts:
@@ -148,7 +151,7 @@ class Plan:
         if self._turn.steps[os.fsencode(path)][0].before:
             return False
         try:
-            stamps = scan(f"{self._vault.root}/{path}", covered=None)
+            stamps = scan(os.path.join(self._vault.root, path), covered=None)
         except (OSError, TooLarge):
             return False
         began, ended = self._turn.began, self._turn.ended
@@ -171,7 +174,7 @@ class Plan:
 
     def _is_in_use(self, path: str) -> bool:
         """By another program, which would go on writing to a file that is no longer there."""
-        by_code = self._held is not None and f"{self._vault.root}/{path}" in self._held
+        by_code = self._held is not None and os.path.join(self._vault.root, path) in self._held
         if not (by_code or is_in_use(self._vault.root, path)):
             return False
         if by_code or self._held is None:
@@ -220,7 +223,7 @@ class Plan:
                 self._leave(path, NO_FOLDER)
 
     def _will_be_folder(self, path: str) -> bool:
-        if not path:
+        if path in ("", self._vault.root.git_folder):
             return True
         change = self.changes.get(path)
         version = change.before if change else self._camera.version(path, None)
@@ -237,8 +240,9 @@ class Plan:
 
     def _check_repository(self, repository: str, paths: list[str]) -> None:
         # What the user has staged since stays, while the rest goes back.
-        self.left.pop(f"{repository}/index", None)
-        self.doubtful.pop(f"{repository}/index", None)
+        for index in filter(is_index, paths):
+            self.left.pop(index, None)
+            self.doubtful.pop(index, None)
         reasons = [self.left.pop(path) for path in paths if path in self.left]
         doubts = [self.doubtful.pop(path) for path in paths if path in self.doubtful]
         changes = [self.changes[path] for path in paths if path in self.changes]
@@ -259,7 +263,9 @@ class Plan:
         removed = {path for path, change in self.changes.items() if change.removes_folder}
         for folder in removed:
             if os.path.dirname(folder) not in removed:
-                for name, stamp in scan(f"{self._vault.root}/{folder}", covered=None).items():
+                for name, stamp in scan(
+                    os.path.join(self._vault.root, folder), covered=None
+                ).items():
                     path = f"{folder}/{name}"
                     self.changes.setdefault(path, Change(path, None, unread(stamp)))
         self.changes = dict(sorted(self.changes.items()))
@@ -270,6 +276,9 @@ class Plan:
 
 
 def repository_of(path: str) -> str | None:
+    if path.startswith("/"):
+        named = re.match(r".*?\.(?:git|bare)(?=/)", path)
+        return named[0] if named else "the git folder"
     above, found, _below = f"/{path}/".partition("/.git/")
     return f"{above}/.git"[1:] if found else None
 

@@ -67,7 +67,7 @@ class Recorder:
         self.name = name
         self._budget = budget
         self.snapshot = self._start = Snapshot()
-        self.changes = TurnChanges(began=writes.began)
+        self.changes = TurnChanges(writes.began, git_folder=os.fsencode(vault.root.git_folder))
         self._marker: int | None = None
         self._lock = threading.Lock()
         self._cells = 0
@@ -112,7 +112,7 @@ class Recorder:
             old = self.snapshot
             folders = [str(it) for it in reversed(PurePosixPath(path).parents[:-1])]
             is_skipped = any(it in old.versions and not old.covers(it) for it in folders)
-            if self._marker is None or path == absolute or is_skipped:
+            if self._marker is None or path.startswith("/") or is_skipped:
                 return
             camera = Camera(self._vault.root, self._vault.copies)
             now = camera.glance(path)
@@ -188,7 +188,7 @@ class Recorder:
             self._vault.create()
             with ExitStack() as held:
                 held.enter_context(self._vault.locked())
-                self._vault.settle_abandoned(self.camera)
+                self._vault.settle_abandoned(self._check)
                 last = self._vault.last_snapshot()
                 self.snapshot = self.camera.take(last, self._budget)
                 if self.snapshot is not last or not last.stamps:

@@ -10,7 +10,6 @@ from agent_repl.workspace.changes import TurnChanges
 from agent_repl.workspace.plan import Plan, is_cache
 from agent_repl.workspace.restore import Restoration, remove_drafts
 from agent_repl.workspace.scan import TooLarge
-from agent_repl.workspace.snapshot import Camera
 from agent_repl.workspace.vault import WorkspaceVault
 
 
@@ -18,7 +17,7 @@ class Reversal:
     """The undo of a turn's changes to files or, with `redo`, the reverse of that undo."""
 
     def __init__(self, vault: WorkspaceVault, name: str, turn: TurnChanges, *, redo: bool) -> None:
-        self._vault = vault
+        self._vault = vault.as_in(turn)
         self._name = name
         self.turn = turn
         self._redo = redo
@@ -38,7 +37,7 @@ class Reversal:
 
     def reload(self) -> None:
         """Take in what stopping the kernel has added to the turn's record."""
-        self.turn = _read(self._vault, self._name) or self.turn
+        self.turn = self._vault.whole_changes(self._name) or self.turn
 
     def carry_out(self, plan: Plan, record: Callable[[], None], *, discard: bool) -> dict[str, str]:
         """`record` puts it in the transcript. Return the paths that stayed after all, and why.
@@ -71,16 +70,12 @@ def open_reversal(vault: WorkspaceVault, turn: str, *, redo: bool) -> Iterator[R
         try:
             if vault.running.exists():
                 stack.enter_context(vault.locked())
-                if (name := vault.find(turn)) and (changes := _read(vault, name)):
+                if (name := vault.find(turn)) and (changes := vault.whole_changes(name)):
                     if turn in vault.halfway_turns():
-                        remove_drafts(vault.root, changes)
+                        remove_drafts(vault.as_in(changes).root, changes)
                     reversal = Reversal(vault, name, changes, redo=redo)
         except BlockingIOError:
             raise Failure("That turn is still running in another agent-repl.") from None
         except (OSError, TooLarge) as error:
             raise Failure(f"Cannot use the checkpoints in {vault.directory}: {error}.") from None
         yield reversal
-
-
-def _read(vault: WorkspaceVault, name: str) -> TurnChanges | None:
-    return vault.whole_changes(name, Camera(vault.root, vault.copies))

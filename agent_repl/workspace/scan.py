@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent_repl.safe_files import FOLDER_FLAGS, open_folder, opened
+from agent_repl.safe_files import FOLDER_FLAGS, Tree, open_folder, opened
 from agent_repl.workspace.stamps import Stamp, stamp_of
 
 MOST_ENTRIES = 250_000
@@ -63,7 +63,7 @@ def scan(
             stamps[prefix + name] = stamp
 
     def enter(parent: int, name: str, path: str) -> bool:
-        if (covered and name in SKIPPED_NAMES) or path.count("/") >= DEEPEST:
+        if (covered and name in SKIPPED_NAMES) or path.count("/") >= DEEPEST or path == root:
             return False
         with suppress(OSError), opened(name, FOLDER_FLAGS, parent) as folder:
             names = os.listdir(folder)
@@ -75,6 +75,10 @@ def scan(
 
     with opened(root, FOLDER_FLAGS) as top:
         add_folder(top, "", os.listdir(top))
+    if isinstance(root, Tree) and root.git_folder:
+        with opened(root.git_folder, FOLDER_FLAGS) as top:
+            add_folder(top, f"{root.git_folder}/", os.listdir(top))
+        stamps.pop(root, None)  # a bare repository can hold its work trees
     return stamps
 
 
@@ -89,7 +93,7 @@ def list_folder(root: str, path: str) -> list[str]:
 class Fingerprint:
     """Shows that nothing has changed since a scan, at little over the cost of the system calls.
 
-    It need not list any folder but the top one, since a new name changes its folder's times.
+    It need not list any folder but the top ones, since a new name changes its folder's times.
     """
 
     def __init__(self, stamps: dict[str, Stamp]) -> None:
@@ -99,11 +103,15 @@ class Fingerprint:
             names, times = self._folders[folder or "."]
             names.append(name)
             times.append(mtime + ctime)
-        self._top_names = {path for path in stamps if "/" not in path}
+        self._git_folder = min((it for it in self._folders if it.startswith("/")), default="")
+        self._tops = {it: set(self._folders[it][0]) for it in (".", self._git_folder) if it}
 
-    def matches(self, root: str, check: Callable[[], None]) -> bool:
+    def matches(self, root: Tree, check: Callable[[], None]) -> bool:
         with suppress(OSError), opened(root, FOLDER_FLAGS) as top:
-            if set(os.listdir(top)) != self._top_names:
+            if root.git_folder != self._git_folder or any(
+                set(os.listdir(top if path == "." else path)) != names
+                for path, names in self._tops.items()
+            ):
                 return False
             for path, (names, times) in self._folders.items():
                 check()

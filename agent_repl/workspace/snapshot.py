@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from agent_repl.kernel.confine.protected import PROTECTED_ENDINGS
-from agent_repl.safe_files import open_file, open_folder, open_parent, read_chunks, set_mode
+from agent_repl.safe_files import Tree, open_file, open_folder, open_parent, read_chunks, set_mode
 from agent_repl.workspace.copies import Copies
 from agent_repl.workspace.scan import SKIPPED, Fingerprint, TooLarge, scan
 from agent_repl.workspace.stamps import Stamp, is_fresh, stamp_of
@@ -69,7 +69,7 @@ class Snapshot(Struct, dict=True):
     @cached_property
     def notable(self) -> list[str]:
         """The few paths whose names could be those of protected files."""
-        return [path for path in self.stamps if path.endswith(PROTECTED_ENDINGS)]
+        return [path for path in self.stamps if path.endswith(PROTECTED_ENDINGS) and path[0] != "/"]
 
     def covers(self, folder: str) -> bool:
         return folder in self.versions and not self.versions[folder].is_skipped
@@ -105,7 +105,7 @@ class Camera:
 
     def __init__(
         self,
-        root: str,
+        root: Tree,
         copies: Copies,
         check: Callable[[], None] = lambda: None,
         *,

@@ -144,7 +144,7 @@ def _edits(turn: TurnChanges) -> Iterator[_Edit]:
     for name, steps in sorted(turn.steps.items()):
         own = [step for step in steps if step.author not in (Author.OTHER, False)]
         path = os.fsdecode(name)
-        if own and not (".git/" in path and re.search(HISTORY, path)):
+        if own and not (path[0] == "/" or (".git/" in path and re.search(HISTORY, path))):
             versions = (own[0].before, own[-1].after)
             before, after = (it if it and not it.is_folder else None for it in versions)
             if not same(before, after):

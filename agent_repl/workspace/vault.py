@@ -12,12 +12,13 @@
 An agent holds a shared lock on the vault through a turn. Pruning needs the vault to itself.
 """
 
+import copy
 import errno
 import fcntl
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -25,7 +26,7 @@ from pathlib import Path
 import msgspec
 
 from agent_repl.encryption import home_secret
-from agent_repl.safe_files import opened
+from agent_repl.safe_files import Tree, opened
 from agent_repl.workspace.authorship import Authorship, Entry
 from agent_repl.workspace.changes import Author, TurnChanges, differing
 from agent_repl.workspace.copies import Copies
@@ -95,11 +96,17 @@ class WorkspaceVault(Vault):
         place = os.fsencode(f"{folder}\0{workspace}")
         name = f"{zlib.crc32(place):08x}{zlib.crc32(place[::-1]):08x}-{secret.id}"
         super().__init__(home / "checkpoints" / name)
-        self.root = str(workspace)
+        self.root = Tree(str(workspace))
         self.copies = Copies(self.directory / "copies", secret.key)
         self._remembered: tuple[Stamp, Snapshot] | None = None
         self._spare_marker = f"{self.directory}/{os.urandom(6).hex()}.draft"
         self._spare_starts_with: Snapshot | None = None
+
+    def as_in(self, turn: TurnChanges) -> "WorkspaceVault":
+        """With the git folder that this turn covered, which the turn itself may have wrecked."""
+        vault = copy.copy(self)
+        vault.root = Tree(str(self.root), os.fsdecode(turn.git_folder))
+        return vault
 
     def create(self) -> None:
         if not self.halfway.exists():
@@ -193,21 +200,23 @@ class WorkspaceVault(Vault):
 
     def changed_at(self, path: str) -> int | None:
         try:
-            return os.lstat(f"{self.root}/{path}").st_ctime_ns
+            return os.lstat(os.path.join(self.root, path)).st_ctime_ns
         except OSError:
             return None
 
-    def settle_abandoned(self, camera: Camera) -> None:
+    def settle_abandoned(self, check: Callable[[], None]) -> None:
         """Finish the record of each turn whose agent was killed, or found the disk full."""
         for name in os.listdir(self.running):
             if not (self.turns / name).exists():
                 continue  # its agent may be about to lock it
             with suppress(BlockingIOError):
-                if changes := self.whole_changes(name, camera):
+                if changes := self.whole_changes(name, check):
                     self.write_changes(name, changes)
                 self.mark_ended(name)
 
-    def whole_changes(self, name: str, camera: Camera) -> TurnChanges | None:
+    def whole_changes(
+        self, name: str, check: Callable[[], None] = lambda: None
+    ) -> TurnChanges | None:
         """Writes nothing, as the disk may be full. Raises BlockingIOError for a running turn."""
         with suppress(FileNotFoundError), (self.running / name).open("rb") as marker:
             fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -216,7 +225,7 @@ class WorkspaceVault(Vault):
             if start and changes:
                 changes.ended = last_seen + time_resolution(last_seen) + DEATH_MARGIN
                 known, looked = changes.replay(start), time.time_ns()
-                now = camera.take(known, budget=None)
+                now = Camera(self.as_in(changes).root, self.copies, check).take(known, budget=None)
                 log = self._read_log(name, changes.began)
                 authors = log.attribute(known, now, differing(known, now), looked, idle=False)
                 for path, author in authors.items():

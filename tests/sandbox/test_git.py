@@ -318,3 +318,61 @@ def test_a_deleted_repository_comes_back_and_a_new_one_gets_no_hook_unasked(star
     agent.undo()
     agent.undo()
     assert outside("git fsck; git status -s; git log --format=%s") == "start\n"
+
+
+@pytest.fixture(params=["worktree", "submodule", "worktree in a bare repository"])
+def linked(request, clone, tmp_path):
+    """A work tree whose git folder lies outside it."""
+    script, place = {
+        "worktree": ("git worktree add -q ../linked", "linked"),
+        "submodule": (f"git init -q ../a; git -C ../a submodule add -q {clone} part", "a/part"),
+    }.get(request.param) or ("git clone -q --bare . ../b; git -C ../b worktree add -q c", "b/c")
+    outside(script)
+    return tmp_path / place
+
+
+def test_undo_and_redo_cover_a_git_folder_that_lies_elsewhere(start, linked):
+    state = "git status -sb; git log --format=%s; git branch; git stash list; cat README"
+    before = outside(state, linked)
+    with start(workspace=linked) as agent:
+        script = "git switch -qc topic; echo 2 > README; git commit -qam two; echo 3 > README"
+        inside(agent, f"{script}; git stash -q")
+        assert agent.diff().count("diff --git") == 1
+    after = outside(state, linked)
+    agent = start(workspace=linked, resume=True)
+    report = agent.undo()
+    assert not (report.left or report.doubtful or report.lasting)
+    assert outside(state, linked) == before != after
+    agent.redo()
+    assert outside(state, linked) == after
+
+
+def test_history_that_code_deleted_elsewhere_comes_back(start, linked):
+    with start(workspace=linked) as agent:
+        inside(agent, "cd $(git rev-parse --git-common-dir); rm -rf objects refs HEAD worktrees")
+    start(workspace=linked, resume=True).undo()
+    assert outside("git fsck; git status -s; git log --format=%s", linked) == "start\n"
+
+
+def test_undo_leaves_what_another_worktree_did_meanwhile(start, clone, tmp_path):
+    def commit_by_hand():
+        outside("git commit -qm mine --allow-empty", clone)
+
+    outside("git worktree add -q ../linked")
+    agent = start(workspace=tmp_path / "linked", tools=[commit_by_hand])
+    run(agent, "import os; os.system('echo 2 > README; git commit -qam code'); commit_by_hand()")
+    agent.undo()
+    assert (
+        outside("git log --all --topo-order --format=%s; git -C ../linked status -s")
+        == "mine\nstart\n"
+    )
+
+
+def test_a_git_folder_too_large_to_undo_is_read_only(start, clone, tmp_path):
+    outside("git worktree add -q ../linked")
+    (clone / ".git/large").write_bytes(bytes(2**21))
+    agent = start(workspace=tmp_path / "linked", checkpoint_mb=1)
+    result = inside(agent, f"echo 2 > README; git status -s; rm {clone}/.git/large")
+    assert result.output.startswith(" M README\n")
+    assert f"--allow-write {clone}/.git." in result.text()
+    assert (clone / ".git/large").exists()
