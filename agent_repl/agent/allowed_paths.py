@@ -22,7 +22,7 @@ MOST_NAMES = 8
 class AllowedPaths(Struct, kw_only=True):
     """The `allow_read` and `allow_write` settings. Each change returns what to tell the user.
 
-    `keep` puts new settings in force. Most changes need `restart` to replace the kernel, and
+    `keep` puts new settings in force. Some changes need `restart` to replace the kernel, and
     `unsaved` names the variables that would not come back.
     """
 
@@ -94,8 +94,9 @@ class AllowedPaths(Struct, kw_only=True):
     def cost(self, *named: Path, write: bool) -> str:
         """What allowing these would end, for the end of a question."""
         settings = self.settings()
-        wider = replace(settings, allow_read=(*settings.allow_read, *map(real, named)))
-        if not self.kernel.greeted or (not write and self.kernel.can_widen(self.grants(wider))):
+        name = "allow_write" if write else "allow_read"
+        wider = replace(settings, **{name: (*getattr(settings, name), *map(real, named))})
+        if not self.kernel.greeted or self.kernel.can_widen(self.grants(wider)):
             return ""
         lost = ", ".join(self.unsaved()[:MOST_NAMES])
         return f" Running processes will end{f', and code must make {lost} again' if lost else ''}."

@@ -21,7 +21,8 @@ from agent_repl.kernel.confine.board import Board
 def main() -> None:
     gc.disable()  # the kernel turns it on, once there can be something to collect
     plan = Plan()
-    vars(plan).update(json.loads(sys.argv.pop()))
+    fields = json.loads(sys.argv.pop())
+    plan.update(fields | {"scratch": f"{fields['scratch']}/agent-repl-{os.urandom(6).hex()}"})
     sys.argv[:] = [""]
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -39,8 +40,6 @@ def main() -> None:
 
 
 def _start(plan: Plan) -> None:
-    plan.scratch += "/agent-repl-" + os.urandom(6).hex()
-    plan.writable += filter(None, [plan.temporary, plan.own_home])
     os.mkdir(plan.scratch, 0o700)
     try:
         os.mkdir(plan.temporary, 0o700)

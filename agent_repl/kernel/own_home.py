@@ -28,11 +28,15 @@ def move_in(plan: Plan) -> None:
 
 
 def take_in(paths: list[str], links: list[Any], variables: dict[str, list[Any]]) -> None:
-    """Code may now read these paths too. Each variable comes with its old and its new value."""
+    """Code may now reach these paths too. Each variable comes with its old and its new value."""
     from agent_repl.kernel.effects.paths import add_users
 
     add_users(paths)
     _try_linking(*links)
+    try:  # noqa: SIM105  (contextlib is slow to import)
+        os.chdir(os.getcwd())  # a new mount may cover the current folder
+    except OSError:
+        pass
     for name, (old, new) in variables.items():
         now = os.environ.get(name)
         if now == old or (old and now and old in now):  # a cell may have added to it

@@ -13,7 +13,15 @@ from pathlib import Path
 
 from agent_repl.errors import Failure
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.confine import END, INTERRUPT, READY, SOME_SPARED, UNSUPERVISED, within
+from agent_repl.kernel.confine import (
+    END,
+    INTERRUPT,
+    READY,
+    SOME_SPARED,
+    UNSUPERVISED,
+    WIDEN,
+    within,
+)
 from agent_repl.kernel.confine.family import Family
 from agent_repl.sandbox import backends, bubblewrap, preparation
 from agent_repl.sandbox.grants import Grants, Reach
@@ -113,6 +121,11 @@ class KernelProcess:
         if not self._ready:  # no code has run
             return [] if self.kind in backends.WITH_RECORD else None
         return self._record.take()
+
+    def widen_warden(self, fields: dict[str, object]) -> None:
+        text = json.dumps(fields).encode()
+        with deferred(), suppress(OSError):
+            self._lifeline.sendall(WIDEN + len(text).to_bytes(4) + text)
 
     def open_mount_namespace(self) -> int | None:
         """Under bubblewrap, a descriptor of the one that code is in."""

@@ -1,9 +1,11 @@
 import os
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 from support.cells import run, value
+from support.folders import write
 
 from agent_repl.errors import UsageError
 from agent_repl.sandbox.packages import packages_folder
@@ -191,3 +193,40 @@ def test_a_running_kernel_is_let_to_read_and_no_more(agent, outside, tmp_path, s
     assert len(succeeding(agent, READING, **names)) == len(READING.strip().splitlines())
     assert succeeding(agent, CHANGING + f"    open('{beside}/new', 'w')", **names) == []
     assert state(outside) == before
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "container"], indirect=True)
+def test_a_running_kernel_is_let_to_write_and_no_more(agent, outside, tmp_path, succeeding):
+    (outside / "out").mkdir()
+    (outside / "out/.envrc").write_text("mine")
+    allowed = agent.session.allowed_paths
+    value(agent, "import os; numbers = (n for n in [7])")
+    allowed.allow(outside / "secret.txt", write=False)
+    allowed.allow(outside, write=False)
+    value(agent, f"os.chdir('{outside}/out')")
+    assert allowed.cost(outside / "out", write=True) == ""
+    allowed.allow(outside / "out", write=True)
+    assert value(agent, "next(numbers), os.system('echo x > a; mv a b')") == "(7, 0)"
+    assert (outside / "out/b").read_text() == "x\n"
+    assert succeeding(agent, "open('.envrc', 'w')\nopen('../secret.txt', 'w')") == []
+    allowed.revoke(outside / "out")
+    assert succeeding(agent, "open(file, 'w')", file=outside / "out/b") == []
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize("part", ["", "inner/file"])
+def test_a_running_kernel_is_given_a_path_in_tmp(agent, succeeding, part):
+    value(agent, "numbers = (n for n in [7]); _ = open('/tmp/own', 'w').write('own')")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        write(Path(folder), {"inner/file": "given"})
+        agent.session.allowed_paths.allow(Path(folder, part), write=False)
+        reading = f"next(numbers), open('{folder}/inner/file').read(), open('/tmp/own').read()"
+        assert value(agent, reading) == "(7, 'given', 'own')"
+        assert succeeding(agent, "open(it, 'w')", it=f"{folder}/new") == []
+
+
+def test_lifting_a_protection_loses_no_variable(agent, workspace):
+    (workspace / ".envrc").touch()
+    value(agent, "numbers = (n for n in [7])")
+    agent.session.allowed_paths.allow(workspace / ".envrc", write=True)
+    assert value(agent, "next(numbers), open('.envrc', 'wb', 0).write(b'x')") == "(7, 1)"

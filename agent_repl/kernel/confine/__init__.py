@@ -14,6 +14,8 @@ AUTHORITY_FILE = "authority.pem"  # in that folder
 INTERRUPT = b"i"
 END = b"e"
 READY = b"r"
+WIDEN = b"w"  # then a length in four bytes, and these fields of the plan as JSON
+WIDENED_FIELDS = ("readable", "writable", "protected_names", "unprotected", "in_tmp")
 # What the kernel wants a new connection to the host for.
 CALL, GATE, VALUES = b"c", b"g", b"v"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
@@ -70,6 +72,11 @@ class Plan:
     sightings: list[int]
     scratch: str
     trial: dict[str, Any]
+
+    def update(self, fields: dict[str, Any]) -> None:
+        """Take the host's fields, whose `writable` lacks code's own folders."""
+        vars(self).update(fields)
+        self.writable += filter(None, [self.temporary, self.own_home])
 
     @property
     def temporary(self) -> str:

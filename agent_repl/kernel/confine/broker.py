@@ -53,6 +53,11 @@ class Broker:
         except OSError:
             pass  # before Linux 6.6, where an answer takes longer
 
+    def learn(self, plan: Plan) -> None:
+        """The plan has more paths now."""
+        for part in (self._witness, self._hold, self._lookout):
+            part.learn(plan)
+
     def answer_one(self) -> None:
         try:
             notice = receive(self._listener)

@@ -32,6 +32,9 @@ class Lookout:
         self._unread.register(reader, select.POLLIN)
         self._sent: set[str] = set()
         self._home = plan.own_home + "/" if plan.own_home else "\0"
+        self.learn(plan)
+
+    def learn(self, plan: Plan) -> None:
         self._writable = tuple(
             it + "/" for it in (*plan.writable, plan.scratch) if it != plan.own_home
         )

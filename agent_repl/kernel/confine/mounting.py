@@ -1,4 +1,4 @@
-"""A program that adds read-only mounts to a running bubblewrap sandbox. The host starts it.
+"""A program that adds mounts to a running bubblewrap sandbox. The host starts it.
 
 Whoever made a user namespace has every capability in it, which code inside has given up.
 """
@@ -18,18 +18,24 @@ NS_GET_USERNS = 0xB701
 COPY_OF_TREE, AT_EMPTY_PATH, AT_RECURSIVE = 1, 0x1000, 0x8000
 READ_ONLY, NO_SETUID, NO_DEVICES = 1, 2, 4
 PRIVATE = 1 << 18
-FROM_DESCRIPTOR = 4
+FROM_DESCRIPTOR, TO_DESCRIPTOR = 4, 0x40
+MS_NOSUID_NODEV = 6
 
 
-def add(namespace: int, paths: list[str], links: dict[str, str]) -> None:
-    """`namespace` is a descriptor of the sandbox's mount namespace."""
+def add(namespace: int, paths: dict[str, bool], links: dict[str, str], in_tmp: list[str]) -> None:
+    """`namespace` is a descriptor of the sandbox's mount namespace.
+
+    `paths` says whether each is to be writable. `in_tmp` are new names in code's own /tmp.
+    """
     linux.call("setns", fcntl.ioctl(namespace, NS_GET_USERNS), CLONE_NEWUSER)
     linux.call("unshare", CLONE_NEWNS)  # only mounts of a namespace that it owns can be copied
-    trees = {path: _read_only_copy(path) for path in paths}
+    trees = {path: _copy(path, is_writable=paths[path]) for path in sorted(paths)}
     linux.call("setns", namespace, CLONE_NEWNS)
+    for path in in_tmp:
+        _mount_in_tmp(path, trees.pop(path, None))
     for path, tree in trees.items():
-        folder, name = _writable_parent(path)
         if not os.path.lexists(path):
+            folder, name = _writable_parent(path)
             (os.mkdir if os.path.isdir(tree) else os.mknod)(name, dir_fd=folder)
         if os.path.realpath(path) != path:
             raise Unconfined(f"{path} is a link in the sandbox")
@@ -40,12 +46,27 @@ def add(namespace: int, paths: list[str], links: dict[str, str]) -> None:
             os.symlink(target, name, dir_fd=folder)
 
 
-def _read_only_copy(path: str) -> int:
+def _mount_in_tmp(path: str, tree: int | None) -> None:
+    """With no `tree`, mount an empty read-only folder. Code may swap names here meanwhile."""
+    (os.mkdir if tree is None or os.path.isdir(tree) else os.mknod)(path)
+    place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    if tree is None:
+        os.fchdir(place)
+        linux.call("mount", b"tmpfs", b".", b"tmpfs", MS_NOSUID_NODEV, None)
+    else:
+        syscall("move_mount", tree, "", place, "", FROM_DESCRIPTOR | TO_DESCRIPTOR)
+    if os.lstat(path).st_dev == os.stat("/tmp").st_dev:  # a mount point cannot be renamed
+        raise Unconfined(f"{path} was replaced")
+    if tree is None:
+        _set_flags(os.open(path, os.O_PATH), READ_ONLY, 0)
+
+
+def _copy(path: str, *, is_writable: bool) -> int:
     pinned = os.open(path, os.O_PATH)
     if os.readlink(f"/proc/self/fd/{pinned}") != path:
         raise Unconfined(f"{path} was replaced")
     tree = syscall("open_tree", pinned, "", COPY_OF_TREE | AT_EMPTY_PATH | AT_RECURSIVE)
-    _set_flags(tree, READ_ONLY | NO_SETUID | NO_DEVICES, 0)
+    _set_flags(tree, READ_ONLY * (not is_writable) | NO_SETUID | NO_DEVICES, 0)
     return tree
 
 

@@ -86,14 +86,18 @@ class Hold:
     """
 
     def __init__(self, plan: Plan, line: socket.socket, must_end: Callable[[], object]) -> None:
-        self._names = ProtectedNames(*plan.protected_names)
         self._line = line
         self._lifeline = plan.lifeline
         self._must_end = must_end
-        self._free = list(plan.unprotected)
-        self._folders = tuple(f"{folder}/" for folder in plan.protected_names[0])
+        self._free: list[str] = []
         self._began = time.time_ns()
         self._codes_until: dict[int, int] = {}  # by inode
+        self.learn(plan)
+
+    def learn(self, plan: Plan) -> None:
+        self._names = ProtectedNames(*plan.protected_names)
+        self._free += plan.unprotected
+        self._folders = tuple(f"{folder}/" for folder in plan.protected_names[0])
 
     def count_as_codes(self, inode: int) -> None:
         if len(self._codes_until) > MOST_REMEMBERED:

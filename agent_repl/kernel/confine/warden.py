@@ -5,6 +5,7 @@ The host holds the far end of the lifeline, which so closes however the host end
 
 from __future__ import annotations
 
+import json
 import os
 import resource
 import select
@@ -12,7 +13,16 @@ import signal
 import socket
 import time
 
-from agent_repl.kernel.confine import ALL_ENDED, END, GATE, INTERRUPT, SOME_SPARED, SPARE, Plan
+from agent_repl.kernel.confine import (
+    ALL_ENDED,
+    END,
+    GATE,
+    INTERRUPT,
+    SOME_SPARED,
+    SPARE,
+    WIDEN,
+    Plan,
+)
 from agent_repl.kernel.confine.board import Board
 from agent_repl.kernel.confine.family import Family
 
@@ -48,6 +58,7 @@ class Warden:
         self._patience = TIME_TO_LEAVE
         self._ending = ""
         self._wake_held_calls: Callable[[], None] = lambda: None
+        self._learn: Callable[[Plan], None] = lambda _plan: None
         self._bell, ringer = os.pipe()
         os.set_blocking(ringer, False)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
@@ -75,6 +86,7 @@ class Warden:
             broker = Broker(self._plan, self._family, listener, witness, hold, self._dial_gate)
             self.watch(listener, broker.answer_one)
             self.watch(broker.sockets.waiting.fileno(), broker.sockets.waiting.handle_one)
+            self._learn = broker.learn
             self._wake_held_calls = broker.sockets.tunnels.interrupt
             # The warden holds a few descriptors for each connection that is being made.
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -157,6 +169,11 @@ class Warden:
             order = self._lifeline.recv(1)
         except OSError:
             order = b""
+        if order == WIDEN:
+            size = int.from_bytes(self._lifeline.recv(4, socket.MSG_WAITALL))
+            self._plan.update(json.loads(self._lifeline.recv(size, socket.MSG_WAITALL)))
+            self._learn(self._plan)
+            return
         if order == INTERRUPT:
             if self._family.status is None:
                 self._family.interrupt()

@@ -26,13 +26,16 @@ class Witness:
         self._board = kernels_board
         self.libc = kernels_board.libc
         self._record = record
-        self._users = tuple(path + "/" for path in plan.writable if path != plan.temporary)
+        self.learn(plan)
         self._caches = tuple(path + "/" for path in plan.caches)
         self._own_home = (plan.own_home + "/",) if plan.own_home else ()
         self._writes_by_file = plan.kind == "container"
         self._noted: set[str] = set()
         self._noted_in = 0
         self._connections: dict[int, None] = {}  # the inodes of the latest, oldest first
+
+    def learn(self, plan: Plan) -> None:
+        self._users = tuple(path + "/" for path in plan.writable if path != plan.temporary)
 
     def begin(self, call: Call) -> None:
         self._call = call
