@@ -46,11 +46,15 @@ class Usage(Struct):
 
 
 class Call(Struct):
-    """A call of `python_eval`. One with a `problem` is not run: the model is told the problem."""
+    """A call of `python_eval`. One with a `problem` is not run: the model is told the problem.
+
+    `timeout` is the seconds that the model has asked for.
+    """
 
     id: str
     code: str
     problem: str | None = None
+    timeout: float | None = None
 
 
 class TurnStarted(Record, tag="TurnStarted"):
@@ -61,11 +65,15 @@ class TurnStarted(Record, tag="TurnStarted"):
 
 
 class UserMessage(Record, tag="UserMessage"):
-    """What the user said and attached, with keys masked. `files` are copies made for code."""
+    """What the user said and attached, with keys masked. `files` are copies made for code.
+
+    A `steering` message came in mid-turn. A `waking` one is the agent's, when a job has ended.
+    """
 
     text: str
     images: list[Image] = []
     files: list[str] = []
+    role: Literal["opening", "steering", "waking"] = "opening"
 
 
 class Note(Record, tag="Note"):
@@ -116,6 +124,57 @@ class CellResult(Record, tag="CellResult"):
         notes = (f"[{note}]" for note in self.notes)
         parts = (self.output.rstrip("\n"), self.value, self.error, *notes)
         return "\n".join(part for part in parts if part) or "(no output)"
+
+
+class JobStarted(Record, tag="JobStarted"):
+    """A cell has started a job. Its result is stored under `id`."""
+
+    id: str
+    number: int
+    title: str
+    time: float
+
+
+JobStatus = Literal["done", "failed", "cancelled", "cut short"]
+
+
+class JobEnded(Record, tag="JobEnded"):
+    """How a job ended. `output` is only the end of it, and only a command has an `exit` status.
+
+    The model is told, unless the result `was_collected` by a cell already.
+    """
+
+    id: str
+    number: int
+    title: str
+    status: JobStatus
+    seconds: float = 0.0
+    output: str = ""
+    value: str = ""
+    error: str = ""
+    exit: int | None = None
+    was_collected: bool = False
+
+    def summary(self) -> str:
+        verb = {"done": "is done", "failed": "failed"}.get(self.status, f"was {self.status}")
+        after = f" after {duration(self.seconds)}" * bool(self.seconds)
+        why = self.error.rstrip().rpartition("\n")[2][:200]
+        return f"Job {self.number} ({self.title}) {verb}{after}. {why}".rstrip()
+
+    def text(self) -> str:
+        """The news as the model reads it."""
+        if self.was_collected:
+            return ""
+        gave = self.error if "\n" in self.error else self.value
+        parts = [f"[{self.summary()}]"]
+        parts += [f"[What it printed:]\n{self.output.rstrip()}"] * bool(self.output.strip())
+        parts += [f"[jobs[{self.number}].result(), in brief:]\n{gave}"] * bool(gave)
+        return "\n".join(parts)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 class Compaction(Record, tag="Compaction"):

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Record
-from agent_repl.user import Question, User
+from agent_repl.user import Nobody, Question, User
 
 T = TypeVar("T")
 
@@ -27,8 +27,9 @@ class NotServed(Failure):
 class _Errand:
     """A function that another thread wants run on the turn's thread, and waits for."""
 
-    def __init__(self, work: Callable[[], Any]) -> None:
+    def __init__(self, work: Callable[[], Any], is_question: bool) -> None:
         self.work = work
+        self.is_question = is_question
         self.outcome: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
 
     def run(self) -> None:
@@ -51,6 +52,7 @@ class Mailbox:
 
     `bell` is a descriptor that becomes readable when something is posted. `record` saves a posted
     record, and returns whether it is to be shown. `clock` is what cell timeouts run on.
+    While `keeps_questions`, as it does for jobs, a question waits for someone to attend to it.
     """
 
     def __init__(
@@ -67,6 +69,8 @@ class Mailbox:
         self._paused_at = 0.0
         self._paused_for = 0.0
         self._closed = False
+        self.keeps_questions: Callable[[], object] = lambda: False
+        self.on_ring: Callable[[], object] = lambda: None
         self.bell, self._ringer = os.pipe()
         os.set_blocking(self.bell, False)
         os.set_blocking(self._ringer, False)
@@ -75,21 +79,27 @@ class Mailbox:
         """Make the calling thread the turn's thread."""
         self._owner = threading.get_ident()
 
-    def post(self, event: Event) -> None:
+    def post(self, event: Event | None) -> None:
+        """None only rings the bell."""
         with self._lock:
             if not self._closed:
-                self._events.append(event)
+                self._events += [event] if event else []
                 self.ring()
 
     def ring(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._ringer, b".")
+        self.on_ring()
 
-    def call(self, work: Callable[[], T]) -> T:
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._errands)
+
+    def call(self, work: Callable[[], T], *, is_question: bool = False) -> T:
         """Run `work` on the turn's thread, and wait for it."""
         if threading.get_ident() == self._owner:
             return work()
-        errand = _Errand(work)
+        errand = _Errand(work, is_question)
         with self._lock:
             if self._closed:
                 raise NotServed
@@ -105,8 +115,10 @@ class Mailbox:
             with self.paused():
                 return self._cancellation.wait_for(lambda: self._user.ask(question))
 
+        if isinstance(self._user, Nobody):
+            return None
         try:
-            return self.call(put_to_user)
+            return self.call(put_to_user, is_question=True)
         except NotServed:
             return None
 
@@ -129,10 +141,18 @@ class Mailbox:
         (errand.cancel if refuse else errand.run)()
         return True
 
+    def serve_work(self) -> None:
+        """Run the waiting calls, up to the first question."""
+        while self._errands and not self._errands[0].is_question:
+            self.serve_call(refuse=False)
+
     def collect(self) -> list[Event]:
         """What background work has reported. No cell is running, so waiting calls are refused."""
         self.claim()
-        self._refuse_calls()
+        for errand in [*self._errands]:
+            if not (errand.is_question and self.keeps_questions()):
+                self._errands.remove(errand)
+                errand.cancel()
         return list(self.take_events())
 
     @contextmanager
@@ -157,13 +177,10 @@ class Mailbox:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        self._refuse_calls()
-        os.close(self.bell)
-        os.close(self._ringer)
-
-    def _refuse_calls(self) -> None:
         while self.serve_call(refuse=True):
             pass
+        os.close(self.bell)
+        os.close(self._ringer)
 
 
 def run_to_end(events: Generator[Event, None, T], listener: Callable[[Event], object]) -> T:

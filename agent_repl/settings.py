@@ -14,6 +14,7 @@ SandboxKind = Literal["auto", "bubblewrap", "landlock", "seatbelt", "container",
 Count = Annotated[int, Meta(gt=0)]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
+USUAL_TIMEOUT = 120.0
 ENVIRONMENT_PREFIX = "AGENT_REPL_"
 LISTS = ("allow_read", "allow_write", "allow_host", "allow_key", "env", "publish", "tool_files")
 GRANTS = (*LISTS, "mcp")  # a sealed agent has only those that it is given itself
@@ -58,7 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checkpoints: bool = True
     checkpoint_mb: Count = 1024
     values_mb: Count = 20480
-    timeout: Amount = 120.0
+    timeout: Amount | None = None
     memory_mb: Count = 4096
     max_steps: Count = 100
     max_cost: Amount | None = None
@@ -67,6 +68,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     vi_keys: bool = False
     tool_files: tuple[Path, ...] = ()
     mcp_servers: dict[str, Any] = field(default_factory=dict, name="mcpServers")
+
+    def cell_limit(self, asked: float | None = None) -> float:
+        """The seconds that a cell gets. It may ask for any, up to the user's `timeout`."""
+        limit = asked or self.timeout or USUAL_TIMEOUT
+        return min(limit, self.timeout or limit)
 
 
 def load_settings(**given: Any) -> Settings:

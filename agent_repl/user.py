@@ -1,5 +1,6 @@
 """How any part of the agent puts a question to the person who runs it."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -11,7 +12,8 @@ class Question(Struct, frozen=True):
     """A choice, or with no `choices` a request for text, which `hidden` keeps off the screen.
 
     `choices` maps each answer to its label; its first letter selects it, so those must differ.
-    `detail` is shown above the question, as `lexer` highlights it.
+    `detail` is shown above the question, as `lexer` highlights it. If there is `is_moot`, call it
+    several times a second while you wait, and answer None once it is true.
     """
 
     text: str
@@ -19,6 +21,7 @@ class Question(Struct, frozen=True):
     hidden: bool = False
     detail: str = ""
     lexer: str = "text"
+    is_moot: Callable[[], bool] | None = None
 
 
 class User(Protocol):

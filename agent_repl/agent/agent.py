@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from agent_repl.agent.cells import CODE_LIMIT, TOO_LONG
 from agent_repl.agent.messages import admit
 from agent_repl.agent.runner import Events, Runner, Work
 from agent_repl.agent.session import Opener, Session
+from agent_repl.agent.steering import Steering
 from agent_repl.attachments import Attachment
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure, Interrupted, LimitReached
@@ -38,6 +40,7 @@ from agent_repl.user import Nobody, User
 if TYPE_CHECKING:
     from agent_repl.agent.conversations.manager import Conversations
     from agent_repl.agent.facts import Facts
+    from agent_repl.agent.jobs import Jobs
     from agent_repl.agent.routines.manager import Routines
     from agent_repl.agent.undo import Review, UndoReport
 
@@ -78,6 +81,7 @@ class Agent:
         self._tools = tools
         self._user = user or Nobody()
         self._cancellation = Cancellation()
+        self._steering = Steering()
         self._runner = Runner(self._cancellation, lambda: self.session.mailbox.claim())
         self.session = self._wire(load_settings(**settings), opener)
 
@@ -110,9 +114,44 @@ class Agent:
 
         return Routines(self.settings)
 
+    @property
+    def jobs(self) -> "Jobs":
+        return self.session.jobs
+
     def turn(self, text: str, attachments: Sequence[Attachment] = ()) -> Events:
         """Answer a message. The last event is a `TurnEnded`, however the turn ends."""
         return self._runner.run(self._as_turn(self._converse(text, attachments)))
+
+    def steer(self, text: str, attachments: Sequence[Attachment] = ()) -> bool:
+        """Put a message into the running turn's next request. Any thread may call it.
+
+        Return False if the model is not at work, and so the message needs a turn of its own.
+        """
+        return self._steering.add(text, attachments)
+
+    def wait(self, *, block: bool = True) -> Events:
+        """Wait for the jobs that the model is waiting for, and give it a turn as they end.
+
+        Meanwhile jobs can put questions to the user. Without `block`, do only what is due now.
+        """
+        session, jobs = self.session, self.jobs
+        if not (jobs.running() or jobs.awaited() or jobs.has_news):
+            return
+        from agent_repl.agent.waiting import attend
+
+        for _turn in range(self.settings.max_steps):
+            yield from self._runner.run(
+                attend(jobs, session.mailbox, self._cancellation, block=block)
+            )
+            due = ", ".join(str(job.started.number) for job in jobs.due())
+            if self._cancellation.is_final or not due:
+                return
+            yield from self.resend(
+                UserMessage(text=f"[Job {due} has ended. Go on.]", role="waking")
+            )
+        if jobs.awaited():
+            jobs.stop_waiting(jobs.awaited())
+            yield TurnEnded(outcome="limit", message="Jobs woke the model too often (--max-steps).")
 
     def resend(self, message: UserMessage) -> Events:
         """Answer a message of the transcript again, as a new turn."""
@@ -127,8 +166,8 @@ class Agent:
         return self._runner.run(self._as_turn(self._run_call(code, timeout)))
 
     def ask(self, text: str) -> str:
-        """Run a turn and return its answer. Raise `Failure` if it has none."""
-        events = self.turn(text)
+        """Run a turn, wait for its jobs, and return the answer. Raise `Failure` if it has none."""
+        events = chain(self.turn(text), self.wait())
         with on_ctrl_c(self.cancel) as presses:
             endings = [it for it in events if isinstance(it, AssistantMessage | TurnEnded)]
         match endings:
@@ -227,14 +266,34 @@ class Agent:
     def _loop(self) -> Events:
         session = self.session
         for _step in range(self.settings.max_steps):
+            yield from self._news()
             reply = yield from session.model.reply(session.system_prompt, session.transcript)
-            if not reply.calls:
+            if not reply.calls and self._steering.close_if_empty():
                 return
             for call in reply.calls:
                 yield from session.cells.run(call)
         raise LimitReached(
             f"Stopped at the limit of {self.settings.max_steps} steps (--max-steps)."
         )
+
+    def _news(self) -> Events:
+        """What the model must hear before it goes on: of jobs, and from the user."""
+        yield from self.jobs.news(for_request=True)
+        yield from self._take_steering()
+
+    def _take_steering(self) -> Events:
+        session = self.session
+        for text, attachments in self._steering.take():
+            try:
+                admitted = admit(session.keys, session.transcript, text)
+                message = replace(session.composer.compose(admitted, attachments), role="steering")
+            except Failure as error:
+                yield Notice(text=session.keys.mask(f"Not sent: {error}"), level="warning")
+                continue
+            yield from session.mailbox.collect()
+            for note in self._briefing(message):
+                yield session.transcript.append(note)
+            yield session.transcript.append(message)
 
     def _wire(self, settings: Settings, opener: Opener) -> Session:
         return Session(settings, self._user, self._tools, opener, self._cancellation)
@@ -249,6 +308,7 @@ class Agent:
         yield from session.mailbox.collect()
         yield from session.model.connect()
         message = compose()  # what goes into it depends on the model's window
+        self._steering.open()
         yield from self._begin()
         for note in self._briefing(message):
             yield session.transcript.append(note)
@@ -303,6 +363,7 @@ class Agent:
     def _begin(self) -> Events:
         session = self.session
         self._cancellation.check()
+        yield from self.jobs.news()
         started = session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
         session.unwatched_turn = started.turn
         session.mark_exposed_tools()
@@ -324,6 +385,8 @@ class Agent:
             ended = TurnEnded(outcome="limit" if limited else "failed", message=message)
         except KeyboardInterrupt:
             ended = TurnEnded(outcome="interrupted", message="Interrupted.")
+        if ended.outcome != "done" and ended.message and self.session.has_built("jobs"):
+            self.jobs.stop_waiting(self.jobs.awaited())  # only the user starts the model again
         events: list[Event] = []
         try:
             with self._cancellation.shielded():
@@ -336,10 +399,13 @@ class Agent:
         """Close the turn in the transcript. `events` gets what to show, even if this fails."""
         session = self.session
         session.unwatched_turn = None
+        self._steering.close()
         if not session.transcript.turn_is_open():
             return
         try:
             events += session.transcript.close_open_cells()
+            events += self._take_steering()  # the next turn's request has it
+            events += self.jobs.news()
             events += session.skills.end_turn()
         finally:  # the workspace is checked even if the home's disk is full
             with suppress(KeyboardInterrupt):  # at one of its questions

@@ -16,6 +16,7 @@ from agent_repl.sandbox.kernel import Kernel
 from agent_repl.settings import Settings
 
 RESTARTED = " The kernel was restarted: running processes have ended, variables stay."
+REPLACED = " The kernel was restarted: variables stay, and running processes keep their old rights."
 MOST_NAMES = 8
 
 
@@ -30,7 +31,7 @@ class AllowedPaths(Struct, kw_only=True):
     keep: Callable[[Settings], None]
     grants: Callable[[Settings], Grants]
     kernel: Kernel
-    restart: Callable[[], None]
+    restart: Callable[..., None]
     unsaved: Callable[[], list[str]]
     remembered: Remembered
     transcript: Transcript
@@ -59,7 +60,7 @@ class AllowedPaths(Struct, kw_only=True):
         name = "allow_write" if write else "allow_read"
         if tell_model:
             self.transcript.append(Note(text=f"The user has let code {what}."))
-        restarted = self._change(**{name: (*getattr(settings, name), *spellings)})
+        restarted = self._change(True, **{name: (*getattr(settings, name), *spellings)})
         return f"Code may {what} {how_long}.{restarted}"
 
     def check(self, path: Path, *, write: bool) -> None:
@@ -74,6 +75,7 @@ class AllowedPaths(Struct, kw_only=True):
         if not was_remembered and path not in (*settings.allow_read, *settings.allow_write):
             raise Failure(f"{path} is not among the allowed paths. /allow lists them.")
         restarted = self._change(
+            False,
             allow_read=tuple(other for other in settings.allow_read if real(other) != path),
             allow_write=tuple(other for other in settings.allow_write if real(other) != path),
         )
@@ -99,15 +101,15 @@ class AllowedPaths(Struct, kw_only=True):
         if not self.kernel.greeted or self.kernel.can_widen(self.grants(wider)):
             return ""
         lost = ", ".join(self.unsaved()[:MOST_NAMES])
-        return f" Running processes will end{f', and code must make {lost} again' if lost else ''}."
+        return f" The kernel will restart{f', and code must make {lost} again' if lost else ''}."
 
-    def _change(self, **paths: tuple[Path, ...]) -> str:
+    def _change(self, is_wider: bool, **paths: tuple[Path, ...]) -> str:
         self.keep(settings := replace(self.settings(), **paths))
         was_used = self.kernel.greeted
         if was_used and self.kernel.widen(settings, self.grants(settings)):
             return ""
-        self.restart()
-        return RESTARTED if was_used else ""
+        self.restart(keep_others=is_wider)
+        return (REPLACED if is_wider else RESTARTED) * was_used
 
 
 def real(path: Path) -> Path:

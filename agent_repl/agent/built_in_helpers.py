@@ -44,6 +44,7 @@ def built_in_helpers(
     gate: Callable[[], "Gate"],
     facts: Callable[[], "Facts"],
     proposals: Callable[[], "Proposals"],
+    job: Callable[..., object],
 ) -> dict[str, Helper]:
     def recall(query: str, limit: int = 5) -> list[dict[str, str]]:
         from agent_repl.memory.recall import recall
@@ -104,6 +105,7 @@ def built_in_helpers(
         "cite": Helper(
             exhibits.cite, "(url, title='')", "Show the user a link to a source of this cell."
         ),
+        "_job": Helper(job, concurrent=True),
         "_picture": Helper(exhibits.add_picture),
         "_certificate": Helper(lambda: gate().certificate(), concurrent=True),
     }

@@ -108,13 +108,16 @@ class Cells(Struct, kw_only=True):
             return refused
         yield from self.cancellation.checked(self._prepare(call))
         yield self.transcript.append(CellStarted(id=call.id, code=call.code, by=by))
-        self.exhibits.clear()
         output = Output(self.keys, show_whole=show_whole)
-        began, timeout = time.perf_counter(), self.settings().timeout
-        reply = yield from self.kernel.request("run", timeout, output, code=runs or call.code)
+        began, settings = time.perf_counter(), self.settings()
+        limit, is_soft = settings.cell_limit(call.timeout), settings.timeout is None
+        reply = yield from self.kernel.request(
+            "run", limit, output, may_overrun=is_soft, code=runs or call.code
+        )
         with self.cancellation.shielded():
             events = [*output.finish(), *self.mailbox.collect()]
             result = self._result(call, reply, output, time.perf_counter() - began)
+            self.exhibits.clear()  # what a job shows between cells goes with the next one
             changes, result.notes = self.skills.after_cell(reply)
         try:
             yield from events
@@ -160,7 +163,7 @@ class Cells(Struct, kw_only=True):
     def _prepare(self, call: Call) -> Generator[Event, None, None]:
         self.keys.begin_cell(call.code)
         if path := self.kernel.start().grants.replaced():
-            self.kernel.stop()
+            self.kernel.replace()
             self.skills.kernel_replaced()
             yield Notice(text=f"{path} was replaced, so code now runs in a new kernel.")
         yield from self.watcher.before_cell(call.code)
@@ -176,7 +179,7 @@ class Cells(Struct, kw_only=True):
         if reply.lost:
             status, error = "crashed", f"The kernel was lost: {reply.lost}."
         if reply.stopped:  # even with no error: the signal may have ended a program that it ran
-            status, limit = reply.stopped, self.settings().timeout
+            status, limit = reply.stopped, self.settings().cell_limit(call.timeout)
             why = f"Timed out after {limit:g} s." if status == "timeout" else "Interrupted."
             error = f"{(error or '').removesuffix('KeyboardInterrupt').rstrip()}\n{why}".lstrip()
         return CellResult(

@@ -44,6 +44,7 @@ from agent_repl.user import User
 if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
     from agent_repl.agent.facts import Facts
+    from agent_repl.agent.jobs import Jobs
     from agent_repl.agent.routines.proposals import Proposals
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
@@ -163,6 +164,7 @@ class Session:
                 lambda it: self.gate.serve(it),
                 lambda it: self.values.serve(it),
                 lambda it: self.watcher.serve(it),
+                lambda it: self.jobs.serve(it),
             ),
             self.mailbox,
             self.keys,
@@ -198,6 +200,14 @@ class Session:
         )
 
     @part
+    def jobs(self) -> "Jobs":
+        from agent_repl.agent.jobs import Jobs
+
+        jobs = Jobs(lambda: self.settings, self.transcript, self.kernel, self.keys, self.mailbox)
+        self.mailbox.keeps_questions = jobs.running
+        return jobs
+
+    @part
     def composer(self) -> Composer:
         return Composer(
             keys=self.keys,
@@ -220,7 +230,7 @@ class Session:
             open_transcript=lambda: self.open_transcript,
             values=lambda: self.values,
             kernel=self.kernel,
-            timeout=lambda: self.settings.timeout,
+            timeout=lambda: self.settings.cell_limit(),
             keys=self.keys,
         )
         self.on_close(skills.close)
@@ -340,7 +350,9 @@ class Session:
         checkpoints = Checkpoints(
             vault, self.repository, self.workspace, megabytes, kernel, self.mailbox, set_writable
         )
-        watcher = WorkspaceWatcher(checkpoints, kernel, self.keys, self.mailbox, self.remembered)
+        watcher = WorkspaceWatcher(
+            checkpoints, kernel, self.keys, self.mailbox, self.remembered, self.has_jobs
+        )
         self.on_close(watcher.close)
         return watcher
 
@@ -348,7 +360,9 @@ class Session:
     def undoer(self) -> "Undoer":
         from agent_repl.agent.undo import Undoer
 
-        return Undoer(self.transcript, self.watcher, self.skills, self.kernel, self.restart_kernel)
+        return Undoer(
+            self.transcript, self.watcher, self.skills, self.kernel, self.restart_kernel, self.jobs
+        )
 
     @part
     def allowed_paths(self) -> "AllowedPaths":
@@ -403,6 +417,7 @@ class Session:
             gate=lambda: self.gate,
             facts=lambda: self.facts,
             proposals=lambda: self.proposals,
+            job=lambda *request: self.jobs.answer(*request),
         )
 
     @part
@@ -434,7 +449,9 @@ class Session:
         from agent_repl.agent.prompt import system_prompt
 
         workspace, top = self.workspace, self.top
-        return system_prompt(self.user_tools, workspace, top, self.settings.system, self.keys)
+        return system_prompt(
+            self.user_tools, workspace, top, self.settings.system, self.keys, self.settings.timeout
+        )
 
     @property
     def open_transcript(self) -> Transcript | None:
@@ -452,6 +469,9 @@ class Session:
     def has_built(self, name: str) -> bool:
         return name in vars(self)
 
+    def has_jobs(self) -> bool:
+        return self.has_built("jobs") and bool(self.jobs.running())
+
     def start_watching(self) -> None:
         """Start the turn's checkpoint, once. It is put off until the model has its request."""
         turn, self.unwatched_turn = self.unwatched_turn, None
@@ -462,9 +482,12 @@ class Session:
         if os.access(f"{self.settings.home}/{TRUSTED_TOOLS}", os.F_OK):
             self.trusted_files.mark_exposed()
 
-    def restart_kernel(self) -> None:
-        """Have the next cell run in a new kernel, as a change to what code may touch needs."""
-        self.kernel.stop()
+    def restart_kernel(self, *, keep_others: bool = False) -> None:
+        """Have the next cell run in a new kernel, as a change to what code may touch needs.
+
+        Jobs and other processes keep their old rights, so they may stay only if none is taken away.
+        """
+        (self.kernel.replace if keep_others else self.kernel.stop)()
         self.skills.kernel_replaced()
 
     def on_close(self, closer: Callable[[], object]) -> None:
@@ -474,6 +497,8 @@ class Session:
         with deferred():
             if self.has_built("skills"):
                 self.skills.finish()
+            if self.has_built("jobs"):  # first, so that the checkpoint has all that they write
+                self.jobs.close()
             while self._closers:
                 self._closers.pop()()
 

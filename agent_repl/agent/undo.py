@@ -13,6 +13,7 @@ from agent_repl.events import (
     CellStarted,
     FactChanged,
     Irreversible,
+    JobStarted,
     Record,
     TurnEnded,
     TurnRedone,
@@ -31,6 +32,8 @@ from agent_repl.workspace.watcher import WorkspaceWatcher
 from agent_repl.workspace.wording import describe
 
 if TYPE_CHECKING:
+    from agent_repl.agent.jobs import Jobs
+    from agent_repl.sandbox.job import Job
     from agent_repl.skills.book import SkillBook
 
 Action = Literal["undo", "redo"]
@@ -75,7 +78,9 @@ class Undoer:
         skills: "SkillBook",
         kernel: Kernel,
         restart_kernel: Callable[[], None],
+        jobs: "Jobs",
     ) -> None:
+        self._jobs = jobs
         self._transcript = transcript
         self._watcher = watcher
         self._skills = skills
@@ -122,7 +127,8 @@ class Undoer:
         everything: bool,
         discard: bool,
     ) -> UndoReport:
-        with self._files(action, records) as files:
+        settled = self._watcher.settled() if _ran_code(records) else nullcontext()
+        with settled, self._files(action, records) as files:
             while True:
                 held = self._kernel.open_for_writing()
                 plan = files.plan(held, everything=everything) if files else None
@@ -133,9 +139,13 @@ class Undoer:
                 everything = True
             if answer not in ("yes", "all"):
                 return report
+            if stopped := self._jobs_to_stop(records, plan):
+                self._jobs.cancel(*stopped)
+            if files:
+                self._watcher.checkpoints.end_turn()  # so that its record is not opened again
             was_live = _id(records) == self._transcript.timeline.last_turn_id()
             if files and plan:
-                if review or plan.needs_restart:
+                if review or stopped or plan.needs_restart:
                     plan = self._plan_again(files, plan, report, everything=everything)
                 report.missed |= files.carry_out(
                     plan, lambda: self._record(action, records), discard=discard
@@ -154,10 +164,19 @@ class Undoer:
         if not _ran_code(records):
             return nullcontext()
         checkpoints = self._watcher.checkpoints
-        checkpoints.end_turn()  # on a full disk, the turn may never have been ended
         return open_reversal(
             checkpoints.vault_of(_id(records)), _id(records), redo=action == "redo"
         )
+
+    def _jobs_to_stop(self, records: list[Record], plan: Plan | None) -> "list[Job]":
+        """Their work so far goes back with the files. An earlier turn's server can stay."""
+        own = {it.id for it in records if isinstance(it, JobStarted)}
+        return [
+            job
+            for job in self._jobs.running()
+            if job.started.id in own
+            or (plan and (plan.needs_restart or (plan.changes and not job.is_server)))
+        ]
 
     def _plan_again(
         self, files: Reversal, shown: Plan, report: UndoReport, *, everything: bool
@@ -197,6 +216,8 @@ class Undoer:
         steps += (f"{verbs[it.change]} skill {it.name}" for it in self._skills.changes_in(records))
         facts = (it.text for it in records if isinstance(it, FactChanged) and it.text)
         steps += (f"{'forget' if action == 'undo' else 'remember'}: {text}" for text in facts)
+        stopped = (job.started for job in self._jobs_to_stop(records, plan))
+        steps += (f"stop job {it.number} ({it.title})" for it in stopped)
         report = UndoReport(action, summary(records), steps)
         if plan:
             steps += [RESTART] * plan.needs_restart + describe(plan.changes, back=action == "undo")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from agent_repl.errors import Failure
 from agent_repl.gate.allowed import AllowedHosts, not_allowed
 from agent_repl.gate.connection_pool import ConnectionPool
+from agent_repl.gate.layered_socket import LayeredSocket, splice
 from agent_repl.gate.publishing import Publisher, parse_port
 from agent_repl.gate.reports import Reports, nothing_listens
 from agent_repl.gate.warden_line import WardenLine
@@ -97,6 +98,12 @@ class Gate:
     def _carry(self, client: socket.socket, held: WardenLine | None) -> None:
         from agent_repl.gate.proxy_connection import ProxyConnection
 
+        if held and (server := self._left_behind(held)):
+            with server:
+                held.take_client()
+                client.settimeout(None)
+                splice(LayeredSocket(client), LayeredSocket(server))
+            return
         ProxyConnection(
             client,
             self._keys,
@@ -105,6 +112,12 @@ class Gate:
             self._pool,
             lambda host: self._authority().context_for(host),
         ).serve(held)
+
+    def _left_behind(self, held: WardenLine) -> socket.socket | None:
+        """A server that has outlasted its kernel is code's own, though in another sandbox."""
+        name, _colon, port = held.text.decode("latin-1").rpartition(":")
+        is_local = name.strip("[]") in LOOPBACK_NAMES
+        return self._publisher.reach(parse_port(port)) if is_local else None
 
     def _serve(self, client: socket.socket) -> None:
         try:

@@ -1,9 +1,10 @@
 """Opens the servers that code runs to this machine's loopback, as far as the user agrees."""
 
 import errno
+import os
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from agent_repl.errors import Failure, UsageError
@@ -41,7 +42,7 @@ class Publisher:
         self._remembered = remembered
         self._user = user
         self._lock = threading.Condition()
-        self._warden: socket.socket | None = None
+        self._wardens: dict[int, socket.socket] = {}  # by inode: a replaced kernel's may be left
         self._told: dict[int, str] = {}  # what the model has last heard of each port
         self._doors: dict[int, socket.socket] = {}
         self._room = threading.Semaphore(MOST_VISITORS)
@@ -49,9 +50,9 @@ class Publisher:
     def listening(self, port: int, warden: socket.socket) -> None:
         """Code has begun to listen. `warden` is a line on which to ask about its servers."""
         with self._lock:
-            if self._warden:
-                self._warden.close()
-            self._warden = warden
+            if known := self._wardens.pop(inode := os.fstat(warden.fileno()).st_ino, None):
+                known.close()
+            self._wardens[inode] = warden
             self._told.setdefault(port, "")
             self._update(port)
             self._lock.notify_all()
@@ -70,6 +71,11 @@ class Publisher:
         self._update(port)
         return f"Port {port} is no longer published."
 
+    def reach(self, port: int) -> socket.socket | None:
+        """A connection to code's server on that port, in whichever of its sandboxes."""
+        answers = self._ask_wardens(REACH + port.to_bytes(2)) if port in self._told else ()
+        return next((line for _answer, line in answers if line), None)
+
     def await_server(self) -> None:
         """A program that a cell has just started needs a moment before it listens."""
         with self._lock:
@@ -78,7 +84,7 @@ class Publisher:
     def review(self, *, ask: bool) -> list[str]:
         """What is new about the servers that still run. A test's has gone, and raises nothing."""
         with self._lock:
-            listed = self._ask_warden(LIST_PORTS)[0] if self._told else b""
+            listed = b"".join(it for it, _ in self._ask_wardens(LIST_PORTS)) if self._told else b""
             alive = {int.from_bytes(listed[at : at + 2]) for at in range(0, len(listed), 2)}
             for port in self._told.keys() - alive:
                 del self._told[port]
@@ -99,8 +105,8 @@ class Publisher:
         with self._lock:
             for port in list(self._doors):
                 self._close_door(port)
-            if self._warden:
-                self._warden.close()
+            for warden in self._wardens.values():
+                warden.close()
 
     def _update(self, port: int) -> str:
         """Open or close the port's door, as is allowed now. Return how things stand."""
@@ -152,8 +158,7 @@ class Publisher:
     def _carry(self, visitor: socket.socket, port: int) -> None:
         try:
             with visitor, suppress(OSError):
-                question = REACH + port.to_bytes(2)
-                if self._is_allowed(port) and (server := self._ask_warden(question)[1]):
+                if self._is_allowed(port) and (server := self.reach(port)):
                     with server:
                         for line in (visitor, server):
                             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -161,17 +166,23 @@ class Publisher:
         finally:
             self._room.release()
 
-    def _ask_warden(self, question: bytes) -> tuple[bytes, socket.socket | None]:
-        """The answer, and the connection that came with it."""
-        with self._lock, suppress(OSError):
-            if warden := self._warden:
-                warden.settimeout(WARDEN_SECONDS)
-                warden.send(question)
-                for _ in range(MOST_VISITORS):  # some may be late answers to earlier questions
-                    answer, line = receive_socket(warden)
-                    if answer.startswith(question):
-                        return answer.removeprefix(question), line
-        return b"", None
+    def _ask_wardens(self, question: bytes) -> Iterator[tuple[bytes, socket.socket | None]]:
+        """Each one's answer, the newest first, and the connection that came with it."""
+        for inode, warden in reversed(self._wardens.copy().items()):
+            answer, line = b"", None
+            with self._lock, suppress(OSError):
+                warden = self._wardens.get(inode, warden)
+                try:
+                    warden.settimeout(WARDEN_SECONDS)
+                    warden.send(question)
+                    for _ in range(MOST_VISITORS):  # some may be late answers to earlier questions
+                        answer, line = receive_socket(warden)
+                        if answer.startswith(question):
+                            break
+                except ConnectionError:
+                    self._wardens.pop(inode).close()
+            if answer.startswith(question):
+                yield answer.removeprefix(question), line
 
 
 def is_taken(name: str, port: int) -> bool:

@@ -37,7 +37,7 @@ def describe(error: BaseException, *, advise: bool = True) -> str:
         if cause and str(cause) == str(link) and not _touches_cell(cause.stack):
             link.__cause__ = None
         pending += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
-    text = "".join(report.format()).rstrip()
+    text = "".join(report.format()).rstrip().replace("agent_repl.kernel.jobs.", "")
     return text.replace("agent_repl.kernel.channel.", "") + _advice(error) * advise
 
 

@@ -8,6 +8,7 @@ from agent_repl.events import (
     CellResult,
     CellStarted,
     Compaction,
+    JobEnded,
     Note,
     Record,
     UserMessage,
@@ -149,6 +150,8 @@ def _as_text(record: Record) -> str:
             return f"User ran: {clip(record.code, 1500)}"
         case CellResult():
             return f"Result: {clip(record.text(), 800)}"
+        case JobEnded():
+            return record.summary()
         case Note(topic=None):
             return f"Note: {record.text}"
     return ""

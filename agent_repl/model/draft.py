@@ -12,6 +12,7 @@ from agent_repl.model.repetition import Repetition, without_repeats
 
 Ending = Literal["done", "length", "filtered", "repeating"]
 MOST_EQUAL_CALLS = 8  # in one reply
+LONGEST_TIMEOUT = 86_400.0
 TOOL_NAME = "python_eval"
 HOW_TO_CALL = f'Call {TOOL_NAME} again, with the arguments {{"code": "..."}}.'
 
@@ -76,9 +77,9 @@ class DraftCall:
         if cut_short:  # some servers close the JSON of half a call
             problem = "the call was cut off at your output limit. Write shorter cells."
             return Call(call_id, "", f"Not run: {problem}")
-        code = code_in("".join(self.arguments))
+        code = code_in(arguments := "".join(self.arguments))
         if code and code.strip():
-            return Call(call_id, encodable(code))
+            return Call(call_id, encodable(code), timeout=_timeout_in(arguments))
         return Call(call_id, "", f"Not run: the arguments were empty or broken. {HOW_TO_CALL}")
 
 
@@ -88,6 +89,15 @@ def code_in(arguments: str) -> str | None:
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
     return code if isinstance(code, str) else None
+
+
+def _timeout_in(arguments: str) -> float | None:
+    """Small models write a number as a string. What is no time at all counts as not given."""
+    try:
+        seconds = float(json.loads(arguments, strict=False)["timeout"])
+    except (ValueError, LookupError, TypeError, OverflowError):
+        return None
+    return min(seconds, LONGEST_TIMEOUT) if seconds > 0 else None
 
 
 class Draft:

@@ -10,6 +10,7 @@ from agent_repl.events import (
     CellStarted,
     Compaction,
     Image,
+    JobEnded,
     Note,
     Record,
     UserMessage,
@@ -21,6 +22,7 @@ from agent_repl.model.wire import Json, Wire
 NO_RESULT = "Interrupted. Its result is not known."
 NO_MESSAGE = "(This message is lost.)"
 NO_ANSWER = "(This turn was stopped before I answered.)"
+STEERING = "[The user says, while you work:]"
 RESULT_SEEN = "(I have the result.)"
 SUMMARY = (
     "[Earlier messages are replaced by this summary; recall(query) finds their full text. "
@@ -38,16 +40,16 @@ def last_compaction(live: Sequence[Record]) -> tuple[int, Compaction]:
 def kept_after_summary(live: Sequence[Record], until: int, now: int) -> list[Record]:
     """The records in `live[:until]` that are sent whole beside their summary.
 
-    Those are the last note on each topic and the user's latest message, as of position `now`.
+    Those are the last note on each topic and the user's latest request, as of position `now`.
     """
     notes: dict[str, int] = {}
-    request = now
+    request: list[int] = []
     for position, record in enumerate(live[:now]):
         if isinstance(record, Note) and record.topic:
             notes[record.topic] = position
         elif isinstance(record, UserMessage):
-            request = position
-    return [live[position] for position in (*notes.values(), request) if position < until]
+            request = [position] if record.role == "opening" else [*request, position]
+    return [live[position] for position in (*notes.values(), *request) if position < until]
 
 
 class RequestBuilder:
@@ -139,6 +141,11 @@ class RequestBuilder:
                 self._own_cells[record.id] = record.code
             case Note():
                 self._user_texts.append(record.text)
+            case JobEnded(was_collected=False):
+                self._user_texts.append(record.text())
+            case UserMessage(role="steering"):
+                self._user_texts.append(f"{STEERING}\n{record.text}")
+                self._pictures += record.images
             case UserMessage():
                 self._close_calls()
                 if not self._answered:  # many chat templates refuse two user turns in a row

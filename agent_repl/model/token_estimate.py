@@ -1,6 +1,14 @@
 """Estimates tokens with no tokenizer: records weigh their bytes, and replies set the scale."""
 
-from agent_repl.events import AssistantMessage, CellResult, CellStarted, Note, Record, UserMessage
+from agent_repl.events import (
+    AssistantMessage,
+    CellResult,
+    CellStarted,
+    JobEnded,
+    Note,
+    Record,
+    UserMessage,
+)
 
 MESSAGE_WEIGHT = 60
 PICTURE_WEIGHT = 5_000
@@ -50,6 +58,8 @@ def weight(record: Record, shrunk: bool = False) -> int:
             texts, pictures = [result_text(record, shrunk)], 0 if shrunk else len(record.images)
         case UserMessage():
             texts, pictures = [record.text], len(record.images)
+        case JobEnded():
+            texts = [record.text()]
         case Note(text=text) | CellStarted(by="user", code=text):
             texts = [text]
         case _:

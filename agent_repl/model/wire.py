@@ -21,7 +21,7 @@ TOOL = {
     "description": "Run Python code. Returns its output and the value of its last expression.",
     "parameters": {
         "type": "object",
-        "properties": {"code": {"type": "string"}},
+        "properties": {"code": {"type": "string"}, "timeout": {"type": "number"}},
         "required": ["code"],
     },
 }
@@ -156,7 +156,8 @@ def _nearest(effort: Effort, known: Sequence[Effort]) -> Effort:
 
 
 def arguments_of(call: Call) -> str:
-    return msgspec.json.encode({"code": call.code} if call.code else {}).decode()
+    arguments = {"code": call.code, "timeout": call.timeout}
+    return msgspec.json.encode({name: it for name, it in arguments.items() if it}).decode()
 
 
 def read_counts(usage: Json, read: str, written: str) -> Counts:

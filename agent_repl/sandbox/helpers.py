@@ -11,7 +11,7 @@ from agent_repl.errors import Failure
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox, NotServed
 from agent_repl.sandbox.kernel import Kernel
-from agent_repl.sandbox.switchboard import HostCall
+from agent_repl.sandbox.switchboard import HostCall, caller
 
 IN_A_ROUTINE = ("cite", "jobs", "read_output", "show", "skills")  # all other helpers refuse
 
@@ -20,8 +20,8 @@ class Helper(NamedTuple):
     """A function of the host, and how cells see it.
 
     One whose name starts with `_` serves the kernel itself, and is not in the namespace.
-    It runs on the turn's thread unless it is `concurrent`. If it has `members`, cells call
-    `name.member(...)`, and the member's name is its first argument.
+    It runs on the turn's thread unless it is `concurrent` or a job calls it. If it has `members`,
+    cells call `name.member(...)`, and the member's name is its first argument.
     """
 
     call: Callable[..., Any]
@@ -52,10 +52,16 @@ def answer_call(
     if not (kernel.busy or is_internal):
         raise Failure(f"{call.name}() works only while a cell runs.")
     work = partial(helper.call, *keys.mask_data(call.args), **keys.mask_data(call.kwargs))
-    if not (helper.concurrent or is_internal):
-        work = partial(cancellation.interruptible, work)
     try:
-        result = work() if helper.concurrent else mailbox.call(work)
+        if helper.concurrent:
+            result = work()
+        elif caller.get():  # there may be no turn, and so no thread to wait for
+            with kernel.calls_of_copies:
+                result = work()
+        else:
+            result = mailbox.call(
+                work if is_internal else partial(cancellation.interruptible, work)
+            )
         reply = {"result": msgspec.to_builtins(result, enc_hook=str, str_keys=True)}
     except KeyboardInterrupt:
         reply = {"error": str(NotServed())}

@@ -1,10 +1,9 @@
 """Talks to the kernel, which is not trusted: makes requests, and stops those that overrun."""
 
-import os
-import select
+import socket
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
 import msgspec
@@ -12,20 +11,18 @@ import msgspec
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Event, Notice
 from agent_repl.interrupts import deferred
-from agent_repl.kernel.confine import MESSAGE_LIMIT
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox, run_to_end
+from agent_repl.sandbox.exchange import Exchange
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.launch import KernelProcess
-from agent_repl.sandbox.output import CHUNK, BackgroundOutput, Output
-from agent_repl.sandbox.switchboard import Switchboard
+from agent_repl.sandbox.output import BackgroundOutput, Output
+from agent_repl.sandbox.processes import Moment, resume
+from agent_repl.sandbox.switchboard import Copy, Switchboard, caller
 from agent_repl.sandbox.writes import Write
 from agent_repl.settings import Settings
 
-INTERRUPTS_BEFORE_KILL = 2
-INTERRUPT_PATIENCE = 0.5
 START_TIMEOUT = 60.0
-PIPE_CAPACITY = 2**20
 
 
 class Reply(msgspec.Struct):
@@ -42,8 +39,8 @@ class Reply(msgspec.Struct):
 class Kernel:
     """The host's handle on the kernel. It starts a process whenever it needs one and has none.
 
-    `greeting` gives what a new process is told first. `request_over` is an event of the present
-    request, set when that ends: a helper keeps it to learn that its cell is over.
+    `greeting` gives what a new process is told first. The sandbox of a kernel that was replaced
+    stays for as long as a job or another process runs in it.
     """
 
     def __init__(
@@ -62,7 +59,8 @@ class Kernel:
         self._keys = keys
         self._cancellation = cancellation
         self._process: KernelProcess | None = None
-        self._environment: dict[str, str] = {}
+        self._retired: list[KernelProcess] = []
+        self.environment: dict[str, str] = {}
         self._announced = False
         self._widened: list[dict[str, Any]] = []  # what the kernel has not been told of yet
         self._writes: list[Write] | None = []  # those of kernels that have ended
@@ -71,8 +69,14 @@ class Kernel:
         self.greeted = False
         self.variables: Callable[[], dict[str, str]] = dict
         self.before_stop: Callable[[], object] = lambda: None
-        self.request_over = threading.Event()
-        self.request_over.set()
+        self.calls_of_copies = threading.Lock()  # for helpers that are not made for threads
+        self._request_over = threading.Event()
+        self._request_over.set()
+
+    @property
+    def request_over(self) -> threading.Event:
+        """A helper keeps this event to learn that the cell or the job which called it is over."""
+        return copy.over if (copy := caller.get()) else self._request_over
 
     @property
     def busy(self) -> bool:
@@ -98,7 +102,7 @@ class Kernel:
         try:
             process.wait_ready(self._cancellation.check)
         except Exception:
-            self.stop()
+            self.replace()
             raise
         if not (self._announced or self.greeted) and process.announcement:
             self._announced = True
@@ -106,7 +110,13 @@ class Kernel:
         return process
 
     def request(
-        self, op: str, timeout: float, output: Output | None = None, **fields: Any
+        self,
+        op: str,
+        timeout: float,
+        output: Output | None = None,
+        *,
+        may_overrun: bool = False,
+        **fields: Any,
     ) -> Generator[Event, None, Reply]:
         """Make a request, and yield what happens while it runs. Only a cell has an `output`.
 
@@ -118,7 +128,8 @@ class Kernel:
                 reply = yield from self._greet(process, output)
                 if reply.lost or reply.stopped:
                     return reply
-            return (yield from self._exchange(process, {"op": op, **fields}, timeout, output))
+            message = {"op": op, **fields}
+            return (yield from self._exchange(process, message, timeout, output, may_overrun))
 
     def ask(self, op: str, timeout: float, **fields: Any) -> Reply:
         """Make a request outside a cell, and wait for the reply. Posted events stay posted."""
@@ -126,12 +137,17 @@ class Kernel:
         with self._cancellation.scope(), self._cancellation.on_ctrl_c():
             return run_to_end(self.request(op, timeout, **fields), self._mailbox.post)
 
+    def attend(self, line: socket.socket, over: threading.Event) -> None:
+        """Serve a forked copy's own line, in and between cells, until `over` is set."""
+        self._switchboard.attend(line, Copy(over, self.environment))
+
     def environment_changes(self) -> dict[str, str | None]:
         """The user's variables, and stand-ins for keys, that the kernel has not been told of."""
         given = self.variables()  # first, since it can add keys
-        known, self._environment = self._environment, self._keys.environment() | given
-        changed = {name: new for name, new in self._environment.items() if known.get(name) != new}
-        return dict.fromkeys(known.keys() - self._environment.keys()) | changed
+        told = caller.get() or self
+        known, told.environment = told.environment, self._keys.environment() | given
+        changed = {name: new for name, new in told.environment.items() if known.get(name) != new}
+        return dict.fromkeys(known.keys() - told.environment.keys()) | changed
 
     def can_widen(self, grants: Grants) -> bool:
         from agent_repl.sandbox.widening import additions
@@ -149,28 +165,71 @@ class Kernel:
     def take_writes(self) -> list[Write] | None:
         """As `KernelProcess.take_writes`, with those of the kernels that have ended since."""
         with self._taking_writes:
-            self._gather_writes(self._process)
+            for ended in [it for it in self._retired if not it.alive()]:
+                self._end(ended)
+            for process in self._sandboxes():
+                self._gather_writes(process)
             writes, self._writes = self._writes, []
-            return writes
+            return sorted(writes, key=lambda it: it.time_ns) if writes and self._retired else writes
 
     def open_for_writing(self) -> set[str] | None:
-        process = self._process
-        return process.open_for_writing() if process else set()
+        held = [process.open_for_writing() for process in self._sandboxes()]
+        return None if None in held else set().union(*filter(None, held))
 
-    def stop(self) -> str:
-        """Kill the kernel and all its children. Return how the kernel ended."""
+    @contextmanager
+    def jobs_paused(self) -> Iterator[None]:
+        """For work that must see the workspace at rest."""
+        paused: set[int] = set()
+        try:
+            for process in self._sandboxes():
+                if process is not self._process or self.greeted:
+                    paused |= process.processes.pause_jobs()
+            yield
+        finally:
+            resume(paused)
+
+    def stop(self) -> None:
+        """End the kernel, the jobs, and all that cells have started."""
+        self._let_go(lambda _process: None)
+        with deferred(), self._taking_writes:
+            for process in [*self._retired]:
+                self._end(process)
+
+    def replace(self, since: Moment | None = None) -> str:
+        """End the kernel, and what it has started `since`. Return how the kernel ended."""
+
+        def retire(process: KernelProcess) -> str | None:
+            ending = process.retire()
+            if since and ending is not None:
+                process.processes.kill(since)
+            return ending
+
+        return self._let_go(retire)
+
+    def _let_go(self, retire: Callable[[KernelProcess], str | None]) -> str:
         if self._process:
             self.before_stop()
         with deferred(), self._taking_writes:
             process, self._process = self._process, None
             self.greeted = False
-            self._environment, self._widened = {}, []
-            ending = process.kill() if process else ""
-            self._gather_writes(process)
-            return ending
+            self.environment, self._widened = {}, []
+            if process is None:
+                return ""
+            self.background.leave_behind()
+            self._retired.append(process)
+            return retire(process) or self._end(process)
 
-    def _gather_writes(self, process: KernelProcess | None) -> None:
-        more = process.take_writes() if process else []
+    def _end(self, retired: KernelProcess) -> str:
+        ending = retired.kill()
+        self._retired.remove(retired)
+        self._gather_writes(retired)
+        return ending
+
+    def _sandboxes(self) -> list[KernelProcess]:
+        return [*filter(None, [*self._retired, self._process])]
+
+    def _gather_writes(self, process: KernelProcess) -> None:
+        more = process.take_writes()
         self._writes = None if self._writes is None or more is None else self._writes + more
 
     def _greet(
@@ -183,31 +242,38 @@ class Kernel:
             greeting = {"op": "start", **self._greeting()}
             return (yield from self._exchange(process, greeting, START_TIMEOUT, output))
         except BaseException:
-            self.stop()
+            self.replace()
             raise
 
     def _exchange(
-        self, process: KernelProcess, message: dict[str, Any], timeout: float, output: Output | None
+        self,
+        process: KernelProcess,
+        message: dict[str, Any],
+        timeout: float,
+        output: Output | None,
+        may_overrun: bool = False,
     ) -> Generator[Event, None, Reply]:
         if self._cancellation.requested and message["op"] != "start":
             return Reply(stopped="interrupted")
-        exchange = _Exchange(process, self._mailbox, self._cancellation, output, timeout)
+        exchange = Exchange(
+            process, self._mailbox, self._cancellation, output, timeout, may_overrun=may_overrun
+        )
         if changes := self.environment_changes():
             message["environment"] = changes
         if self._widened:
             message["widened"], self._widened = self._widened, []
-        self.request_over = threading.Event()
+        self._request_over = threading.Event()
         try:
             with self._cancellation.on_cancel(self._mailbox.ring):
                 yield from exchange.run(msgspec.json.encode(message) + b"\n")
             return self._conclude(exchange)
         except BaseException:
-            self.stop()  # it is in mid-request, and its next reply would answer the wrong one
+            self.replace(exchange.began)  # its next reply would answer the wrong request
             raise
         finally:
-            self.request_over.set()
+            self._request_over.set()
 
-    def _conclude(self, exchange: "_Exchange") -> Reply:
+    def _conclude(self, exchange: Exchange) -> Reply:
         problem = exchange.problem
         if problem is None:
             try:
@@ -218,124 +284,5 @@ class Kernel:
                 return Reply(self._keys.mask_data(body), stopped)
             except (ValueError, RecursionError):
                 problem = "it sent a message that is not valid"
-        ending = self.stop()
+        ending = self.replace(exchange.began)
         return Reply(stopped=exchange.stopped, lost=problem or ending or "it was stopped")
-
-
-class _Exchange:
-    """One request on its way: sends it, reads output, serves calls, and enforces its deadline."""
-
-    def __init__(
-        self,
-        process: KernelProcess,
-        mailbox: Mailbox,
-        cancellation: Cancellation,
-        output: Output | None,
-        timeout: float,
-    ) -> None:
-        self._process = process
-        self._mailbox = mailbox
-        self._cancellation = cancellation
-        self._output = output
-        self._shows_events = output is not None
-        self._deadline = mailbox.clock() + timeout
-        self._interrupts = 0
-        self._sent = 0
-        self._events: list[Event] = []
-        self._poller = select.poll()
-        self._poller.register(mailbox.bell, select.POLLIN)
-        self._control = process.control.fileno()
-        self._poller.register(self._control, select.POLLIN)
-        if output:
-            self._poller.register(process.output, select.POLLIN)
-        self.received = bytearray()
-        self.stopped: Literal["timeout", "interrupted"] | None = None
-        self.problem: str | None = None  # empty if the kernel died, and so must say why itself
-
-    def run(self, request: bytes) -> Iterator[Event]:
-        while self.problem is None and not self.received.endswith(b"\n"):
-            self._send(request)
-            wait = 0 if self._is_due() else min(self._deadline - self._mailbox.clock(), 1.0)
-            ready = dict(self._poller.poll(max(wait, 0) * 1000 + 1))
-            if self._process.control.fileno() < 0:  # `Kernel.stop` has closed its descriptors
-                self.problem = ""
-                break
-            self._receive(ready)
-            yield from self._take_output()
-            if self._mailbox.bell in ready:
-                yield from self._serve_mailbox()
-        if self._output and self._process.control.fileno() >= 0:
-            self._read_output(PIPE_CAPACITY)
-        yield from self._take_output()
-
-    def _is_due(self) -> bool:
-        """Whether it is time to interrupt the kernel, or to do so again."""
-        newly_cancelled = self._cancellation.requested and not self.stopped
-        return newly_cancelled or self._mailbox.clock() >= self._deadline
-
-    def _take_output(self) -> list[Event]:
-        events, self._events = self._events, []
-        return events
-
-    def _serve_mailbox(self) -> Iterator[Event]:
-        self._mailbox.answer_bell()
-        while True:
-            if self._shows_events:
-                yield from self._mailbox.take_events()
-            is_stopping = bool(self.stopped) or self._cancellation.requested
-            if not self._mailbox.serve_call(refuse=is_stopping):
-                return
-
-    def _send(self, request: bytes) -> None:
-        if self._sent == len(request):
-            return
-        control = self._process.control
-        try:
-            control.setblocking(False)
-            self._sent += control.send(request[self._sent :])
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._sent = len(request)  # it has died, which the next read finds
-        more = select.POLLOUT if self._sent < len(request) else 0
-        self._poller.modify(self._control, select.POLLIN | more)
-
-    def _receive(self, ready: dict[int, int]) -> None:
-        if self._process.output in ready:
-            self._read_output(CHUNK)
-        if ready.get(self._control, 0) & ~select.POLLOUT:
-            try:
-                data = self._process.control.recv(PIPE_CAPACITY)
-            except OSError:
-                data = b""
-            self.received += data
-            if not data:
-                self.problem = ""
-            elif len(self.received) > MESSAGE_LIMIT:
-                self.problem = f"it sent a message of over {MESSAGE_LIMIT >> 20} MB"
-        if self.received.endswith(b"\n") or self.problem is not None:
-            return
-        if not ready and not self._process.alive():  # a child of it holds the socket open
-            self.problem = ""
-        elif self._is_due():
-            self._interrupt()
-
-    def _interrupt(self) -> None:
-        self.stopped = "interrupted" if self._cancellation.requested else "timeout"
-        if self._interrupts == INTERRUPTS_BEFORE_KILL:
-            self.problem = "it did not stop when interrupted"
-            return
-        self._interrupts += 1
-        self._deadline = self._mailbox.clock() + INTERRUPT_PATIENCE
-        self._process.interrupt()
-
-    def _read_output(self, size: int) -> None:
-        assert self._output
-        try:
-            data = os.read(self._process.output, size)
-        except BlockingIOError:
-            return
-        self._events += self._output.feed(data)
-        if not data:  # the cell closed it, and polling it again would spin
-            self._poller.unregister(self._process.output)
-            self._output = None

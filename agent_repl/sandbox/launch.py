@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,8 @@ from agent_repl.kernel.confine import (
     END,
     INTERRUPT,
     READY,
+    RETIRE,
+    SOME_LEFT,
     SOME_SPARED,
     UNSUPERVISED,
     WIDEN,
@@ -25,6 +28,7 @@ from agent_repl.kernel.confine import (
 from agent_repl.kernel.confine.family import Family
 from agent_repl.sandbox import backends, bubblewrap, preparation
 from agent_repl.sandbox.grants import Grants, Reach
+from agent_repl.sandbox.processes import Moment, Processes
 from agent_repl.sandbox.variables import environment
 from agent_repl.sandbox.workspace import choose_workspace, with_remembered
 from agent_repl.sandbox.writes import Write, WriteRecord, open_for_writing
@@ -62,6 +66,7 @@ class KernelProcess:
     control: socket.socket
     switchboard: socket.socket
     output: int
+    processes: Processes
 
     def __init__(self, settings: Settings, grants: Grants, trial: object = None) -> None:
         self.settings = settings
@@ -69,6 +74,7 @@ class KernelProcess:
         self._untried = backends.candidates(settings)
         self._warden: subprocess.Popen[bytes] | None = None
         self._ready = False
+        self._report = b""  # the warden's, of how the kernel ended
         self._unsupervised = False
         self._trial = trial
         self.passed_over: dict[str, str] = {}
@@ -100,7 +106,7 @@ class KernelProcess:
                     break
                 check()
             with deferred():
-                self._ready = answered and self.control.recv(1) == READY
+                self._ready = answered and self._hear_ready()
                 self.take_sightings()  # the probe's
                 if not self._ready:
                     self._pass_over()
@@ -112,9 +118,25 @@ class KernelProcess:
         warden = self._warden
         return warden is not None and warden.poll() is None and not _readable(self._lifeline, 0)
 
-    def interrupt(self) -> None:
+    def interrupt(self, since: Moment) -> None:
+        """Send Ctrl-C to the kernel, and to what it has started since then."""
+        self.processes.interrupt(since)
         with suppress(OSError):
             self._lifeline.send(INTERRUPT)
+
+    def retire(self) -> str | None:
+        """End only the kernel. If other processes are left, return how it ended."""
+        if not (self._warden and self._ready):
+            return None
+        with suppress(OSError):
+            self._lifeline.send(RETIRE)
+        with suppress(OSError):
+            self.control.shutdown(socket.SHUT_RDWR)
+        self._hear_report()
+        if not self._report.startswith(SOME_LEFT):
+            return None
+        ending, self._report = self._report[1:], b""
+        return ending.decode(errors="replace")
 
     def take_writes(self) -> list[Write] | None:
         """What code may have changed since the last call, in order. None: that cannot be told."""
@@ -175,10 +197,10 @@ class KernelProcess:
             for line in (self.control, self.switchboard):
                 with suppress(OSError):
                     line.shutdown(socket.SHUT_RDWR)
-            report = b""
-            with suppress(OSError):
-                if _readable(self._lifeline, END_SECONDS):
-                    report = self._lifeline.recv(1024)
+            while not self._report or self._report.startswith(SOME_LEFT):
+                if not self._hear_report():
+                    break
+            report, self._report = self._report, b""
             if report.startswith(SOME_SPARED):
                 waiting = (warden, self._lifeline, SPARED_SECONDS)
                 threading.Thread(target=_end, args=waiting, daemon=True).start()
@@ -188,6 +210,21 @@ class KernelProcess:
             os.close(self.output)
             os.close(self._sightings)
         return report[1:].decode(errors="replace") or "its sandbox was ended from outside"
+
+    def _hear_ready(self) -> bool:
+        """Linux says who sent it, by the id that the kernel has outside its sandbox."""
+        assert self._warden
+        word, senders, _flags, _address = self.control.recvmsg(1, socket.CMSG_SPACE(12))
+        kernel = int.from_bytes(senders[0][2][:4], sys.byteorder) if senders else 0
+        self.processes = Processes(self._family, kernel, self._warden.pid)
+        return word == READY
+
+    def _hear_report(self) -> bool:
+        self._report = b""
+        with suppress(OSError):
+            if _readable(self._lifeline, END_SECONDS):
+                self._report = self._lifeline.recv(1024)
+        return bool(self._report)
 
     def _pass_over(self) -> None:
         said = os.read(self.output, 2**16) if _readable(self.output, 1) else b""
@@ -221,6 +258,8 @@ class KernelProcess:
         plan = preparation.plan(self.kind, self.settings, self.grants, read_only=read_only)
         plan["trial"] = self._trial
         pairs = {name: socket.socketpair() for name in ("control", "switchboard", "lifeline")}
+        if sys.platform == "linux":
+            pairs["control"][0].setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         theirs = {name: far.fileno() for name, (_near, far) in pairs.items()}
         self._record = WriteRecord()
         theirs["record"] = self._record.file

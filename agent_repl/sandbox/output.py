@@ -94,7 +94,7 @@ class Output:
             yield CellOutput(text=self._unshown_tail)
 
     def text(self, long_outputs: LongOutputs) -> str:
-        return long_outputs.shorten(_as_drawn("".join(self._parts)), self._tail, self._dropped)
+        return long_outputs.shorten(as_drawn("".join(self._parts)), self._tail, self._dropped)
 
     def _accept(self, text: str) -> Iterator[Event]:
         if not text:
@@ -112,7 +112,7 @@ class Output:
             text = _REDRAWN.sub("\r", text)
         room = 0 if self._unshown else SHOWN_AT_EACH_END - len(self._shown)
         if live := text[:room]:
-            self._shown = _as_drawn(self._shown + live)  # so a progress bar uses up no room
+            self._shown = as_drawn(self._shown + live)  # so a progress bar uses up no room
             yield CellOutput(text=live)
         if rest := text[room:]:
             self._unshown += len(rest)
@@ -131,33 +131,38 @@ class BackgroundOutput:
     def __init__(self, keys: Keys) -> None:
         self.reading = threading.Lock()
         self._keys = keys
+        self._lock = threading.Lock()
         self._output: Output | None = None
+
+    def leave_behind(self) -> None:
+        """No cell will read the pipes so far, so they need not wait for one."""
+        self.reading = threading.Lock()
 
     def watch(self, pipe: int) -> None:
         """Read this pipe on a thread, until its last writer has ended."""
         os.set_blocking(pipe, False)
-        threading.Thread(target=self._watch, args=(os.dup(pipe),), daemon=True).start()
+        threading.Thread(target=self._watch, args=(os.dup(pipe), self.reading), daemon=True).start()
 
     def take_notes(self, long_outputs: LongOutputs) -> list[str]:
         if self._output is None:
             return []
-        with self.reading:
+        with self._lock:
             output, self._output = self._output, None
         deque(output.finish(), maxlen=0)
         text = self._keys.mask(output.text(long_outputs)).rstrip()  # a key may be newer than it
         return [f"Printed in the background, between cells:\n{text}"] if text else []
 
-    def _watch(self, pipe: int) -> None:
+    def _watch(self, pipe: int, reading: threading.Lock) -> None:
         poller = select.poll()
         poller.register(pipe, select.POLLIN)
         try:
-            while poller.poll() and self._read(pipe):
+            while poller.poll() and self._read(pipe, reading):
                 time.sleep(BACKGROUND_PAUSE)
         finally:
             os.close(pipe)
 
-    def _read(self, pipe: int) -> bool:
-        with self.reading:
+    def _read(self, pipe: int, reading: threading.Lock) -> bool:
+        with reading, self._lock:
             try:
                 data = os.read(pipe, CHUNK)
             except BlockingIOError:  # it was a cell's, and has been read
@@ -168,6 +173,6 @@ class BackgroundOutput:
             return bool(data)
 
 
-def _as_drawn(text: str) -> str:
+def as_drawn(text: str) -> str:
     """Keep only the last state of each line that was redrawn."""
     return _REDRAWN.sub("", text) if "\r" in text else text

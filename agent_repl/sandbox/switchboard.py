@@ -5,12 +5,13 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
 
 from agent_repl.errors import Failure
-from agent_repl.kernel.confine import GATE, MESSAGE_LIMIT, PROTECTED_CHANGE, VALUES
+from agent_repl.kernel.confine import GATE, JOB, MESSAGE_LIMIT, PROTECTED_CHANGE, VALUES
 
 CONCURRENT_CALLS = 32
 
@@ -21,6 +22,20 @@ class HostCall(msgspec.Struct):
     name: str
     args: list[Any]
     kwargs: dict[str, Any]
+
+
+class Copy(msgspec.Struct):
+    """A forked copy of the kernel with a line of its own, such as a job.
+
+    `over` is set when it has ended, and `environment` is what it has been told of.
+    """
+
+    over: threading.Event
+    environment: dict[str, str]
+
+
+# On a thread that answers a call: the copy that made it, if it was not the kernel.
+caller: ContextVar[Copy | None] = ContextVar("caller", default=None)
 
 
 class Switchboard:
@@ -36,25 +51,28 @@ class Switchboard:
         gate: Callable[[socket.socket], None],
         values: Callable[[socket.socket], None],
         verdicts: Callable[[socket.socket], None],
+        jobs: Callable[[socket.socket], None],
     ) -> None:
         self._answer = answer
-        self._services = {GATE: gate, VALUES: values, PROTECTED_CHANGE: verdicts}
-        self._free = threading.Semaphore(CONCURRENT_CALLS)
+        self._services = {GATE: gate, VALUES: values, PROTECTED_CHANGE: verdicts, JOB: jobs}
 
-    def attend(self, line: socket.socket) -> None:
+    def attend(self, line: socket.socket, copy: Copy | None = None) -> None:
         """Serve a kernel's line in the background, until it closes."""
-        threading.Thread(target=self._accept, args=(line.dup(),), daemon=True).start()
+        threading.Thread(target=self._accept, args=(line.dup(), copy), daemon=True).start()
 
-    def _accept(self, line: socket.socket) -> None:
+    def _accept(self, line: socket.socket, copy: Copy | None) -> None:
+        free = threading.Semaphore(CONCURRENT_CALLS)  # for each line, or a job could hold up cells
         with line, suppress(OSError):
             while True:
                 purpose, descriptors, _flags, _address = socket.recv_fds(line, 1, 1)
                 if not purpose:
                     return
                 for descriptor in descriptors:
-                    self._connect(purpose, descriptor)
+                    self._connect(purpose, descriptor, copy, free)
 
-    def _connect(self, purpose: bytes, descriptor: int) -> None:
+    def _connect(
+        self, purpose: bytes, descriptor: int, copy: Copy | None, free: threading.Semaphore
+    ) -> None:
         os.set_inheritable(descriptor, False)
         try:
             connection = socket.socket(fileno=descriptor)
@@ -64,16 +82,21 @@ class Switchboard:
         if purpose in self._services:
             self._services[purpose](connection)
         else:
-            self._free.acquire()
-            threading.Thread(target=self._serve_call, args=(connection,), daemon=True).start()
+            free.acquire()
+            threading.Thread(
+                target=self._serve_call, args=(connection, copy, free), daemon=True
+            ).start()
 
-    def _serve_call(self, connection: socket.socket) -> None:
+    def _serve_call(
+        self, connection: socket.socket, copy: Copy | None, free: threading.Semaphore
+    ) -> None:
+        caller.set(copy)
         try:
             with connection, connection.makefile("rb") as requests, suppress(OSError):
                 connection.settimeout(30)
                 connection.sendall(self._reply_to(requests.readline(MESSAGE_LIMIT)) + b"\n")
         finally:
-            self._free.release()
+            free.release()
 
     def _reply_to(self, request: bytes) -> bytes:
         try:

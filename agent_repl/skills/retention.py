@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from agent_repl.errors import Failure
-from agent_repl.events import Record
+from agent_repl.events import JobStarted, Record
 from agent_repl.kernel.names import words_in
 from agent_repl.kernel.skills.address import ALL_NAMES, HIDDEN_NAMES, NAMES_IN_TEXT, Address
 from agent_repl.kernel.skills.snapshot import UNCHANGED, related
@@ -118,6 +118,8 @@ def delete_values(values: "ValueStore", index: SkillIndex, conversation: str, pa
         for record in read_transcript(path).records:
             if isinstance(record, StateChanged):
                 names.update(it for entry in record.entries for it in value_names(entry))
+            elif isinstance(record, JobStarted):
+                names.add(record.id)
     if names:
         others = (it for it in Census(index).all if it.conversation != conversation)
         values.delete(names - _names(others))

@@ -56,7 +56,20 @@ def run_turn(text: str, options: dict[str, Any], *, as_json: bool) -> int:
 
             folders = [agent.settings.workspace, session.workspace, Path()]
             attached += attachments_in(text, folders, session.writable_folders, Nobody(), tell)
-        return _follow(agent.turn(text, attached), agent, show)
+        return _follow(_with_jobs(agent, agent.turn(text, attached), as_json), agent, show)
+
+
+def _with_jobs(agent: Agent, turn: Events, as_json: bool) -> Events:
+    """The turn, and those that its jobs lead to. Only the last answer is the result."""
+    for events in (turn, agent.wait()):
+        with closing(events):
+            for event in events:
+                if isinstance(event, AssistantMessage) and not (event.calls or as_json):
+                    yield Notice(text=event.text.strip()) if agent.jobs.awaited() else event
+                else:
+                    yield event
+        if not agent.jobs.awaited():
+            return
 
 
 def run_cell(
@@ -136,10 +149,14 @@ def _follow(events: Events, agent: Agent, show: Callable[[Event], None]) -> int:
                 print(f"\r{progress.ljust(len(drawn))}\r", end="", file=sys.stderr, flush=True)
             if isinstance(event, TurnEnded):
                 status, has_ended = EXIT_STATUS[event.outcome], True
-            if not (has_ended and isinstance(event, Progress)):  # `TurnEnded` is the last line
+            is_saving = has_ended and isinstance(event, Progress) and not agent.jobs.awaited()
+            if not is_saving:  # `TurnEnded` is the last line
                 show(event)
     if progress:
         print(f"\r{' ' * len(progress)}\r", end="", file=sys.stderr, flush=True)
+    for job in agent.jobs.running() if agent.session.has_jobs() else ():
+        title = job.started.title
+        _write(sys.stderr, f"agent-repl: Job {job.started.number} ({title}) is cut short.\n")
     return status
 
 

@@ -2,9 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_repl.errors import Failure
@@ -14,9 +13,10 @@ from agent_repl.terminal.opening import Opening
 from agent_repl.terminal.screen import Leaving, Screen
 
 if TYPE_CHECKING:
-    from agent_repl.events import Notice
     from agent_repl.terminal.reading.completion import NameKind
     from agent_repl.terminal.reading.line_editor import LineEditor
+
+SWITCHING = ("conversations.new", "conversations.resume", "conversations.fork")
 
 
 def run_repl(options: dict[str, Any], first: str = "") -> int:
@@ -45,18 +45,32 @@ class Repl:
         self._ctrl_c.enabled = False
         self._ctrl_c.install()
         signal.signal(signal.SIGTSTP, self._suspend)
-        with suppress(EOFError, Leaving):
-            if self._screen.interactive and can_redraw():
-                self._editor = self._make_editor()
-            while True:
-                try:
-                    self._step()
-                except KeyboardInterrupt:
-                    if not self._screen.interactive:
-                        raise
+        if self._screen.interactive and can_redraw():
+            self._editor = self._make_editor()
+        while not self._step_or_leave():
+            pass
         if self._opening.loaded.is_set() and (agent := self._opening.agent_if_open):
             self._screen.play(agent.finish_saving(), agent.cancel)
         return 0 if self._screen.interactive else self._exit_status
+
+    def _step_or_leave(self) -> bool:
+        try:
+            try:
+                self._step()
+            except (EOFError, Leaving) as request:
+                if not self._opening.session():
+                    return True
+                self._ctrl_c.enable()
+                if isinstance(request, EOFError) and not self._screen.interactive:
+                    self._attend_to_jobs(block=True)  # as -p does
+                    self._note_outcome()
+                return self._may_end_jobs()
+            finally:
+                self._ctrl_c.enabled = False
+        except KeyboardInterrupt:
+            if not self._screen.interactive:
+                raise
+        return False
 
     def _step(self) -> None:
         try:
@@ -64,12 +78,39 @@ class Repl:
             if self._opening.loaded.is_set() or not self._editor:
                 with self._screen.working():
                     self._catch_up()
+                if self._jobs_need_screen() and not (self._draft or self._screen.keyboard.ahead):
+                    self._attend_to_jobs(block=False)
+                    return
             self._draft, wants_editor = self._read()  # it stays a draft until it is taken in
             with self._screen.working():
                 self._catch_up()
                 self._take_draft(wants_editor=wants_editor)
         finally:
             self._ctrl_c.enabled = False
+
+    def _jobs_need_screen(self) -> bool:
+        """Whether one has a question, or has ended while the model was waiting for it."""
+        session = self._opening.session()
+        return bool(session and (session.jobs.due() or session.mailbox.has_calls))
+
+    def _attend_to_jobs(self, *, block: bool) -> None:
+        agent = self._opening.agent
+        self._screen.converse(agent, agent.wait(block=block))
+
+    def _may_end_jobs(self) -> bool:
+        if not self._opening.agent.session.has_jobs():
+            return True
+        from agent_repl.terminal.commands.jobs import may_end_jobs
+
+        return may_end_jobs(self._opening.agent, self._screen)
+
+    def _listen(self, notify: Callable[[], object]) -> None:
+        """The prompt is drawn. From now on, any thread's news shows above it."""
+        self._opening.begin(notify)
+        if session := self._opening.session():
+            session.mailbox.on_ring = notify
+            if session.jobs.has_news:
+                notify()
 
     def _show_news(self) -> None:
         self._opening.greet()
@@ -89,7 +130,7 @@ class Repl:
         draft, self._draft = self._draft, ""
         if editor := self._editor:
             self._ctrl_c.enabled = False  # here it is a key: a signal is left over from the turn
-            typed = editor.read(draft, lambda: self._opening.begin(editor.above(self._show_news)))
+            typed = editor.read(draft, lambda: self._listen(editor.above(self._show_news)))
             if self._screen.keyboard.drop_ctrl_c():  # it came with the Enter, too soon for a signal
                 self._draft = typed.text
                 raise KeyboardInterrupt
@@ -135,16 +176,14 @@ class Repl:
         self._show_mail()
         if parsed := parse_command(text):
             command, words = parsed
-            command.run(agent, screen, words)
+            if command.handler not in SWITCHING or self._may_end_jobs():
+                command.run(agent, screen, words)
         else:
             from agent_repl.terminal.commands.allow import offer_paths
-            from agent_repl.terminal.mentions import attachments_in
 
-            folders = [agent.settings.workspace, agent.session.workspace, Path()]
-            writable = agent.session.writable_folders
-            attached = attachments_in(text, folders, writable, screen, self._show_notice)
+            attached = screen.attached(agent, text)
             offer_paths(agent, screen, text)
-            screen.play(agent.turn(text, attached), agent.cancel)
+            screen.converse(agent, agent.turn(text, attached))
         if not screen.interactive:
             self._note_outcome()
 
@@ -157,14 +196,16 @@ class Repl:
         self._exit_status = EXIT_STATUS[outcome] or self._exit_status
 
     def _show_mail(self) -> None:
-        from agent_repl.events import Notice
+        from agent_repl.events import JobEnded, Notice
 
-        for event in self._opening.agent.session.mailbox.collect():
+        session = self._opening.agent.session
+        for event in [*session.mailbox.collect(), *session.jobs.news()]:
             if isinstance(event, Notice):
-                self._show_notice(event)
-
-    def _show_notice(self, notice: "Notice") -> None:
-        (self._screen.warn if notice.level == "warning" else self._screen.note)(notice.text)
+                self._screen.tell(event)
+            elif isinstance(event, JobEnded):
+                self._screen.note(event.summary())
+        if session.has_built("watcher"):
+            session.watcher.after_jobs()
 
     def _complain(self, text: str, exit_status: int) -> None:
         self._exit_status = exit_status
@@ -178,7 +219,9 @@ class Repl:
 
         settings = self._opening.settings
         completer = Completions(settings, self._names)
-        return LineEditor(self._screen.keyboard, settings, completer, self._status)
+        return LineEditor(
+            self._screen.keyboard, settings, completer, self._status, self._jobs_need_screen
+        )
 
     def _names(self, kind: "NameKind", prefix: str) -> Iterable[str]:
         """What the completer can offer. There is nothing while the conversation is loading."""
@@ -204,7 +247,12 @@ class Repl:
         from agent_repl.terminal.reading.status import status_line
 
         status = session.model.status(session.transcript)
-        return status_line(status, self._opening.sandbox, approve=session.settings.approve)
+        return status_line(
+            status,
+            self._opening.sandbox,
+            approve=session.settings.approve,
+            jobs=len(session.jobs.running()),
+        )
 
     def _suspend(self, number: int, _frame: object) -> None:
         with self._screen.handed_over():

@@ -9,6 +9,7 @@ from pathlib import Path
 from agent_repl.errors import Failure
 from agent_repl.events import Event, Notice, Progress
 from agent_repl.kernel.confine import within
+from agent_repl.mailbox import run_to_end
 from agent_repl.safe_files import Tree
 from agent_repl.sandbox.grants import Reach
 from agent_repl.sandbox.kernel import Kernel
@@ -54,6 +55,8 @@ class Checkpoints:
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self.recorder: Recorder | None = None
+        self._last: Recorder | None = None  # of the last turn that ran code
+        self.follows_jobs = False  # the recorder is that turn's, opened again
         self._late_thread = LateThread()
         self._turns_that_wrote: list[str] = []
         self._problem: Exception | None = None
@@ -115,14 +118,30 @@ class Checkpoints:
 
     def end_turn(self) -> list[str]:
         recorder, self.recorder, self._turn = self.recorder, None, None
+        self._last, self.follows_jobs = None, False
         try:
-            if recorder and (recorder.finish() or recorder.camera.bytes_read):
+            if recorder and recorder.finish():
+                self._last = recorder
+            if recorder and (self._last or recorder.camera.bytes_read):
                 self._prune_if_due(recorder.camera.bytes_read)
         except (OSError, TooLarge) as error:
             return [f"Undo may miss some of this turn's changes to files: {_reason(error)}."]
         if recorder and recorder.changes.steps:
             self._turns_that_wrote.append(recorder.name)
         return []
+
+    def follow_jobs(self) -> None:
+        """Go on recording the turn that has just ended, until the next `end_turn`."""
+        if (last := self._last) is None:
+            return
+        self.writes.begin_turn()
+        self._turn = last.name
+        self._start()
+        self._turn = None
+        if recorder := self.recorder:
+            recorder.changes, recorder.has_jobs = last.changes, True
+            self.follows_jobs = not run_to_end(self._checkpoint(), lambda _event: None)
+            recorder.end_cell()
 
     def close(self) -> None:
         self.end_turn()

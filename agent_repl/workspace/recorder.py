@@ -57,6 +57,7 @@ class Recorder:
     """The taker of one turn's snapshots, on a thread, and the changes that it has found.
 
     `ready` is set once the first snapshot is taken, or `problem` says why there is none.
+    If it `has_jobs`, code may write between cells as it does in one.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._cells = 0
         self._cells_seen = 0
-        self._cell_running = False
+        self._cell_running = self.has_jobs = False
         self._cells_at_look: int | None = None
         self._looks_failed = False
         self._unsaved = False
@@ -145,7 +146,7 @@ class Recorder:
             return False
         try:
             with self._vault_lock, self._thread_at_work:
-                if self._cells != self._cells_seen or self._looks_failed:
+                if self._cells != self._cells_seen or self._looks_failed or self.has_jobs:
                     # It copies nothing: the next turn does that while the model replies.
                     camera, began = Camera(self._vault.root, self._vault.copies), time.time_ns()
                     self._record(camera.take(self.snapshot, budget=None), began)
@@ -210,7 +211,7 @@ class Recorder:
             due = self._cells != self._cells_seen or time.monotonic() > next_look
             self._writes.update()
             self._beat()
-            if calm and due and not (self._cell_running or self._looks_failed):
+            if calm and due and not (self._cell_running or self._looks_failed or self.has_jobs):
                 began = time.thread_time()
                 try:
                     self._look()
@@ -233,7 +234,7 @@ class Recorder:
                 self._record(snapshot, began)
 
     def _record(self, new: Snapshot, began: int) -> None:
-        old, idle = self.snapshot, self._cells == self._cells_seen
+        old, idle = self.snapshot, self._cells == self._cells_seen and not self.has_jobs
         self.snapshot, self._cells_seen = new, self._cells
         paths = differing(old, new)
         chmodded = self._writes.modes_changed_by_others(old, new, paths)

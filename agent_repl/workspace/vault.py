@@ -149,11 +149,14 @@ class WorkspaceVault(Vault):
             else:  # the room is for the log, in case code fills the disk
                 _write(marker, _framed(start.encode()) + bytes(LOG_ROOM))
             os.lseek(marker, -LOG_ROOM, os.SEEK_END)
-            with opened(f"{self.turns}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as record:
-                _write(record, msgspec.msgpack.encode(changes))
+            if not changes.steps:  # else the turn goes on for its jobs, and has its record
+                with opened(
+                    f"{self.turns}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+                ) as record:
+                    _write(record, msgspec.msgpack.encode(changes))
         except OSError:
             os.close(marker)
-            for folder in (self.turns, self.running):
+            for folder in [self.running] + [self.turns] * (not changes.steps):
                 (folder / name).unlink(missing_ok=True)
             raise
         return marker

@@ -1,8 +1,8 @@
 """Watches the workspace through a turn: the only part of this package that the loop calls."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ class WorkspaceWatcher:
     """The checkpoints, and the checks for changed protected files and overwritten keys.
 
     All three work from one snapshot of the workspace and one log of what code wrote since.
+    What jobs write belongs to the last turn that ran code, whose record stays open for them.
     """
 
     def __init__(
@@ -35,7 +36,10 @@ class WorkspaceWatcher:
         keys: Keys,
         mailbox: Mailbox,
         remembered: Remembered,
+        has_jobs: Callable[[], bool],
     ) -> None:
+        self._has_jobs = has_jobs
+        self._put_off: tuple[str, str] | None = None  # a turn that has yet to run code
         self.checkpoints = checkpoints
         self._kernel = kernel
         self._keys = keys
@@ -48,7 +52,9 @@ class WorkspaceWatcher:
 
     def begin_turn(self, turn: str, conversation: str) -> None:
         self._code = None
-        self.checkpoints.begin_turn(turn, conversation)
+        self._put_off = (turn, conversation) if self._has_jobs() else None
+        if not self._put_off:
+            self.checkpoints.begin_turn(turn, conversation)
         self._overwrites.begin_turn()
 
     def before_cell(self, code: str) -> Iterator[Event]:
@@ -56,7 +62,13 @@ class WorkspaceWatcher:
             warnings = self._git_settings.share(self._kernel.start().grants)
             yield from (Notice(text=text, level="warning") for text in warnings)
         self._code = code
-        yield from self.checkpoints.before_cell()
+        if turn := self._put_off:
+            with self._at_rest():  # or what jobs write between two records would be in neither
+                self._put_off = None
+                self.checkpoints.begin_turn(*turn)
+                yield from self.checkpoints.before_cell()
+        else:
+            yield from self.checkpoints.before_cell()
         self._overwrites.before_cell(code)
         snapshot, root = self.checkpoints.snapshot, self.checkpoints.root
         found = (f"{root}/{path}" for path in snapshot.notable) if snapshot else ()
@@ -78,6 +90,8 @@ class WorkspaceWatcher:
     def after_cell(self) -> list[str]:
         """Return notes for the model and the user."""
         notes, writes = [], self.checkpoints.writes
+        if recorder := self.checkpoints.recorder:
+            recorder.has_jobs |= self._has_jobs()
         written = writes.take_recent()
         if written is None or written:
             notes += self._overwrites.after_cell(self._code or "", written)
@@ -86,6 +100,34 @@ class WorkspaceWatcher:
 
     def end_turn(self) -> list[Event]:
         """Return warnings for the user, and what the turn has changed."""
+        if self.checkpoints.follows_jobs:  # it ran no code
+            return []
+        with self._at_rest():
+            events = self._end_turn()
+            if self._has_jobs():
+                self.checkpoints.follow_jobs()
+        return events
+
+    @contextmanager
+    def settled(self) -> Iterator[None]:
+        """Between turns: in this block jobs are paused, and all that they wrote is on record."""
+        with self._at_rest():
+            self.checkpoints.end_turn()
+            try:
+                yield
+            finally:
+                if self._has_jobs():
+                    self.checkpoints.follow_jobs()
+
+    def after_jobs(self) -> None:
+        """Between turns: close the record that was open for jobs, if they have all ended."""
+        if self.checkpoints.follows_jobs and not self._has_jobs():
+            self.checkpoints.end_turn()
+
+    def _at_rest(self) -> AbstractContextManager[None]:
+        return self._kernel.jobs_paused() if self._has_jobs() else nullcontext()
+
+    def _end_turn(self) -> list[Event]:
         checkpoints = self.checkpoints
 
         def changed_files() -> list[str]:
@@ -120,7 +162,7 @@ class WorkspaceWatcher:
         from agent_repl.workspace.turn_diff import TurnDiff
 
         vault = self.checkpoints.vault_of(turn)
-        with open_reversal(vault, turn, redo=False) as files:
+        with self.settled(), open_reversal(vault, turn, redo=False) as files:
             if files is None:
                 raise Failure("That turn has no checkpoint, so its changes to files are not known.")
             yield TurnDiff(vault, files.turn)

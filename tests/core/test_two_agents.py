@@ -70,7 +70,7 @@ def test_settings_cannot_be_changed_in_place():
         with pytest.raises(AttributeError):
             before.timeout = 1
         agent.change_settings(timeout=1)
-        assert (before.timeout, agent.settings.timeout) == (120, 1)
+        assert (before.timeout, agent.settings.timeout) == (None, 1)
 
 
 def test_a_planted_module_stays_refused_while_any_agent_could_have_written_it(folders, monkeypatch):

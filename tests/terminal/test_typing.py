@@ -180,7 +180,7 @@ def test_what_is_typed_during_a_turn_is_kept_and_masked(repl, server, key):
 
 def test_typing_ahead_answers_no_question(repl, server, workspace):
     stall = Stall(cell("open('ran', 'w')"))
-    server.add(stall, "Not run, then.", "Why?")
+    server.add(stall, "Why?")
     repl.run("/approve on")
     repl.enter("go")
     stall.reached.wait()
@@ -190,6 +190,7 @@ def test_typing_ahead_answers_no_question(repl, server, workspace):
     repl.answer("Run this cell?", "")
     repl.answer("then Enter", "n")
     repl.wait_for("Why?")
+    assert server.requests[1].last.endswith("\ny")
     assert not (workspace / "ran").exists()
     assert repl.text.count("open('ran'") == 1
 

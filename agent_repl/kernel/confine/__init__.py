@@ -12,12 +12,12 @@ GATE_ADDRESS = ("127.0.0.1", 3128)
 TRUST_FOLDER = "trust"  # in the home
 AUTHORITY_FILE = "authority.pem"  # in that folder
 INTERRUPT = b"i"
-END = b"e"
+END, RETIRE = b"e", b"k"  # end all, or only the kernel
 READY = b"r"
 WIDEN = b"w"  # then a length in four bytes, and these fields of the plan as JSON
 WIDENED_FIELDS = ("readable", "writable", "protected_names", "unprotected", "in_tmp")
 # What the kernel wants a new connection to the host for.
-CALL, GATE, VALUES = b"c", b"g", b"v"
+CALL, GATE, VALUES, JOB = b"c", b"g", b"v", b"j"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
 UNSUPERVISED = "the warden cannot supervise it"
 # On a connection to the gate, the warden sends one of these, some text and a line break.
@@ -31,7 +31,7 @@ MESSAGE_LIMIT = 32 * 2**20
 # The kernel's messages to the warden have 8 bytes, and start with one of these.
 FAREWELL, SPARE = b"f", b"s"
 # The warden's report of how the kernel ended starts with one of these.
-ALL_ENDED, SOME_SPARED = b"0", b"1"
+ALL_ENDED, SOME_SPARED, SOME_LEFT = b"0", b"1", b"2"
 # Flags that do nothing for reading. With both, the kernel says that it has noted an open itself.
 QUIET_OPEN = os.O_NOCTTY | os.O_DSYNC
 CACHES = (".cache", ".npm")

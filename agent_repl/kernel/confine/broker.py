@@ -78,7 +78,7 @@ class Broker:
             pass  # the caller was interrupted or killed meanwhile
 
     def _decide(self, call: Call) -> int | None:
-        if self._family.status is not None and not self._may_outlive_kernel(call):
+        if self._family.is_ending and not self._may_outlive_kernel(call):
             raise failure(errno.EPERM)
         if call.is_opening:
             if (opened := self._own_files.open(call)) is not None:

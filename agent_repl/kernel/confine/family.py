@@ -19,6 +19,8 @@ class Member:
         self.pid = pid
         self.parent = int(fields[1])
         self.group = int(fields[2])
+        self.session = int(fields[3])
+        self.began = int(fields[19])
         self.resident = int(fields[21]) * PAGE
 
     def own_memory(self) -> int:
@@ -41,6 +43,7 @@ class Family:
         self.spared: set[int] = set()
         self._warden = warden
         self.status: int | None = None
+        self.is_ending = self.is_left = False  # left: it has gone on without its kernel
         self._strangers: set[int] = set()
 
     def member(self, pid: int) -> Member | None:
@@ -61,7 +64,9 @@ class Family:
         return found
 
     def interrupt(self) -> None:
-        _send(-self.kernel, signal.SIGINT)
+        """On Linux the host signals the cell's own processes, and so spares earlier ones."""
+        if self.status is None:
+            _send(self.kernel if sys.platform == "linux" else -self.kernel, signal.SIGINT)
 
     def reap(self) -> bool:
         """Collect those that have ended. Return whether any is left."""
@@ -80,13 +85,17 @@ class Family:
         """Those that have ended are forgotten, since their numbers can be given out again."""
         self.spared = {it for it in (*self.spared, pid) if it != self.kernel and self.member(it)}
 
-    def kill(self) -> None:
-        """End all but the spared, which can write to no file from now on."""
+    def kill_kernel(self) -> None:
         if self.status is None:
-            _send(-self.kernel, signal.SIGKILL)
             _send(self.kernel, signal.SIGKILL)
             self.status = os.waitstatus_to_exitcode(os.waitpid(self.kernel, 0)[1])
-        _send(-self.kernel, signal.SIGKILL)
+
+    def kill(self) -> None:
+        """End all but the spared, which can write to no file from now on."""
+        if not (self.is_ending or self.is_left):  # later, the number may be another group's
+            _send(-self.kernel, signal.SIGKILL)
+        self.is_ending = True
+        self.kill_kernel()
         while self.reap():
             self._strangers.clear()
             members = self.members()

@@ -18,6 +18,8 @@ from agent_repl.kernel.confine import (
     END,
     GATE,
     INTERRUPT,
+    RETIRE,
+    SOME_LEFT,
     SOME_SPARED,
     SPARE,
     WIDEN,
@@ -49,6 +51,7 @@ class Warden:
         self._family = Family(kernel, os.getpid())
         self._messages = messages
         self._host_is_there = True
+        self._keeps_others = True  # when the kernel ends
         self._plan = plan
         self._lifeline = socket.socket(fileno=plan.lifeline)
         self._switchboard = socket.socket(fileno=plan.switchboard)
@@ -111,6 +114,8 @@ class Warden:
             self._serve()
             self._hear_kernel()
             self._handlers[self._messages] = lambda: self._poller.unregister(self._messages)
+            if self._keeps_others:
+                self._outlast_kernel()
             self._family.kill()
             if self._family.spared and self._host_is_there:
                 reported = True
@@ -129,6 +134,21 @@ class Warden:
             self._lifeline.sendall(state + ending.encode())
         except OSError:
             pass  # the host is gone
+
+    def _outlast_kernel(self) -> None:
+        """Serve jobs, and what earlier cells started, for as long as any of them runs."""
+        self._family.kill_kernel()
+        if not self._family.reap() or self._excess():
+            return
+        self._family.is_left = True
+        self._report(SOME_LEFT)
+        next_check = 0.0
+        while self._keeps_others:
+            self._handle_events(CHECK_INTERVAL)
+            if time.monotonic() > next_check:
+                next_check = time.monotonic() + CHECK_INTERVAL
+                if not self._family.reap() or self._excess():
+                    return
 
     def _wait_for_spared(self) -> None:
         deadline = time.monotonic() + TIME_FOR_SPARED
@@ -180,7 +200,8 @@ class Warden:
                 self._wake_held_calls()
             return
         self._host_left = min(self._host_left, time.monotonic())
-        if order != END:
+        self._keeps_others &= order == RETIRE
+        if order not in (END, RETIRE):
             self._poller.unregister(self._lifeline)
             self._host_is_there = False
 

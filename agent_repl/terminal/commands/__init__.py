@@ -35,6 +35,8 @@ COMMANDS = {
     "help": Command("basics.show_help", "[COMMAND]", "List the commands and keys"),
     "py": Command("basics.run_python", "CODE", "Run a cell yourself", verbatim=True),
     "vars": Command("basics.show_variables", "", "List the conversation's variables"),
+    "jobs": Command("jobs.run", "[N|stop N]", "List jobs, show one's output, or stop it"),
+    "later": Command("basics.later", "TEXT", "Typed in a turn: send this after it", verbatim=True),
     "approve": Command("basics.approve", "[on|off]", "Confirm each cell before it runs"),
     "skills": Command("skills.run", "[ACTION]", "List, test, edit and share skills", shell=True),
     "memory": Command("memory.run", "[ACTION]", "List, edit and forget lasting facts", shell=True),

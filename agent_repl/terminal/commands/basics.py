@@ -1,4 +1,4 @@
-"""`/help`, `/py`, `/vars`, `/approve`, `/copy` and `/exit`."""
+"""`/help`, `/py`, `/vars`, `/approve`, `/later`, `/copy` and `/exit`."""
 
 import base64
 import textwrap
@@ -16,6 +16,7 @@ from agent_repl.terminal.text import printable
 KEYS = (
     ("@path", "Attach a file or a picture"),
     ("!COMMAND", "Run a shell command in the sandbox"),
+    ("Enter", "During a turn: steer it, from the model's next request"),
     ("Alt-Enter", "Start a new line (also Shift-Enter, or \\ then Enter)"),
     ("Tab", "Complete a command, a skill, a model or a path"),
     ("Up, Ctrl-R", "Recall or search what you typed before"),
@@ -88,6 +89,13 @@ def _last_code(reply: AssistantMessage) -> str:
 
     blocks = [token.content for token in MarkdownIt().parse(reply.text) if token.type == "fence"]
     return ["", *blocks, *(call.code for call in reply.calls)][-1]
+
+
+def later(agent: Agent, screen: Screen, words: list[str]) -> None:
+    """Like any command that is typed during a turn, it runs after that."""
+    if not words:
+        raise UsageError("/later needs a message.")
+    screen.converse(agent, agent.turn(words[0].strip(), screen.attached(agent, words[0])))
 
 
 def leave(_agent: Agent, _screen: Screen, _words: list[str]) -> None:

@@ -49,7 +49,7 @@ def retry(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         raise Failure("There is no turn to retry.")
     if _undo(agent, screen, options):
         again = agent.eval(first.code) if isinstance(first, CellStarted) else agent.resend(first)
-        screen.play(again, agent.cancel)
+        screen.converse(agent, again)
 
 
 def _parse(command: str, words: list[str]) -> argparse.Namespace:

@@ -139,6 +139,11 @@ class TurnView:
                 self._canvas.add(self._stream.feed(text))
             case events.Progress(text=text, fraction=fraction):
                 self._spinner.report(text, fraction)
+            case events.UserMessage(role="steering", text=text):
+                self._canvas.gap()
+                self._canvas.add(records.message_lines(text.partition("\n\n<attachment ")[0]))
+            case events.JobEnded(was_collected=False):
+                self._canvas.add(wrapped(event.summary(), "dim"))
             case events.UserMessage():
                 self._spinner.begin("Thinking")
             case events.AssistantMessage():

@@ -78,7 +78,10 @@ class _History(History):
 
 
 class LineEditor:
-    """The prompt. What is sent is erased, for the REPL to show it again with keys masked."""
+    """The prompt. What is sent is erased, for the REPL to show it again with keys masked.
+
+    While it is empty and `gives_way`, it ends with no text, so that other work can have the screen.
+    """
 
     def __init__(
         self,
@@ -86,7 +89,9 @@ class LineEditor:
         settings: Callable[[], "Settings"],
         completer: Completer,
         status: Callable[[], str],
+        gives_way: Callable[[], bool],
     ) -> None:
+        self._gives_way = gives_way
         self._keyboard = keyboard
         self._load_settings = settings
         self._settings: Settings | None = None
@@ -125,6 +130,7 @@ class LineEditor:
             key_bindings=key_bindings(self._pastes, self._show_hint),
             color_depth=ColorDepth.ANSI_COLORS_ONLY if is_coloured() else ColorDepth.MONOCHROME,
             erase_when_done=True,
+            after_render=self._give_way,
             input=keyboard.input,
             output=_Output(sys.stdout, _size, enable_bell=False, enable_cpr=False),
         )
@@ -178,6 +184,10 @@ class LineEditor:
 
         self._app.editing_mode = EditingMode.VI if self._settings.vi_keys else EditingMode.EMACS
         return recent_entries(self._settings.home)
+
+    def _give_way(self, app: Application[Draft]) -> None:
+        if app.future and not (app.is_done or self._buffer.text) and self._gives_way():
+            app.exit(result=Draft(""))
 
     def _show_hint(self, hint: str) -> None:
         self._hint = hint

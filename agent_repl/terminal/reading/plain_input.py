@@ -1,7 +1,7 @@
 """Reads a line with no cursor movement: for answers, and for messages on a dumb terminal."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from prompt_toolkit.key_binding import KeyPress
@@ -11,6 +11,8 @@ from agent_repl.terminal.drawing.canvas import terminal_size
 from agent_repl.terminal.drawing.style import PROMPT
 from agent_repl.terminal.reading.keyboard import ENTER, Keyboard, typed_text
 from agent_repl.terminal.text import printable
+
+MOOT_CHECK = 0.02
 
 
 def read_message(keyboard: Keyboard) -> str:
@@ -25,9 +27,17 @@ def read_message(keyboard: Keyboard) -> str:
 
 
 def read_line(
-    keyboard: Keyboard, prompt: str, *, hidden: bool = False, start: Sequence[KeyPress] = ()
+    keyboard: Keyboard,
+    prompt: str,
+    *,
+    hidden: bool = False,
+    start: Sequence[KeyPress] = (),
+    is_moot: Callable[[], bool] | None = None,
 ) -> str:
-    """The typing stays within one row, so that all of it can be wiped: it may hold a key."""
+    """The typing stays within one row, so that all of it can be wiped: it may hold a key.
+
+    It raises EOFError at the end of input, and once `is_moot`.
+    """
     keys: list[KeyPress] = []
     arrived = list(start)
     row = ""
@@ -43,7 +53,9 @@ def read_line(
             typed = typed_text(keys)
             shown = "•" * min(len(typed), 8) if hidden else printable(typed[-500:])
             row = _replace_row(row, _fitted(prompt, shown.replace("\n", " ").replace("\t", " ")))
-            arrived = keyboard.read(None)
+            while not (arrived := keyboard.read(MOOT_CHECK if is_moot else None)):
+                if is_moot and is_moot():
+                    raise EOFError
     finally:
         _replace_row(row, "")
 

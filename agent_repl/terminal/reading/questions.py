@@ -35,8 +35,10 @@ def put_question(
             return read_line(keyboard, f"{INDENT}{label}: ", hidden=question.hidden).strip()
         labels = {name: printable(label) for name, label in question.choices.items()}
         show([f"{INDENT}{paint(name[0], 'cyan')}  {label}" for name, label in _long(labels)])
-        answer = _choose(keyboard, labels)
+        answer = _choose(keyboard, labels, question)
     except EOFError:
+        if question.is_moot:
+            show([paint(f"{INDENT}→ no answer needed", "dim")])
         return None
     show([paint(f"{INDENT}→ {labels[answer]}", "dim")])
     return answer
@@ -47,11 +49,11 @@ def _long(labels: dict[str, str]) -> list[tuple[str, str]]:
     return [] if all(name == label for name, label in labels.items()) else list(labels.items())
 
 
-def _choose(keyboard: Keyboard, labels: dict[str, str]) -> str:
+def _choose(keyboard: Keyboard, labels: dict[str, str], question: Question) -> str:
     offer = "/".join(name[0] if _long(labels) else name for name in labels)
     prompt = f"{INDENT}{offer}: "
     while True:
-        typed = read_line(keyboard, prompt).strip().lower()
+        typed = read_line(keyboard, prompt, is_moot=question.is_moot).strip().lower()
         for name, label in labels.items():
             if typed and (name.lower().startswith(typed) or typed == label.lower()):
                 return name

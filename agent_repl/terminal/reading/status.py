@@ -5,12 +5,12 @@ from prompt_toolkit.utils import get_cwidth
 from agent_repl.model.model import Status
 from agent_repl.model.spending import money
 from agent_repl.terminal.drawing.canvas import terminal_size
-from agent_repl.terminal.drawing.style import INDENT
+from agent_repl.terminal.drawing.style import INDENT, counted
 from agent_repl.terminal.text import printable
 
 
-def status_line(status: Status, sandbox: str, *, approve: bool) -> str:
-    parts = [sandbox, "approval on" if approve else ""]
+def status_line(status: Status, sandbox: str, *, approve: bool, jobs: int = 0) -> str:
+    parts = [sandbox, "approval on" if approve else "", counted(jobs, "job") if jobs else ""]
     if status.window_share is not None:
         parts.append(f"{status.window_share:.0%} of context")
     elif status.tokens:

@@ -1,0 +1,176 @@
+"""Starts a job. The kernel forks a keeper, in a session of its own, and the keeper forks the job.
+
+The host gets three descriptors: a line on which the job and the keeper report, the job's output,
+and the job's own switchboard.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import sys
+import warnings
+from contextlib import suppress
+from functools import partial
+from json import loads  # by name, as a cell may patch the module
+
+from agent_repl.kernel import channel, effects, tracebacks
+from agent_repl.kernel.confine import JOB
+from agent_repl.kernel.fork_safety import prepare_to_fork
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+KEEPER = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "job_keeper.py")]
+LONGEST_TITLE = 2_000
+LONGEST_VALUE = 2_000
+LONGEST_ERROR = 8_000
+
+_keepers: set[int] = set()
+
+
+def launch(
+    work: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wake: bool | None
+) -> tuple[str, int]:
+    """Return the job's id and its number."""
+    if is_function := callable(work):
+        prepare_to_fork(work, [*args, *kwargs.values()])
+        title = f"{getattr(work, '__name__', type(work).__name__)}()"
+    else:
+        title, words = _command(work, args, kwargs)
+    _collect_keepers()
+    reader, writer = os.pipe()
+    own, hosts = socket.socketpair()
+    with channel.dial(JOB) as line, own, hosts, open(reader), open(writer, "w"):
+        line.settimeout(None)
+        request = {"title": title[:LONGEST_TITLE], "is_command": not is_function, "wake": wake}
+        socket.send_fds(line, [channel.encode(request)], [reader, hosts.fileno()])
+        reply = loads(line.recv(4096) or b'{"error": "The host did not answer."}')
+        if "error" in reply:
+            raise channel.HostError(reply["error"])
+        if is_function:
+            run = partial(_run_function, partial(work, *args, **kwargs), reply["id"], line, own)
+        else:
+            run = partial(_run_command, words, **kwargs)
+        _fork_keeper(run, line.fileno(), writer)
+    return reply["id"], reply["number"]
+
+
+def _command(work: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[str, list[str]]:
+    """How it is shown, and its words."""
+    import shlex
+
+    if not (work and isinstance(work, str | os.PathLike | list | tuple)):
+        raise TypeError(
+            f"jobs.start() takes a function or a command, not {work!r:.60}. "
+            "Write jobs.start(f, x), not jobs.start(f(x))."
+        )
+    if unknown := options.keys() - {"cwd", "env"}:
+        raise TypeError(f"A command takes cwd and env, not {', '.join(unknown)}.")
+    if not isinstance(work, str):
+        words = [*map(str, [work, *args] if isinstance(work, os.PathLike) else [*work, *args])]
+        return shlex.join(words), words
+    script = " ".join([work, *(shlex.quote(str(it)) for it in args)])
+    return script, ["bash" if os.path.exists("/bin/bash") else "sh", "-c", script]
+
+
+def _collect_keepers() -> None:
+    for keeper in [*_keepers]:
+        with suppress(ChildProcessError):
+            if not os.waitpid(keeper, os.WNOHANG)[0]:
+                continue
+        _keepers.discard(keeper)
+
+
+def _fork_keeper(run: Callable[[], object], line: int, output: int) -> None:
+    """Return once the keeper has left the kernel's session, where a timeout would end it."""
+    effects.flush_output()
+    has_left, leaving = os.pipe()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        with open(leaving, "w"):
+            if not (keeper := _fork()):
+                _be_keeper(run, line, output, leaving)
+        _keepers.add(keeper)
+        os.read(has_left, 1)
+    finally:
+        os.close(has_left)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings(action="ignore"):  # of threads, which the copy does not have
+        return os.fork()
+
+
+def _be_keeper(run: Callable[[], object], line: int, output: int, leaving: int) -> None:
+    """It never returns. As a program of its own, it holds none of the kernel's memory or files."""
+    try:
+        os.setsid()
+        os.write(leaving, b".")
+        for number in (1, 2):
+            os.dup2(output, number)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # which drops one that is pending
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if sys.platform == "linux":
+            from agent_repl.kernel.confine import linux
+
+            linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        if job := _fork():
+            with suppress(OSError):  # the job may have been quicker
+                os.setpgid(job, job)
+            os.set_inheritable(line, True)
+            os.execve(KEEPER[0], [*KEEPER, str(job), str(line)], {})
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        run()
+    except BaseException as error:
+        os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def _run_command(words: list[str], cwd: str = ".", env: dict[str, str] | None = None) -> None:
+    os.chdir(cwd)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    # Or a Python program's output would not show until it ended.
+    os.execvpe(words[0], words, {"PYTHONUNBUFFERED": "1", **(os.environ if env is None else env)})
+
+
+def _run_function(
+    work: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
+) -> None:
+    from reprlib import Repr
+
+    from agent_repl.kernel.job_results import store_result
+
+    channel.connect(switchboard)
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    job, report = os.getpid(), {}
+    try:
+        value = work()
+        if type(value).__name__ == "coroutine":
+            import asyncio
+
+            value = asyncio.run(value)
+    except BaseException as error:
+        has_failed = not (isinstance(error, SystemExit) and not error.code)
+        value = error if has_failed else None
+        report = {"error": tracebacks.describe(error)[-LONGEST_ERROR:]} if has_failed else {}
+    effects.flush_output()
+    if os.getpid() == job:  # and not a child that it forked
+        try:
+            store_result(name, value)
+        except Exception as error:
+            report = report or {"error": f"Its result could not be kept: {error}"[:LONGEST_ERROR]}
+        brief = Repr()
+        brief.maxstring = brief.maxother = LONGEST_VALUE
+        brief.maxlist = brief.maxdict = brief.maxtuple = 20
+        line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))
+    os._exit(0)
