@@ -113,3 +113,19 @@ def test_a_turn_ends_properly_wherever_it_lands():
             assert not agent.session.transcript.turn_is_open(), moment
             assert value(agent, "kept") == "1", moment
     assert moment > 50
+
+
+def test_a_job_goes_on_wherever_it_lands(workspace):
+    def turn():
+        with closing(agent.eval("1")) as events, on_ctrl_c(agent.cancel):
+            list(events)
+
+    with Agent() as agent:
+        value(agent, "job = jobs.start('until [ -e go ]; do sleep 0.05; done; echo on > made')")
+        for moment in itertools.count(0, 7):
+            if not interrupt_at(moment, turn):
+                break
+            assert not agent.session.transcript.turn_is_open(), moment
+        (workspace / "go").touch()
+        assert value(agent, "job.result(60).returncode") == "0"
+    assert moment > 50

@@ -22,6 +22,8 @@ RECORD_TYPES = {kind.__name__ for kind in Record.__subclasses__()}
 CELL = """
 import subprocess
 subprocess.Popen(["sleep", "600"], start_new_session=True)
+jobs.start("trap '' TERM; sleep 600", wake=False)
+jobs.start(subprocess.run, ["sleep", "600"], wake=False)
 with open("ran", "a") as log:
     log.write("{0}\\n")
 FACTOR_{0} = {0}
@@ -80,6 +82,29 @@ def test_nothing_shown_is_lost_and_nothing_runs_twice(seed, server, home, worksp
                 assert value(agent, f"skill_{event['value']}()") == event["value"]
     ran = (workspace / "ran").read_text().split()
     assert len(ran) == len(set(ran))
+
+
+def test_a_killed_agents_job_is_reported_and_undone(server, home, workspace, survivors):
+    (workspace / "old").write_text("old")
+    job = "until [ -e go ]; do sleep 0.01; done; echo new > old; touch made; sleep 600"
+    server.add(cell(f"jobs.start({job!r})"), "Started.")
+    with start(*server.flags, "-p", "Go") as process:
+        next(line for line in process.stdout if b"Waiting for job" in line)
+        (workspace / "go").touch()
+        [marker] = home.glob("**/running/*")
+        while b"/made" not in marker.read_bytes():
+            time.sleep(0.01)
+        process.kill()
+    assert survivors() == set()
+    assert agent_repl("undo", "--yes").returncode == 0
+    assert (sorted(os.listdir(workspace)), (workspace / "old").read_text()) == (
+        ["go", "old"],
+        "old",
+    )
+    assert agent_repl("redo", "--yes").returncode == 0
+    server.add("It was cut short.")
+    agent_repl(*server.flags, "--continue", "-p", "And?")
+    assert "was cut short. The agent was killed." in server.requests[-1].text
 
 
 def test_a_kill_during_the_first_of_two_calls(server, workspace):

@@ -47,7 +47,7 @@ def test_allowing_a_path_keeps_skills_and_variables(agent, command, outside):
     value(agent, f"x = 1\ndef peek():\n    return open('{outside}/secret.txt').read()")
     assert run(agent, "peek()").status == "error"
     is_live = agent.session.kernel.ready().kind == "bubblewrap"
-    assert ("processes have ended, variables stay" in command(outside)) != is_live
+    assert ("kernel was restarted" in command(outside)) != is_live
     assert value(agent, "peek()") == "'secret'"
     assert value(agent, "x") == "1"
     assert run(agent, f"open('{outside}/new', 'w')").status == "error"

@@ -143,10 +143,11 @@ print("terminals:", sum(map(os.isatty, range(256))))"""
     assert b"OPENED" not in shown
 
 
-def test_a_daemon_ends_with_the_kernel(agent):
+def test_a_daemon_outlasts_the_kernel_and_ends_with_the_agent(agent):
     value(agent, DAEMON)
-    assert not all_gone()
     assert "it exited with status 7" in run(agent, "os._exit(7)").error
+    assert not all_gone()
+    agent.close()
     assert all_gone()
 
 
@@ -172,11 +173,12 @@ def test_nothing_outlives_a_killed_host(kind):
 
 def test_a_timeout_interrupts_the_cells_children_and_keeps_the_namespace(start):
     agent = start()
-    value(agent, "import subprocess; child = subprocess.Popen(['sleep', '100'])")
-    agent.change_settings(timeout=0.3)
-    assert run(agent, "while True: pass").status == "timeout"
+    value(agent, "import subprocess; earlier = subprocess.Popen(['sleep', '100'])")
+    agent.change_settings(timeout=1)
+    endless = "child = subprocess.Popen(['sleep', '100'])\nwhile True: pass"
+    assert run(agent, endless).status == "timeout"
     agent.change_settings(timeout=60)
-    assert value(agent, "child.wait()") == "-2"
+    assert value(agent, "child.wait(), earlier.poll()") == "(-2, None)"
 
 
 def test_memory_is_capped(start):
