@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -153,6 +152,12 @@ class Agent:
             jobs.stop_waiting(jobs.awaited())
             yield TurnEnded(outcome="limit", message="Jobs woke the model too often (--max-steps).")
 
+    def with_jobs(self, turn: Events) -> Events:
+        """The turn's events, and those of the turns that its jobs lead to."""
+        yield from turn
+        if self.jobs.awaited():
+            yield from self.wait()
+
     def resend(self, message: UserMessage) -> Events:
         """Answer a message of the transcript again, as a new turn."""
         return self._runner.run(self._as_turn(self._answer(lambda: message)))
@@ -167,7 +172,7 @@ class Agent:
 
     def ask(self, text: str) -> str:
         """Run a turn, wait for its jobs, and return the answer. Raise `Failure` if it has none."""
-        events = chain(self.turn(text), self.wait())
+        events = self.with_jobs(self.turn(text))
         with on_ctrl_c(self.cancel) as presses:
             endings = [it for it in events if isinstance(it, AssistantMessage | TurnEnded)]
         match endings:
@@ -351,7 +356,7 @@ class Agent:
         # Unlike the user's code, it stores no key: a key's host is allowed without a question.
         runs = session.keys.masker(by_shape=False).mask(code.encode(errors="replace").decode())
         session.keys.note_public(runs)
-        call = Call(new_id(), session.keys.mask(runs))
+        call = Call(new_id(), session.keys.mask(runs), timeout=timeout)
         yield from self._begin()
         yield session.transcript.append(UserMessage(text="(A call from another agent.)"))
         yield session.transcript.append(AssistantMessage(text="", calls=[call]))

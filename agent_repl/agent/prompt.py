@@ -14,6 +14,7 @@ from agent_repl.settings import USUAL_TIMEOUT
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")  # of one folder, the first that is there
 LONGEST_INSTRUCTIONS = 2**17
+WAKING = "end your turn, and its end wakes you"
 INSTRUCTIONS = """\
 You are an assistant in a terminal. Your one tool, python_eval, runs Python in a sandbox whose \
 namespace lasts between calls. Use it for every calculation, file and request; never guess a \
@@ -61,7 +62,8 @@ def tool_description(tools: Mapping[str, Helper], workspace: Path, keys: Keys) -
         "Run Python in a sandbox whose namespace lasts between calls. Returns what is printed and "
         f"the last expression's value. The current folder is {workspace}."
     )
-    return "\n\n".join([opening, INSTRUCTIONS.partition("\n\n")[2], *_user_functions(tools, keys)])
+    rest = INSTRUCTIONS.partition("\n\n")[2].replace(WAKING, "ask its result() later")
+    return "\n\n".join([opening, rest, *_user_functions(tools, keys)])
 
 
 def _user_functions(tools: Mapping[str, Helper], keys: Keys) -> list[str]:

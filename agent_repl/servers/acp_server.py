@@ -137,7 +137,9 @@ class EditorAgent:
                 told = await served.call(lambda: run_command(served.agent, text))
                 await self._editor.session_update(session_id, aside(told))
                 return schema.PromptResponse(stop_reason="end_turn")
-            ended = await self._show(session_id, served, served.agent.turn(text, attached))
+            ended = await self._show(
+                session_id, served, served.agent.with_jobs(served.agent.turn(text, attached))
+            )
             if ended.outcome == "failed":
                 raise Failure(ended.message)
         return schema.PromptResponse(stop_reason=STOP_REASONS[ended.outcome])

@@ -56,20 +56,17 @@ def run_turn(text: str, options: dict[str, Any], *, as_json: bool) -> int:
 
             folders = [agent.settings.workspace, session.workspace, Path()]
             attached += attachments_in(text, folders, session.writable_folders, Nobody(), tell)
-        return _follow(_with_jobs(agent, agent.turn(text, attached), as_json), agent, show)
+        turns = agent.with_jobs(agent.turn(text, attached))
+        return _follow(turns if as_json else _only_last_answer(agent, turns), agent, show)
 
 
-def _with_jobs(agent: Agent, turn: Events, as_json: bool) -> Events:
-    """The turn, and those that its jobs lead to. Only the last answer is the result."""
-    for events in (turn, agent.wait()):
-        with closing(events):
-            for event in events:
-                if isinstance(event, AssistantMessage) and not (event.calls or as_json):
-                    yield Notice(text=event.text.strip()) if agent.jobs.awaited() else event
-                else:
-                    yield event
-        if not agent.jobs.awaited():
-            return
+def _only_last_answer(agent: Agent, turns: Events) -> Events:
+    """What the model says before it waits for a job is not the result."""
+    with closing(turns):
+        for event in turns:
+            if isinstance(event, AssistantMessage) and not event.calls and agent.jobs.awaited():
+                event = Notice(text=event.text.strip())
+            yield event
 
 
 def run_cell(

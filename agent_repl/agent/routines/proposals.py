@@ -115,6 +115,7 @@ class Proposals(Struct, kw_only=True):
             raise Failure(f"Routine {number} is another project's.")
         crons, zone = times.parse_when(when)
         limits = {name: getattr(settings, name) for name in LIMITS}
+        limits["timeout"] = settings.cell_limit()
         place = {"workspace": str(self.workspace), "project": self.project}
         routine = Routine(number=number, code=code, crons=crons, zone=zone, settings=place | limits)
         rules = hosts is not None and [str(parse_host(it, wildcards=True)) for it in _names(hosts)]
