@@ -240,6 +240,27 @@ class TurnEnded(Record, tag="TurnEnded"):
     message: str = ""
 
 
+class SubagentStarted(Record, tag="SubagentStarted"):
+    """A sub-agent has begun. `id` names its transcript, and `task` is how its task begins.
+
+    `number` counts those of the turn. `parent` is the sub-agent that started it, if one did.
+    """
+
+    id: str
+    number: int
+    task: str
+    model: str
+    parent: str | None = None
+
+
+class SubagentEnded(Record, tag="SubagentEnded"):
+    """A sub-agent has returned its value, or else `message` says why not."""
+
+    id: str
+    outcome: TurnOutcome
+    message: str = ""
+
+
 class TurnUndone(Record, tag="TurnUndone"):
     """Takes back every record from that turn's start up to this one."""
 
@@ -290,6 +311,13 @@ class Retrying(Event):
 
     reason: str
     seconds: float
+
+
+class SubagentEvent(Event):
+    """A record of that sub-agent's own transcript, or its `Retrying` or `Notice`."""
+
+    id: str
+    event: Any
 
 
 class SkillChanged(Event):

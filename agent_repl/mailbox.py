@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
@@ -47,11 +47,40 @@ class _Errand:
         self.outcome.put((None, NotServed()))
 
 
+class Clock:
+    """Seconds that pass with those of `source`, except while any thread has it paused."""
+
+    def __init__(self, source: Callable[[], float]) -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._pauses = 0
+        self._paused_at = self._paused_for = 0.0
+
+    def __call__(self) -> float:
+        with self._lock:
+            return (self._paused_at if self._pauses else self._source()) - self._paused_for
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._pauses:
+                self._paused_at = self._source()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                if not self._pauses:
+                    self._paused_for += self._source() - self._paused_at
+
+
 class Mailbox:
     """The queue to the turn's thread. It is also a `User` that any thread may ask.
 
     `bell` is a descriptor that becomes readable when something is posted. `record` saves a posted
     record, and returns whether it is to be shown. `clock` is what cell timeouts run on.
+    It stops with `code_clock`, which sub-agents follow too, and also while a cell waits for them.
     While `keeps_questions`, as it does for jobs, a question waits for someone to attend to it.
     """
 
@@ -65,9 +94,8 @@ class Mailbox:
         self._errands: deque[_Errand] = deque()
         self._owner = threading.get_ident()
         self._lock = threading.Lock()
-        self._pauses = 0
-        self._paused_at = 0.0
-        self._paused_for = 0.0
+        self.code_clock = Clock(time.monotonic)
+        self.clock = Clock(self.code_clock)
         self._closed = False
         self.keeps_questions: Callable[[], object] = lambda: False
         self.on_ring: Callable[[], object] = lambda: None
@@ -155,24 +183,9 @@ class Mailbox:
                 errand.cancel()
         return list(self.take_events())
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Stop the clock: this time is not the cell's."""
-        with self._lock:
-            if not self._pauses:
-                self._paused_at = time.monotonic()
-            self._pauses += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._pauses -= 1
-                if not self._pauses:
-                    self._paused_for += time.monotonic() - self._paused_at
-
-    def clock(self) -> float:
-        with self._lock:
-            return (self._paused_at if self._pauses else time.monotonic()) - self._paused_for
+    def paused(self) -> AbstractContextManager[None]:
+        """Stop the clock: this time is no cell's."""
+        return self.code_clock.paused()
 
     def close(self) -> None:
         with self._lock:

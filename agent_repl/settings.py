@@ -39,6 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     workspace: Path = field(default_factory=_current_folder)
     project: str | None = None
     model: str | None = None
+    subagent_model: str | None = None
     base_url: str | None = None
     provider_urls: dict[str, str] = {}
     discover: bool = True

@@ -1,7 +1,7 @@
 """The loop: ask the model, run its cells, repeat. It yields events and never prints."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,6 +51,22 @@ CONTINUES: dict[ConversationKind, tuple[ConversationKind, ...]] = {
     "api": ("api",),
     "routine": (),
 }
+
+
+def loop(
+    ask_model: Callable[[], Generator[Event, None, AssistantMessage]],
+    run_cell: Callable[[Call], Generator[Event, None, object]],
+    max_steps: int,
+    may_end: Callable[[], bool],
+) -> Events:
+    """The loop of every agent and sub-agent. `may_end` is false if the model has more to hear."""
+    for _step in range(max_steps):
+        reply = yield from ask_model()
+        if not reply.calls and may_end():
+            return
+        for call in reply.calls:
+            yield from run_cell(call)
+    raise LimitReached(f"Stopped at the limit of {max_steps} steps (--max-steps).")
 
 
 class Agent:
@@ -268,18 +284,10 @@ class Agent:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _loop(self) -> Events:
+    def _reply(self) -> Generator[Event, None, AssistantMessage]:
         session = self.session
-        for _step in range(self.settings.max_steps):
-            yield from self._news()
-            reply = yield from session.model.reply(session.system_prompt, session.transcript)
-            if not reply.calls and self._steering.close_if_empty():
-                return
-            for call in reply.calls:
-                yield from session.cells.run(call)
-        raise LimitReached(
-            f"Stopped at the limit of {self.settings.max_steps} steps (--max-steps)."
-        )
+        yield from self._news()
+        return (yield from session.model.reply(session.system_prompt, session.transcript))
 
     def _news(self) -> Events:
         """What the model must hear before it goes on: of jobs, and from the user."""
@@ -301,7 +309,7 @@ class Agent:
             yield session.transcript.append(message)
 
     def _wire(self, settings: Settings, opener: Opener) -> Session:
-        return Session(settings, self._user, self._tools, opener, self._cancellation)
+        return Session(settings, self._user, self._tools, opener, self._cancellation, loop)
 
     def _converse(self, text: str, attachments: Sequence[Attachment]) -> Events:
         session = self.session
@@ -318,7 +326,8 @@ class Agent:
         for note in self._briefing(message):
             yield session.transcript.append(note)
         yield session.transcript.append(message)
-        yield from self._loop()
+        steps, may_end = self.settings.max_steps, self._steering.close_if_empty
+        yield from loop(self._reply, lambda call: session.cells.run(call), steps, may_end)
         yield from (Notice(text=text) for text in session.server_notes())  # one that was slow
 
     def _briefing(self, message: UserMessage) -> list[Note]:
@@ -407,6 +416,8 @@ class Agent:
         self._steering.close()
         if not session.transcript.turn_is_open():
             return
+        if session.has_built("subagents"):
+            session.subagents.settle()
         try:
             events += session.transcript.close_open_cells()
             events += self._take_steering()  # the next turn's request has it

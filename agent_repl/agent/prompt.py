@@ -30,6 +30,7 @@ Ready to call, with no import:
 - skills.search(query), skills.source(name); recall(query) searches past conversations
 - web_search(query), fetch_page(url), get_current_date()
 - install(*packages); llm(prompt); show(picture)
+- subagent(task, returns=str, **variables) returns a fresh agent's result; threads run many
 - ask_key(name, host) asks the user for an API key
 - remember(fact, everywhere=False); schedule(code_text, when) runs it at set times, with no model
 - jobs.start(function_or_command, *args) for long work: end your turn, and its end wakes you

@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from agent_repl.agent.facts import Facts
     from agent_repl.agent.jobs import Jobs
     from agent_repl.agent.routines.proposals import Proposals
+    from agent_repl.agent.subagents.manager import Subagents
+    from agent_repl.agent.subagents.subagent import Loop
     from agent_repl.agent.undo import Undoer
     from agent_repl.gate import Gate
     from agent_repl.gate.publishing import Publisher
@@ -94,6 +96,7 @@ class Session:
         tools: Sequence[Callable[..., Any]],
         opener: Opener,
         cancellation: Cancellation,
+        loop: "Loop",
     ) -> None:
         self.settings = with_remembered(settings)
         self.cancellation = cancellation
@@ -124,6 +127,7 @@ class Session:
         self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet
         self._tools = tools
         self._opener = opener
+        self._loop = loop
         self._runs_taken_up: set[str] = set()
         self._closers: list[Callable[[], object]] = [self.mailbox.close]
         self.on_close(guard_imports(self.top))
@@ -165,6 +169,7 @@ class Session:
                 lambda it: self.values.serve(it),
                 lambda it: self.watcher.serve(it),
                 lambda it: self.jobs.serve(it),
+                lambda it: self.subagents.serve(it),
             ),
             self.mailbox,
             self.keys,
@@ -206,6 +211,21 @@ class Session:
         jobs = Jobs(lambda: self.settings, self.transcript, self.kernel, self.keys, self.mailbox)
         self.mailbox.keeps_questions = jobs.running
         return jobs
+
+    @part
+    def subagents(self) -> "Subagents":
+        from agent_repl.agent.subagents.manager import Subagents
+
+        subagents = Subagents(
+            cells=self.cells,
+            store=self.store,
+            loop=self._loop,
+            model=lambda: self.model,
+            system_prompt=lambda: self.system_prompt,
+            pictures=lambda: self.pictures,
+        )
+        self.on_close(subagents.close)
+        return subagents
 
     @part
     def composer(self) -> Composer:

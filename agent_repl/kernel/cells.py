@@ -208,6 +208,13 @@ def has_tasks() -> bool:
     return bool(_loop and sys.modules["asyncio"].all_tasks(_loop))
 
 
+def disown_loop() -> object:
+    """For a forked copy, which must neither use nor close its parent's event loop."""
+    global _loop
+    inherited, _loop = _loop, None
+    return inherited
+
+
 def _annotated_with(node: ast.stmt) -> Iterator[str]:
     """The names in a class's annotations, which a library may look up even if they are text."""
     import re

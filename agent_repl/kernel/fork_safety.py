@@ -21,10 +21,10 @@ POLARS = (
 )
 
 
-def prepare_to_fork(function: object, arguments: list[object]) -> None:
+def prepare_to_fork(function: object, arguments: list[object], refusal: str = POLARS) -> None:
     """Raise if the copy could not call this function."""
     if "polars" in sys.modules and _reaches("polars", [function, *arguments]):
-        raise RuntimeError(POLARS)
+        raise RuntimeError(refusal)
     with suppress(OSError), effects.unguarded(), open("/proc/self/maps") as maps:
         for path in {line[line.index("/") : -1] for line in maps if "/libgomp" in line}:
             import ctypes

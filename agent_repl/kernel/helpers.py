@@ -9,6 +9,7 @@ import warnings
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.display import show
 from agent_repl.kernel.jobs import Jobs
+from agent_repl.kernel.subagents import subagent
 from agent_repl.kernel.tracebacks import CommandFailed
 
 TYPE_CHECKING = False
@@ -61,7 +62,7 @@ def _shell(command: str) -> None:
 
 
 def install_helpers(descriptions: list[list[Any]]) -> None:
-    vars(builtins)["jobs"] = Jobs()
+    vars(builtins).update(jobs=Jobs(), subagent=subagent)
     for name, signature, doc, members in descriptions:
         vars(builtins)[name] = (HostServer if members else HostFunction)(name, signature, doc)
         if members:

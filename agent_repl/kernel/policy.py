@@ -34,6 +34,10 @@ def use(policy: type[RestrictingNodeTransformer]) -> None:
     _policy = policy
 
 
+def is_strict() -> bool:
+    return _policy is not ThinPolicy
+
+
 def checked(tree: ast.Module) -> ast.Module:
     """The tree as the policy in force lets it run. The policy may change it in place."""
     # compile_restricted() does just this, but drops the flag that top-level await needs.

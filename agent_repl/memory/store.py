@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agent_repl.errors import UsageError
 from agent_repl.events import Record, TurnEnded
 from agent_repl.memory.format import (
@@ -50,6 +52,20 @@ class Store:
 
     def start(self, folder: str, kind: ConversationKind) -> Transcript:
         return self._new(folder, kind)
+
+    def start_under(self, parent: Conversation) -> Transcript:
+        """A sub-agent's transcript, which lies apart and so is neither listed nor indexed."""
+        header = replace(parent, id=new_id(), created=time.time(), forked_from=None, inherited=0)
+        return Transcript(self.subagents_folder(parent.id) / f"{header.id}.jsonl", header)
+
+    def subagents_folder(self, conversation: str) -> Path:
+        return self.directory / f"{conversation}.subagents"
+
+    def find_subagent(self, id: str) -> Path | None:
+        """The transcript of the one sub-agent whose id starts with this text."""
+        pattern = f"{self.subagents_folder('*').name}/{id}*.jsonl"
+        found = list(self.directory.glob(pattern)) if id.isalnum() else []
+        return found[0] if len(found) == 1 else None
 
     def resume(self, path: Path) -> Transcript:
         """Continue a conversation, in a fork if another process is writing it."""

@@ -100,6 +100,23 @@ class Model:
             raise Failure(HOW_TO_CONNECT)
         return (yield from self._open(endpoint))
 
+    def another_connection(
+        self, name: str | None, cancellation: Cancellation
+    ) -> Generator[Event, None, Connection]:
+        """One that a sub-agent has to itself. Code names a model, but only the user a provider."""
+        endpoint = (yield from self.connected()).endpoint
+        current, chosen = self._endpoint or endpoint, self._settings.subagent_model
+        if (name := name or chosen) and name != current.name:
+            provider = name.partition(":")[0].lower()
+            if name != chosen and provider in PROVIDERS.keys() - {current.provider.name}:
+                raise Failure(f"Only the user can choose {provider}, by setting subagent_model.")
+            endpoint = self._chooser.named(name, current)
+            if endpoint.provider is LOCAL:
+                raise Failure("A local: model serves sub-agents only if it is the conversation's.")
+        return Connection(
+            endpoint, self._settings, self._trace, self.spent, lambda: None, cancellation
+        )
+
     def switch(self, name: str) -> Generator[Event, None, None]:
         self._finish_warming()
         endpoint = self._asking_for_key(partial(self._chooser.named, name, self._endpoint))

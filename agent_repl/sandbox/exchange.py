@@ -3,17 +3,17 @@
 import math
 import os
 import select
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Protocol
 
 from agent_repl.cancellation import Cancellation
 from agent_repl.events import Event
 from agent_repl.kernel.confine import MESSAGE_LIMIT
 from agent_repl.mailbox import Mailbox
 from agent_repl.sandbox import processes
-from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.sandbox.output import CHUNK, Output
 from agent_repl.user import YES_OR_NO, Question
 
@@ -21,6 +21,16 @@ INTERRUPTS_BEFORE_KILL = 2
 INTERRUPT_PATIENCE = 0.5
 PIPE_CAPACITY = 2**20
 READS_WHILE_ASKING = 64  # each time that the question checks whether it is still open
+
+
+class Peer(Protocol):
+    """The kernel, or a sub-agent's copy of it."""
+
+    control: socket.socket
+    output: int
+
+    def alive(self) -> bool: ...
+    def interrupt(self, since: processes.Moment, /) -> None: ...
 
 
 class Exchange:
@@ -31,7 +41,7 @@ class Exchange:
 
     def __init__(
         self,
-        process: KernelProcess,
+        process: Peer,
         mailbox: Mailbox,
         cancellation: Cancellation,
         output: Output | None,

@@ -46,7 +46,8 @@ def answer_call(
     cancellation: Cancellation,
 ) -> dict[str, Any]:
     """Run a call from the kernel. Keys are masked on the way in and on the way out."""
-    helper, is_internal = helpers.get(call.name), call.name.startswith("_")
+    own = copy.helpers if (copy := caller.get()) else {}
+    helper, is_internal = own.get(call.name) or helpers.get(call.name), call.name.startswith("_")
     if helper is None:
         raise Failure(f"The host has no function {call.name}.")
     if not (kernel.busy or is_internal):
@@ -55,7 +56,7 @@ def answer_call(
     try:
         if helper.concurrent:
             result = work()
-        elif caller.get():  # there may be no turn, and so no thread to wait for
+        elif copy:  # there may be no turn, and so no thread to wait for
             with kernel.calls_of_copies:
                 result = work()
         else:

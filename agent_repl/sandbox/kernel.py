@@ -137,9 +137,12 @@ class Kernel:
         with self._cancellation.scope(), self._cancellation.on_ctrl_c():
             return run_to_end(self.request(op, timeout, **fields), self._mailbox.post)
 
-    def attend(self, line: socket.socket, over: threading.Event) -> None:
+    def attend(
+        self, line: socket.socket, over: threading.Event, helpers: dict[str, Any] | None = None
+    ) -> Copy:
         """Serve a forked copy's own line, in and between cells, until `over` is set."""
-        self._switchboard.attend(line, Copy(over, self.environment))
+        self._switchboard.attend(line, copy := Copy(over, self.environment, helpers or {}))
+        return copy
 
     def environment_changes(self) -> dict[str, str | None]:
         """The user's variables, and stand-ins for keys, that the kernel has not been told of."""

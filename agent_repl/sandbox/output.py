@@ -31,7 +31,7 @@ class LongOutputs:
     """
 
     def __init__(self, room: Callable[[], int | None]) -> None:
-        self._room = room
+        self.room = room
         self._texts: dict[int, str] = {}
         self._count = 0
 
@@ -58,7 +58,7 @@ class LongOutputs:
         return self._texts[number][start : start + (length or self._longest())]
 
     def _longest(self) -> int:
-        room = self._room()
+        room = self.room()
         share = round(room * SHARE_OF_WINDOW) if room else LONGEST_WHOLE
         return max(LONGEST_IN_ANY_WINDOW, min(share, LONGEST_WHOLE))
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from agent_repl.errors import Failure
-from agent_repl.kernel.confine import GATE, JOB, MESSAGE_LIMIT, PROTECTED_CHANGE, VALUES
+from agent_repl.kernel.confine import GATE, JOB, MESSAGE_LIMIT, PROTECTED_CHANGE, SUBAGENT, VALUES
 
 CONCURRENT_CALLS = 32
 
@@ -27,11 +27,13 @@ class HostCall(msgspec.Struct):
 class Copy(msgspec.Struct):
     """A forked copy of the kernel with a line of its own, such as a job.
 
-    `over` is set when it has ended, and `environment` is what it has been told of.
+    `over` is set when it has ended, and `environment` is what it has been told of. Its own
+    `helpers` replace the conversation's.
     """
 
     over: threading.Event
     environment: dict[str, str]
+    helpers: dict[str, Any] = {}
 
 
 # On a thread that answers a call: the copy that made it, if it was not the kernel.
@@ -52,9 +54,11 @@ class Switchboard:
         values: Callable[[socket.socket], None],
         verdicts: Callable[[socket.socket], None],
         jobs: Callable[[socket.socket], None],
+        subagents: Callable[[socket.socket], None],
     ) -> None:
         self._answer = answer
         self._services = {GATE: gate, VALUES: values, PROTECTED_CHANGE: verdicts, JOB: jobs}
+        self._services[SUBAGENT] = subagents
 
     def attend(self, line: socket.socket, copy: Copy | None = None) -> None:
         """Serve a kernel's line in the background, until it closes."""
@@ -62,6 +66,7 @@ class Switchboard:
 
     def _accept(self, line: socket.socket, copy: Copy | None) -> None:
         free = threading.Semaphore(CONCURRENT_CALLS)  # for each line, or a job could hold up cells
+        caller.set(copy)
         with line, suppress(OSError):
             while True:
                 purpose, descriptors, _flags, _address = socket.recv_fds(line, 1, 1)

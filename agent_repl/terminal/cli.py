@@ -213,6 +213,7 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
     add = parser.add_argument_group("limits").add_argument
     add("--timeout", metavar="SECONDS", help="a hard limit for each cell")
     add("--memory-mb", metavar="MB", help="for the kernel (default: 4096)")
+    add("--subagent-model", metavar="NAME", help="for sub-agents (default: the same model)")
     add("--max-steps", metavar="N", help="for a turn (default: 100)")
     add("--max-cost", metavar="USD", help="for a turn")
     add("--context-window", metavar="TOKENS", help="for a request (default: the model's)")

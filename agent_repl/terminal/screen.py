@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from agent_repl.agent import Agent
     from agent_repl.attachments import Attachment
     from agent_repl.events import Event, Notice, TurnEnded, TurnOutcome
+    from agent_repl.terminal.drawing.subagents import SubagentRows
     from agent_repl.terminal.drawing.turn_view import TurnView
     from agent_repl.user import Question
 
@@ -39,6 +41,12 @@ class Screen:
         self.interactive = self.keyboard.is_present and (sys.stdout.isatty() or sys.stderr.isatty())
         self._view: TurnView | None = None
         self.last_outcome: TurnOutcome = "done"
+
+    @cached_property
+    def _subagents(self) -> "SubagentRows":
+        from agent_repl.terminal.drawing.subagents import SubagentRows
+
+        return SubagentRows()
 
     def say(self, text: str, style: Style = "") -> None:
         self.write(wrapped(text, style))
@@ -83,7 +91,7 @@ class Screen:
         """Draw the events as they come. Ctrl-C calls `cancel`, which is to end them."""
         from agent_repl.terminal.drawing.turn_view import TurnView
 
-        view = self._view = TurnView(self.canvas, self.keyboard)
+        view = self._view = TurnView(self.canvas, self.keyboard, self._subagents)
         try:
             with on_ctrl_c(cancel), closing(events), self.canvas.showing(view.live_rows):
                 try:

@@ -9,9 +9,10 @@ import time
 
 import msgspec
 import pytest
-from support.cells import value
+from support.cells import run, value
 from support.command import AGENT_REPL, agent_repl
 from support.model_server import cell
+from support.subagents import follow_task, is_subagent, side_by_side, task
 
 from agent_repl import Agent
 from agent_repl.events import Record
@@ -116,3 +117,43 @@ def test_a_kill_during_the_first_of_two_calls(server, workspace):
     assert agent_repl(*server.flags, "--continue", "-p", "Go on").stdout == "Carrying on.\n"
     assert ["Interrupted" in result for result in server.requests[-1].results] == [True, True]
     assert (workspace / "ran").read_text() == "1"
+
+
+@pytest.mark.parametrize("seed", range(HOMES // 2))
+def test_no_subagent_outlives_the_agent_or_loses_what_was_shown(seed, server, home, survivors):
+    chance = random.Random(seed)
+    sleeper = "import subprocess; subprocess.Popen(['sleep', '600']); print(n)"
+    own = task(sleeper, f"done(subagent({task(sleeper, 'done(n)')}, int, n=n))")
+
+    def reply(request):
+        if is_subagent(request):
+            return follow_task(request)
+        code = side_by_side(3, f"subagent({own}, int, n=n)")
+        return "Done." if request.messages[-1]["role"] == "tool" else cell(code)
+
+    server.default = reply
+    shown = []
+    for _ in range(KILLS // 2):
+        shown += kill_somewhere(start(*server.flags, "--continue", "-p", "Go"), chance, 80)
+        assert survivors() == set()
+    assert agent_repl(*server.flags, "--continue", "-p", "Go").stdout == "Done.\n"
+    assert server.rejected == []
+    stored = {
+        path.stem: json.loads(msgspec.json.encode(read_transcript(path).records))
+        for path in home.glob("memory/*.subagents/*.jsonl")
+    }
+    theirs = [it for it in shown if it["type"] == "SubagentEvent"]
+    assert theirs
+    assert [it for it in theirs if it["event"] not in stored[it["id"]]] == []
+
+
+def test_a_busy_subagent_ends_with_its_killed_caller(server):
+    server.default = follow_task
+    inner = task("import os; os.kill(os.getppid(), 9)\nwhile True: pass")
+    with Agent(**server.options) as agent:
+        assert "kernel was lost" in run(agent, f"subagent({task(f'subagent({inner})')})").error
+        left = "import psutil, time; time.sleep(1)\n"
+        left += (
+            "[it for it in psutil.Process().parent().children(True) if it.status() == 'running']"
+        )
+        assert value(agent, f"{left} == [psutil.Process()]") == "True"

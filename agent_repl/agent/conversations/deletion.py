@@ -62,6 +62,7 @@ def delete(home: Path, transcript: Path, skills: "SkillBook", *, keep_skills: bo
         delete_values(skills.values(), skills.index, conversation, transcript)
         _remove_files(home, transcript, relatives)
         delete_checkpoints(home, conversation)
+        remove_all([store.subagents_folder(conversation)])
         # The transcript goes last of these, so that a deletion that was cut short can be repeated.
         remove_all([trace_path(home, conversation), history_path(home, conversation), transcript])
     return sorted(map(id_of, relatives))

@@ -18,6 +18,7 @@ from agent_repl.events import (
     CellStarted,
     Image,
     Record,
+    SubagentStarted,
     TurnEnded,
     UserMessage,
 )
@@ -126,6 +127,8 @@ def _parts(header: Conversation, live: Sequence[Record], clean: Cleaner) -> Iter
                 yield Cell(running.pop(record.id), record)
                 if links := [quote(page.url, "%/:?#[]@!$&'()*+,;=") for page in record.sources]:
                     yield Prose("\n".join(f"- <{link}>" for link in links))
+            case SubagentStarted():
+                yield Prose(_literal(clean(f"(Sub-agent {record.id}: {record.task})")))
             case TurnEnded(message=message) if message:
                 yield Prose(_literal(f"({clean(message)})"))
 

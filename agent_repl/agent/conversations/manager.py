@@ -71,6 +71,15 @@ class Conversations(Struct, kw_only=True):
                 return entry.path
         raise Failure("This folder has no conversation.")
 
+    def find_to_read(self, wanted: str) -> Path:
+        """As `find`, but the id may also be a sub-agent's."""
+        try:
+            return self.find(wanted)
+        except UsageError:
+            if found := self.store.find_subagent(wanted):
+                return found
+            raise
+
     def search(self, query: str, limit: int) -> list[recall.Hit]:
         """The passages that have all the words or, if none has, the nearest."""
         if not query.strip() or limit < 1:

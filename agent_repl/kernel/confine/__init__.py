@@ -16,8 +16,9 @@ END, RETIRE = b"e", b"k"  # end all, or only the kernel
 READY = b"r"
 WIDEN = b"w"  # then a length in four bytes, and these fields of the plan as JSON
 WIDENED_FIELDS = ("readable", "writable", "protected_names", "unprotected", "in_tmp")
+ADMITTED = b"+"  # the host has a place for a sub-agent
 # What the kernel wants a new connection to the host for.
-CALL, GATE, VALUES, JOB = b"c", b"g", b"v", b"j"
+CALL, GATE, VALUES, JOB, SUBAGENT = b"c", b"g", b"v", b"j", b"a"
 PROTECTED_CHANGE = b"p"  # the warden's, for a verdict
 UNSUPERVISED = "the warden cannot supervise it"
 # On a connection to the gate, the warden sends one of these, some text and a line break.

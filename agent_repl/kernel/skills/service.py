@@ -81,7 +81,7 @@ class Service:
         self._ledger = self.keeper.ledger
         self._is_checking = False
         self._undying: list[object] = []
-        vars(builtins)["skills"] = Skills(self.keeper)
+        vars(builtins).update({"skills": Skills(self.keeper), "<keeper>": self.keeper})
 
     def start(self, known: list[str], wanted: list[str], seen: list[str], files: list[str]) -> None:
         self._ledger.known_files = set(files)

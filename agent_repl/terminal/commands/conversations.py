@@ -146,7 +146,7 @@ def _search(agent: Agent, screen: Screen, arguments: Namespace) -> None:
 
 
 def _export(agent: Agent, screen: Screen, arguments: Namespace) -> None:
-    _save(agent, screen, agent.conversations.find(arguments.id), arguments)
+    _save(agent, screen, agent.conversations.find_to_read(arguments.id), arguments)
 
 
 def _save(agent: Agent, screen: Screen, transcript: Path, arguments: Namespace) -> None:

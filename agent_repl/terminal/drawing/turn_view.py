@@ -13,6 +13,7 @@ from agent_repl.terminal.drawing import records
 from agent_repl.terminal.drawing.canvas import Canvas, terminal_size
 from agent_repl.terminal.drawing.spinner import Spinner, one_line
 from agent_repl.terminal.drawing.style import paint
+from agent_repl.terminal.drawing.subagents import SubagentRows
 from agent_repl.terminal.drawing.wrapping import marked, wrapped
 from agent_repl.terminal.reading.keyboard import Keyboard
 from agent_repl.user import Question
@@ -81,7 +82,8 @@ def _code_lines(code: str) -> list[str]:
 class TurnView:
     """The picture of one turn. One stream is open at a time: reasoning, text, code or output."""
 
-    def __init__(self, canvas: Canvas, keyboard: Keyboard) -> None:
+    def __init__(self, canvas: Canvas, keyboard: Keyboard, subagents: SubagentRows) -> None:
+        self._subagents = subagents
         self._canvas = canvas
         self._keyboard = keyboard
         self._spinner = Spinner(keyboard)
@@ -100,7 +102,7 @@ class TurnView:
             if self._next_cell[1]:
                 self._preview += ["", *_code_lines(self._next_cell[1])]
             self._previewed_at = terminal_size()
-        return self._preview + self._spinner.rows()
+        return self._preview + self._subagents.rows() + self._spinner.rows()
 
     def show(self, event: events.Event) -> None:
         with self._canvas.lock:
@@ -152,6 +154,8 @@ class TurnView:
                 self._start_cell(event)
             case events.CellResult():
                 self._end_cell(event)
+            case events.SubagentStarted() | events.SubagentEvent() | events.SubagentEnded():
+                self._canvas.add(self._subagents.take(event))
             case events.SkillChanged():
                 self._canvas.add([records.skill_line(event)])
             case events.FilesChanged():

@@ -1,0 +1,141 @@
+"""What a sub-agent is given, and what it gives back."""
+
+from support.cells import run, value
+from support.subagents import task
+
+from agent_repl import Agent
+
+CLASSES = """
+import enum, datetime, pydantic, pandas as pd
+from dataclasses import dataclass
+from typing import Literal
+
+class Level(enum.Enum):
+    LOW = "low"
+
+@dataclass
+class Finding:
+    line: int
+    level: Level
+
+class Report(pydantic.BaseModel):
+    day: datetime.date
+    findings: list[Finding]
+"""
+# The type, a value that must go back to be mended, the mended value, and what the caller gets.
+TYPES = [
+    ("str", "3", "'three'", "'three'"),
+    ("int", "'3'", "3", "3"),
+    ("int", "True", "__import__('numpy').int64(3)", "3"),
+    ("float", "None", "2", "2.0"),
+    ("None", "0", "", "None"),
+    ("list[int]", "[1, 'x']", "[1, 2]", "[1, 2]"),
+    ("dict[str, int | None]", "{'a': 1.5}", "{'a': None}", "{'a': None}"),
+    ("Literal['a', 'b']", "'c'", "'b'", "'b'"),
+    ("Finding", "Finding('x', Level.LOW)", "Finding(1, Level.LOW)", "Finding(1, Level.LOW)"),
+    ("list[Finding]", "[{'line': 1}]", "[{'line': 1, 'level': 'low'}]", "[Finding(1, Level.LOW)]"),
+    (
+        "Report",
+        "{'day': 'soon', 'findings': []}",
+        "Report(day='2024-01-02', findings=[Finding(1, Level.LOW)])",
+        "Report(day='2024-01-02', findings=[Finding(1, Level.LOW)])",
+    ),
+]
+
+
+def test_a_mismatch_goes_back_to_be_mended(agent, server):
+    value(agent, CLASSES)
+    for kind, wrong, right, expected in TYPES:
+        call = f"subagent({task(f'done({wrong})', f'done({right})')}, returns={kind})"
+        check = f"got, want = {call}, {expected}\ngot == want and type(got) is type(want)"
+        assert value(agent, check) == "True", kind
+        assert "done() takes" in server.requests[-1].results[0], kind
+
+
+def test_large_values_go_both_ways_and_enter_no_prompt(agent, server):
+    value(agent, "import pandas as pd\nframe = pd.DataFrame({'word': ['zebra'] * 10**6})")
+    cells = task("done(frame.assign(n=len(text)))")
+    code = f"back = subagent({cells}, pd.DataFrame, frame=frame, text='zebra' * 10**6)"
+    assert value(agent, f"{code}\nback.shape, int(back.n[5])") == "((1000000, 2), 5000000)"
+    [request] = server.requests
+    assert "zebra" not in request.text
+    assert "frame: DataFrame, shape (1000000, 1)" in request.text
+
+
+def test_it_has_the_skills_but_not_the_callers_variables(agent, server):
+    with Agent() as earlier:
+        value(earlier, "STEP = 10\ndef older(n):\n    return n + STEP")
+    value(agent, "import math\nsecret, RATE, rows = 1, 2, [1]\ndef scaled(n):\n    return n * RATE")
+    cells = task(
+        "secret",
+        "math",
+        "RATE = secret = 100\nrows.append(2)\ndef made(): pass\ndone(scaled(older(len(rows))))",
+    )
+    assert value(agent, f"subagent({cells}, int, rows=rows)") == "24"
+    assert ["NameError" in it for it in server.requests[-1].results] == [True, True]
+    assert value(agent, "secret, RATE, rows") == "(1, 2, [1])"
+    assert "NameError" in run(agent, "made").error
+    assert "scaled" in server.requests[0].text
+
+
+def test_a_class_that_a_function_made_comes_back_as_itself(agent):
+    code = f"""
+from dataclasses import dataclass
+def go():
+    @dataclass
+    class Local:
+        n: int
+    return subagent({task("done(Local(1))")}, Local) == Local(1)
+go()"""
+    assert value(agent, code) == "True"
+
+
+def test_ordinary_python_works_in_it(agent):
+    value(agent, "import asyncio\nawait asyncio.sleep(0)")
+    code = """
+import asyncio, multiprocessing, subprocess
+def square(n): return n * n
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    squares = pool.map(square, [2, 3])
+await asyncio.sleep(0.01)
+kept = open("left-open", "w"); kept.write("text")
+done([*squares, subprocess.check_output(["echo", "hi"])])
+raise SystemError"""
+    assert value(agent, f"subagent({task(code)}, list)") == "[4, 9, b'hi\\n']"
+    assert value(agent, "await asyncio.sleep(0.01)\nopen('left-open').read()") == "'text'"
+
+
+def test_a_reply_without_done_is_text_or_a_failure(agent, server):
+    assert value(agent, f"subagent({task('say: Fine.')})") == "'Fine.'"
+    assert value(agent, f"subagent({task('say: 4', 'done(4)')}, int)") == "4"
+    assert "It said: No idea." in run(agent, f"subagent({task('say: No idea.')}, int)").error
+    gives_up = task("done(RuntimeError('no such column'))")
+    assert "gave up: no such column" in run(agent, f"subagent({gives_up})").error
+
+
+def test_a_wrong_call_is_refused_before_any_request(agent, server):
+    for call, problem in [
+        ("subagent('')", "not empty"),
+        ("subagent('x' * 10**6)", "Pass data as a variable"),
+        ("subagent('Go.', returns='int')", "takes a type"),
+        ("subagent('Go.', returns=list['Missing'])", "Missing"),
+        ("subagent('Go.', done=1)", "cannot be called 'done'"),
+        ("subagent('Go.', model='openai:gpt')", "subagent_model"),
+    ]:
+        assert problem in run(agent, call).error
+    assert server.requests == []
+
+
+def test_a_users_own_subagent_and_done_keep_working(agent, server):
+    value(agent, "def done(n):\n    return -n")
+    assert value(agent, f"subagent({task('done(1)')}, int), done(1)") == "(1, -1)"
+    value(agent, "def subagent():\n    return 'mine'")
+    with Agent() as later:
+        assert value(later, "subagent(), done(2)") == "('mine', -2)"
+
+
+def test_polars_fails_at_once_where_it_would_hang(agent, server):
+    value(agent, "import polars as pl\nframe = pl.DataFrame({'a': range(10**5)}).sort('a')")
+    assert "cannot use polars" in run(agent, "subagent('Go.', frame=frame)").error
+    value(agent, f"subagent({task('import polars', 'done(None)')}, None)")
+    assert "cannot use polars" in server.requests[-1].results[0]
