@@ -209,7 +209,9 @@ def serve(options: dict[str, Any]) -> None:
 
 def _schema(arguments: type) -> dict[str, Any]:
     schema: dict[str, Any] = msgspec.json.schema(arguments)["$defs"][arguments.__name__]
-    return {name: schema[name] for name in ("type", "properties", "required")}
+    # Not every model's provider takes `anyOf`, so an optional argument has its plain type.
+    plain = {name: it.get("anyOf", [it])[0] for name, it in schema["properties"].items()}
+    return {"type": "object", "properties": plain, "required": schema["required"]}
 
 
 def _form(question: Question) -> types.ElicitRequestFormParams:

@@ -90,7 +90,7 @@ def expire(context: Context) -> int:
 async def with_sessions(request):
     """Plays a server from before the protocol dropped sessions."""
     if request.headers.get("mcp-session-id") in expired:
-        return Response(status_code=404)
+        return Response(status_code=404 if len(expired) % 2 else 400)
     return (
         Response(status_code=400)
         if request.headers.get("mcp-method") == "server/discover"
