@@ -134,6 +134,13 @@ def test_a_stored_key_works_and_other_hosts_are_refused_with_nobody_to_ask(home)
     assert len(files_holding(home, secret)) == 1
 
 
+def test_a_call_has_the_time_that_it_asks_for():
+    async def work(client):
+        assert "after 0.2 s" in await text_of(client, "import time; time.sleep(9)", timeout=0.2)
+
+    using(work, "--timeout", "60")
+
+
 def test_approval_holds_for_another_agents_cells():
     async def work(client):
         assert "did not approve" in await text_of(client, "1")
