@@ -98,7 +98,7 @@ def test_what_changes_nothing_of_the_users_is_no_effect(cells):
         "import pathlib; pathlib.Path('missing').unlink(missing_ok=True)",
         "with open(os.devnull, 'w') as f: f.write('x')",
         "with tempfile.TemporaryDirectory() as d, open(d + '/f', 'w') as f: f.write('x')",
-        "import multiprocessing; multiprocessing.Lock()",
+        "import multiprocessing; multiprocessing.get_context('fork').Lock()",
         "import asyncio; asyncio.run(asyncio.sleep(0))",
         "import getpass, pwd; pwd.getpwall()",
         "open('a.csv', 'a').close()",
