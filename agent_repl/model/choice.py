@@ -65,9 +65,10 @@ class Chooser:
                 raise Failure(f"{error} Choose another model with /model or --model.") from None
         for endpoint in sorted(self.with_keys(), key=lambda found: found.key_source == STORE):
             provider = endpoint.provider
-            # Beside OPENAI_BASE_URL, that variable most likely holds some other server's key.
-            elsewhere = provider.host not in os.environ.get("OPENAI_BASE_URL", provider.host)
-            if endpoint.key_source == "OPENAI_API_KEY" and elsewhere:
+            # Beside a base URL, the variable most likely holds some other server's key.
+            prefix = endpoint.key_source.removesuffix("_API_KEY")
+            address = os.environ.get(f"{prefix}_BASE_URL") or provider.host
+            if prefix in ("OPENAI", "ANTHROPIC") and provider.host not in address:
                 continue
             if not (without_pasted and provider.name in self.pasted):
                 return endpoint

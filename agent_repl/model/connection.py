@@ -1,5 +1,6 @@
 """One model in use: sends it requests, retries those that can succeed, and prices them."""
 
+import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
@@ -66,6 +67,8 @@ class Connection:
         self._listing = Background(self._find_listing)
         self._window: Background[int | None] | None = None
         self._look_again = True
+        self._adapting = threading.Lock()
+        self._adaptations = 0
 
     @property
     def known_window(self) -> int | None:
@@ -90,20 +93,17 @@ class Connection:
         """
         retries = 0
         while True:
+            adaptations = self._adaptations
             try:
                 return (yield from self._attempt(write(), conversation))
-            except Rejected as error:
-                if not self.wire.adapt(error.detail):
-                    raise
-                while self.wire.notices:
-                    yield Notice(text=self.wire.notices.pop(), level="warning")
-            except Overflow as error:  # the limit on the output may count toward the window
-                if not (error.window and self.wire.lower_limit(round(error.window * (1 - FULL)))):
-                    raise
-            except NeedsResponses as error:
-                if self.endpoint.provider is not CUSTOM or not isinstance(self.wire, Chat):
-                    raise Failure(f"{error} With --effort none it may accept tools.") from None
-                self.wire = Responses(self.endpoint, self.wanted)
+            except (Rejected, Overflow, NeedsResponses) as error:
+                with self._adapting:
+                    if adaptations == self._adaptations:  # else another thread has seen to it
+                        if not self._adapt(error):
+                            raise
+                        self._adaptations += 1
+                    notices, self.wire.notices = self.wire.notices, []
+                yield from (Notice(text=it, level="warning") for it in notices)
             except Transient as error:
                 wait = FIRST_WAIT * 2**retries if error.wait is None else error.wait
                 if wait > LONGEST_WAIT:
@@ -120,6 +120,16 @@ class Connection:
     def close(self) -> None:
         if client := self._client.peek():
             client.close()
+
+    def _adapt(self, error: Rejected | Overflow | NeedsResponses) -> bool:
+        if isinstance(error, Rejected):
+            return self.wire.adapt(error.detail)
+        if isinstance(error, Overflow):  # the limit on the output may count toward the window
+            return self.wire.lower_limit(round((error.window or 0) * (1 - FULL)))
+        if self.endpoint.provider is not CUSTOM or not isinstance(self.wire, Chat):
+            raise Failure(f"{error} With --effort none it may accept tools.") from None
+        self.wire = Responses(self.endpoint, self.wanted)
+        return True
 
     def _attempt(
         self, messages: Sequence[bytes], conversation: str | None

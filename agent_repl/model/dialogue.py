@@ -20,6 +20,7 @@ from agent_repl.memory.transcript import Transcript
 from agent_repl.model.compaction import FULL, SUMMARISE, Planner
 from agent_repl.model.connection import Connection
 from agent_repl.model.draft import HOW_TO_CALL, Draft, new_call_id
+from agent_repl.model.pictures import pictures_to_leave_out
 from agent_repl.model.provider_errors import (
     ImagesRejected,
     MalformedCall,
@@ -38,7 +39,6 @@ ASSUMED_WINDOW = 32_000
 CRAMPED_WINDOW = 16_000
 MOST_OVERFLOWS = 3
 MOST_BAD_REPLIES = 4
-MOST_SUSPECT_PICTURES = 8
 REPEATING = "The reply kept repeating itself, and was cut short."
 
 
@@ -116,6 +116,18 @@ class Dialogue:
             yield Notice(text="There is nothing older than the last turn to summarise.")
 
     def _send(self) -> Generator[Event, None, tuple[Draft, Usage]]:
+        """Pictures stay left out only if the request succeeded without them."""
+        wire = self.connection.wire
+        before = wire.refused_pictures, wire.sees
+        try:
+            return (yield from self._send_until_accepted())
+        except BaseException:
+            if before != (wire.refused_pictures, wire.sees):
+                wire.refused_pictures, wire.sees = before
+                self.request.rebuild(self._transcript.live)
+            raise
+
+    def _send_until_accepted(self) -> Generator[Event, None, tuple[Draft, Usage]]:
         connection, overflows, picture_refusal = self.connection, 0, ""
         trials: Iterator[set[str]] | None = None
         while True:
@@ -127,21 +139,21 @@ class Dialogue:
                 return reply
             except ImagesRejected as error:
                 wire = connection.wire
-                trials = trials or _pictures_to_leave_out(
-                    self.request.pictures, wire.refused_pictures
+                trials = trials or pictures_to_leave_out(
+                    self.request.pictures, wire.refused_pictures, oldest=error.are_too_many
                 )
                 if not wire.sees or (left_out := next(trials, None)) is None:
                     raise
                 wire.refused_pictures, wire.sees = left_out, not error.is_blind
-                what = "pictures" if error.is_blind else "that picture"
-                picture_refusal = f"{error} Going on without {what}."
+                what = "the older pictures" if error.are_too_many else "that picture"
+                picture_refusal = f"{error} Going on without {what if wire.sees else 'pictures'}."
                 self.request.rebuild(self._transcript.live)
             except ReasoningRejected:
                 # What came before it has changed, or else the provider takes none back at all.
-                request, live = self.request, self._transcript.live
-                if not connection.wire.replays_reasoning:
+                wire, request, live = connection.wire, self.request, self._transcript.live
+                if not wire.replays_reasoning or request.stale_until == len(live):
                     raise
-                connection.wire.replays_reasoning = not request.stale_until
+                wire.replays_reasoning = wire.binds_reasoning or not request.stale_until
                 request.stale_until = len(live)
                 request.rebuild(live)
             except Overflow as error:
@@ -257,14 +269,6 @@ class Dialogue:
                 "summarised. Start Ollama with OLLAMA_CONTEXT_LENGTH=64000 for more.",
                 level="warning",
             )
-
-
-def _pictures_to_leave_out(held: list[str], refused: set[str]) -> Iterator[set[str]]:
-    """A refusal does not say which picture is at fault: so each of the latest, and then all."""
-    suspects = [path for path in dict.fromkeys(reversed(held)) if path not in refused]
-    yield from ({*refused, path} for path in suspects[:MOST_SUSPECT_PICTURES])
-    if len(suspects) > 1:
-        yield {*refused, *suspects}
 
 
 def _only_retries(events: Generator[Event, None, T]) -> Generator[Event, None, T]:

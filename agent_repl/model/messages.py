@@ -16,6 +16,7 @@ USUAL_OUTPUT_LIMIT = 64_000  # a limit must be given, and every current model al
 # For the models that cannot choose for themselves how long to think.
 BUDGETS = {None: 8_000, "low": 2_000, "medium": 8_000, "high": 16_000}
 LARGEST_BUDGET, SMALLEST_BUDGET = 32_000, 1_024
+NO_THINKING = r"(not support|unsupported).{0,30}thinking|['\"`]thinking\b"
 ENDINGS: dict[str, Ending] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -65,15 +66,21 @@ class Messages(Wire):
             self.optional |= {"thinking": ADAPTIVE, "output_config": {"effort": "low"}}
             self.notices.append(f"{self.endpoint.name} always thinks, so its effort is low.")
         elif thinking == "adaptive" and "adaptive" in complaint:
-            budget = min(BUDGETS.get(self.effort, LARGEST_BUDGET), (self.limit or 0) // 2)
-            self.optional = {"thinking": {"type": "enabled", "budget_tokens": budget}}
-            if budget < SMALLEST_BUDGET:
-                self.optional = {}
-        elif thinking and re.search(r"(not support|unsupported).{0,30}thinking", complaint):
-            del self.optional["thinking"]
+            self._think_within_a_budget()
+        elif thinking and re.search(NO_THINKING, complaint):
+            self.optional = {name: it for name, it in self.optional.items() if name != "thinking"}
+            self.notices.append(
+                f"{self.endpoint.name} is asked without thinking, which it refuses."
+            )
         else:
             return super().adapt(complaint)
         return True
+
+    def lower_limit(self, tokens: int) -> bool:
+        is_lowered = super().lower_limit(tokens)
+        if is_lowered and "budget_tokens" in self.optional.get("thinking", {}):
+            self._think_within_a_budget()
+        return is_lowered
 
     def user(self, text: str, images: Sequence[Image] = ()) -> Json:
         return {"role": "user", "content": self._parts(*self._visible(text, images))}
@@ -124,6 +131,11 @@ class Messages(Wire):
                     yield from draft.places[event["index"]].extend(arguments)
             case "message_delta":
                 self._read_ending(event["delta"], event, draft)
+
+    def _think_within_a_budget(self) -> None:
+        budget = min(BUDGETS.get(self.effort, LARGEST_BUDGET), (self.limit or 0) // 2)
+        thinking = {"type": "enabled", "budget_tokens": budget}
+        self.optional = {"thinking": thinking} if budget >= SMALLEST_BUDGET else {}
 
     def _read_ending(self, ending: Json, counted: Json, draft: Draft) -> None:
         """Later counts are totals, but may leave out what has not changed."""

@@ -7,6 +7,7 @@ choice of PNG and JPEG. Larger pictures would only be scaled down by the provide
 import binascii
 import io
 import warnings
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 LONGEST_SIDE = 2_000
 MOST_BYTES = 1_500_000  # so that a request of 32 MB holds a cell's 16 pictures
 JPEG_QUALITIES = (85, 60, 30)
+MOST_SUSPECTS = 8
 
 
 class Picture(NamedTuple):
@@ -49,6 +51,24 @@ def fitted(path: str, media_type: str) -> Picture | None:
         if not fits:  # of the others, the provider is the judge
             return None
     return Picture(media_type, binascii.b2a_base64(data, newline=False).decode())
+
+
+def pictures_to_leave_out(
+    held: list[str], refused: set[str], *, oldest: bool
+) -> Iterator[set[str]]:
+    """The sets of paths to try a refused request without, of which the last is all of them.
+
+    If there are too many, ever more of the `oldest` go. Any other refusal does not say which
+    picture is at fault, so each of the latest is tried.
+    """
+    suspects = [path for path in dict.fromkeys(reversed(held)) if path not in refused]
+    if oldest:
+        halvings = range(1, len(suspects).bit_length())
+        yield from ({*refused, *suspects[len(suspects) >> it :]} for it in halvings)
+    elif len(suspects) > 1:
+        yield from ({*refused, path} for path in suspects[:MOST_SUSPECTS])
+    if suspects:
+        yield {*refused, *suspects}
 
 
 def _converted(image: "Image.Image") -> tuple[str, bytes]:

@@ -19,16 +19,17 @@ _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size_error|request.too.large"
     r"|(prompt|input) is too long|maximum (prompt|context) length|input token count.*exceeds"
     r"|max context length|reduce the length of the messages|greater than the context length"
-    r"|exceeds the (available )?context|context size has been exceeded"
+    r"|exceeds the (available )?context|context size has been exceeded|exceed context limit"
 )
 _STATED_WINDOW = (
-    r"(?:maximum (?:prompt|context) length is|'n_ctx':|tokens allowed|\d tokens >|: Limit)"
-    r" \(?(\d{3,})"
+    r"(?:maximum (?:prompt|context) length is|'n_ctx':|tokens allowed|\d tokens >|: Limit"
+    r"|context limit: \d+ \+ \d+ >) \(?(\d{3,})"
 )
 _NO_REASONING = (
     r"invalid_encrypted_content|decrypt|(invalid|corrupt).{0,30}signature"
     r"|messages.{0,60}reasoning.{0,60}(unsupported|not permitted)"
     r"|not permitted.{0,40}messages.{0,20}reasoning|thinking.{0,20} block"
+    r"|without its required (.{0,3}reasoning|following)"
 )
 _BAD_CALL = r"(parse|parsing) tool call|failed to parse input at pos"
 _BLIND = (
@@ -36,6 +37,7 @@ _BLIND = (
     r"|support.{0,20}image (input|content)|not support images|image.{0,20}(not|only) supported"
 )
 _BAD_PICTURE = r"\bimage"
+_TOO_MANY_PICTURES = r"too m(any|uch) (image|media)|at most \d+ image|(number of|up to \d+) images"
 _NEEDS_RESPONSES = (
     r"tools with reasoning_effort|/responses\b|responses api|chatCompletion operation"
 )
@@ -67,11 +69,12 @@ class Rejected(Failure):
 
 
 class ImagesRejected(Failure):
-    """The provider cannot read one of the pictures, or the model `is_blind`."""
+    """The provider cannot read a picture, or they `are_too_many`, or the model `is_blind`."""
 
-    def __init__(self, message: str, *, is_blind: bool) -> None:
+    def __init__(self, message: str, *, is_blind: bool, are_too_many: bool) -> None:
         super().__init__(message)
         self.is_blind = is_blind
+        self.are_too_many = are_too_many
 
 
 class NeedsResponses(Failure):
@@ -120,8 +123,11 @@ def refusal(
         return ReasoningRejected(f"{who} refused the request{said}")
     unnamed = detail.replace(endpoint.model, "")  # many a model has "vision" in its name
     is_blind = bool(re.search(_BLIND, unnamed, re.IGNORECASE))
-    if status != 429 and (is_blind or re.search(_BAD_PICTURE, unnamed, re.IGNORECASE)):
-        return ImagesRejected(f"{who} refused the request{said}", is_blind=is_blind)
+    is_busy = status == 429 or (status or 0) > 501  # llama.cpp refuses pictures with a 500
+    if not is_busy and (is_blind or re.search(_BAD_PICTURE, unnamed, re.IGNORECASE)):
+        many = mentions(_TOO_MANY_PICTURES)
+        message = f"{who} refused the request{said}"
+        return ImagesRejected(message, is_blind=is_blind and not many, are_too_many=many)
     if status in (400, 404) and mentions(_NEEDS_RESPONSES):
         return NeedsResponses(f"{who} refused the request{said}")
     if mentions(r"quotaId': '\w*PerDay"):  # Gemini names a wait of seconds all the same

@@ -86,6 +86,7 @@ class RequestBuilder:
 
     def rebuild(self, live: Sequence[Record]) -> None:
         self._is_inconsistent = True
+        self.stale_until = min(self.stale_until, len(live))  # an undo may have shortened it
         self._compacted_at, compaction = last_compaction(live)
         self._shrunk_until = compaction.shrunk_until
         self._read = compaction.summarised_until

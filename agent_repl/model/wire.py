@@ -80,6 +80,8 @@ class Wire(ABC):
         """Change what the server complains of, if that can be done. Return whether it was."""
         stated = re.search(LOWER_LIMIT, complaint) if "token" in complaint else None
         if stated and self.lower_limit(int(stated[1])):
+            if "afford" in complaint:
+                self.notices.append(f"The balance pays for replies of only {self.limit:,} tokens.")
             return True
         if re.search(USER_AFTER_RESULT, complaint) and not self.must_answer_results:
             self.must_answer_results = True

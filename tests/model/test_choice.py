@@ -71,9 +71,10 @@ def test_the_base_urls_key_goes_to_no_provider(server, start, monkeypatch):
     assert [bearer(request) for request in server.requests] == ["for-my-server", "none"]
 
 
-def test_a_key_meant_for_openai_base_url_is_not_taken_for_openais(start, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-a-gateway")
-    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+@pytest.mark.parametrize("maker", ["OPENAI", "ANTHROPIC"])
+def test_a_key_meant_for_a_base_url_is_not_taken_for_the_makers(start, monkeypatch, maker):
+    monkeypatch.setenv(f"{maker}_API_KEY", "for-a-gateway")
+    monkeypatch.setenv(f"{maker}_BASE_URL", "http://127.0.0.1:1/v1")
     assert "No model is connected" in Turn(start("")).message
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -175,3 +176,118 @@ def test_other_providers_do_not_load_its_sdk(server):
     program = f"import sys, agent_repl; agent_repl.run_agent('Hi', **{server.options})\n"
     subprocess.run([sys.executable, "-c", program + "exit('anthropic' in sys.modules)"], check=True)
     assert len(server.requests) == 1
+
+
+def test_thinking_is_still_replayed_after_each_change_to_what_came_before(server, start):
+    agent = start("anthropic")
+    changed = error(400, "Invalid `signature` in `thinking` block. It is bound to another.")
+    server.add(Reply("One.", reasoning="a"), changed, Reply("Two.", reasoning="b"), changed)
+    server.add(Reply("", ("1",), "c"), "Three.")
+    assert [agent.ask("Go") for _ in range(3)] == ["One.", "Two.", "Three."]
+    assert thoughts(server.requests[-1]) == ["c"]
+    for _ in range(3):
+        agent.undo()
+    server.add(Reply("", ("1",), "d"), "Four.")
+    assert (agent.ask("Go"), thoughts(server.requests[-1])) == ("Four.", ["d"])
+
+
+def test_a_refusal_of_thinking_that_was_not_sent_is_not_tried_for_ever(server, start):
+    server.default = error(400, "Invalid `signature` in `thinking` block.")
+    assert (Turn(start("anthropic")).outcome, len(server.requests)) == ("failed", 2)
+
+
+def older_claude(request):
+    """It thinks only within a budget, and counts the output limit toward its window."""
+    limit, thinking = request.body["max_tokens"], request.body.get("thinking", {})
+    if thinking.get("type") == "adaptive":
+        return error(400, "adaptive thinking is not supported on this model")
+    if limit > 32_000:
+        return error(400, f"max_tokens: {limit} > 32000, which is the maximum allowed")
+    if thinking.get("budget_tokens", 0) >= limit:
+        return error(400, "`max_tokens` must be greater than `thinking.budget_tokens`.")
+    if 76_000 + limit > 100_000:
+        sizes = f"76000 + {limit} > 100000"
+        return error(400, f"input length and `max_tokens` exceed context limit: {sizes}, decrease")
+    return "Hello."
+
+
+def test_a_budget_follows_the_limit_down_and_the_limit_fits_the_window(server, start):
+    server.default = older_claude
+    assert start("anthropic:claude-opus-4-1", effort="max").ask("Hi") == "Hello."
+    body = server.requests[-1].body
+    assert (body["max_tokens"], body["thinking"]["budget_tokens"]) == (20_000, 10_000)
+
+
+def test_requests_that_are_refused_at_the_same_time_all_go_on(server, start):
+    all_sent = threading.Barrier(4)
+
+    def answer(request):
+        if request.body["thinking"]["type"] == "adaptive":
+            all_sent.wait(30)
+        return older_claude(request)
+
+    server.default = answer
+    code = "from concurrent.futures import ThreadPoolExecutor as P\n{*P(4).map(llm, 'abcd')}"
+    [result] = (it for it in start("anthropic").eval(code) if isinstance(it, CellResult))
+    assert (result.value, result.error) == ("{'Hello.'}", None)
+
+
+def test_the_user_is_told_if_thinking_is_refused_altogether(server, start):
+    server.add(error(400, "'thinking' is not a known field"), "Hello.")
+    assert "without thinking" in Turn(start("anthropic")).notices
+    assert "thinking" not in server.requests[-1].body
+
+
+def test_headers_that_are_meant_for_anthropic_go_nowhere_else(server, start, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team-Secret: hush\nx-api-key: other")
+    monkeypatch.setenv("AGENT_REPL_API_KEY", "gateway-key")
+    server.default = "Hello."
+    start(base_url=f"{server.url}/messages").ask("Hi")
+    headers = server.requests[-1].headers
+    assert "x-team-secret" not in headers
+    assert (headers["x-api-key"], headers["authorization"]) == ("gateway-key", "Bearer gateway-key")
+    assert headers["anthropic-version"]
+    start("anthropic").ask("Hi")
+    assert server.requests[-1].headers["x-team-secret"] == "hush"
+
+
+def test_every_request_is_accepted_after_undo_resume_cut_offs_and_switches(server, start):
+    def work(agent):
+        server.add(Reply("Let me see.", ("1", "pass"), "Hm."), Reply("Done.", reasoning="So."))
+        assert agent.ask("Go") == "Done."
+
+    def cut_off(*blocks):
+        starts = [
+            {"type": "content_block_start", "index": at, "content_block": it}
+            for at, it in enumerate(blocks)
+        ]
+        return Raw([*starts, {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}}])
+
+    unsigned, half = {"type": "thinking", "thinking": "If"}, {"type": "text", "text": "Half "}
+    with start("anthropic") as agent:
+        work(agent)
+        work(agent)
+        agent.undo()
+        work(agent)
+        for broken in (cut_off(unsigned), cut_off(half, unsigned), error(401, "No")):
+            server.add(broken)
+            assert Turn(agent).outcome == "failed"
+            work(agent)
+        call = {"type": "tool_use", "id": "toolu_9", "name": "python_eval", "input": {}}
+        server.add(cut_off({"type": "text", "text": "\n"}, call))
+        work(agent)
+        server.add(Reply("", ("2",), "Hm."), error(401, "No"))
+        assert Turn(agent).outcome == "failed"
+        for model in ("anthropic:claude-opus-5", "anthropic"):
+            list(agent.switch_model(model))
+            work(agent)
+        kept = len(thoughts(server.requests[-1]))
+    agent = start("anthropic", resume=True, effort="low")
+    work(agent)
+    assert len(thoughts(server.requests[-1])) > kept > 10
+    agent.fork_conversation()
+    work(agent)
+    server.add("A summary.")
+    list(agent.compact())
+    work(agent)
+    assert (thoughts(server.requests[-1]), server.rejected) == (["Hm."], [])

@@ -8,7 +8,7 @@ import re
 import pytest
 from PIL import Image
 from support.command import agent_repl
-from support.model_server import Raw, Reply, cell, error
+from support.model_server import Http, Raw, Reply, cell, error
 from support.model_wire import chunk
 from support.turns import Turn
 
@@ -65,7 +65,7 @@ def test_openrouter_is_given_a_limit_that_the_balance_can_pay(server, start, unp
     poor = "You requested up to 32000 tokens, but can only afford {}."
     server.add(error(402, poor.format(9000)), "Hello.", error(402, poor.format(12)))
     agent = start("openrouter")
-    assert agent.ask("Hi") == "Hello."
+    assert "only 9,000 tokens" in Turn(agent).notices
     assert [it.body["max_tokens"] for it in server.requests] == [32_000, 9_000]
     assert "no credit" in Turn(agent).message
 
@@ -137,6 +137,26 @@ def test_a_refusal_costs_that_picture_alone(server, start):
     assert "without that picture" in Turn(agent, "Look", [first, bad, third]).notices
     assert Turn(agent, "And this", [later]).notices == ""
     assert pictures_sent(server.requests[-1]) == [first.data, third.data, later.data]
+
+
+def test_with_too_many_pictures_the_older_ones_go(server, start):
+    shown = [picture("png", (side, side)) for side in range(1, 7)]
+    too_many = error(400, "Too much media: 0 document pages + 5 images > 4")
+    server.default = lambda it: too_many if len(pictures_sent(it)) > 4 else "Seen."
+    agent = start()
+    notices = [Turn(agent, "Look", [it]).notices for it in shown]
+    assert pictures_sent(server.requests[-1]) == [it.data for it in shown[3:]]
+    assert ["older pictures" in it for it in notices] == [False] * 4 + [True, False]
+
+
+def test_a_fault_that_only_mentions_an_image_costs_no_picture(server, start):
+    shown, agent = picture("png", (2, 2)), start()
+    server.add(Http(502, '<html><div style="background-image: none">Bad gateway</div>'), "Seen.")
+    assert Turn(agent, "Look", [shown]).answer == "Seen."
+    assert pictures_sent(server.requests[-1]) == [shown.data]
+    server.add(*[error(400, "The worker's image is being rebuilt")] * 2, "Seen.")
+    assert [Turn(agent).outcome, Turn(agent).outcome] == ["failed", "done"]
+    assert pictures_sent(server.requests[-1]) == [shown.data]
 
 
 @pytest.mark.parametrize("model", ["mock", "Devstral-Small"])

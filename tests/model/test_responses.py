@@ -84,8 +84,15 @@ def test_a_model_without_reasoning_summaries_is_asked_without_them(server, start
     assert ["reasoning" in request.body for request in server.requests] == [True, False, False]
 
 
-def test_reasoning_sealed_for_another_account_does_not_block_the_conversation(server, start):
-    refused = error(400, "It could not be verified.", code="invalid_encrypted_content")
+@pytest.mark.parametrize(
+    "refused",
+    [
+        error(400, "It could not be verified.", code="invalid_encrypted_content"),
+        error(400, "Item 'fc_1' was provided without its required 'reasoning' item: 'rs_1'."),
+        error(400, "Item 'rs_1' of type 'reasoning' was provided without its required following"),
+    ],
+)
+def test_reasoning_that_is_refused_does_not_block_the_conversation(server, start, refused):
     server.add(Reply("One.", reasoning="Hmm."), refused, "Two.")
     agent = start("openai")
     assert [agent.ask("Go."), agent.ask("Go on.")] == ["One.", "Two."]
