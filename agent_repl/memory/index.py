@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS followed (
 ) WITHOUT ROWID;
 """
 VECTORS = """
+-- Vectors 2. Count up when words get other vectors: a new schema starts a new file.
 CREATE TABLE IF NOT EXISTS vectors (id INTEGER PRIMARY KEY AUTOINCREMENT, row INT UNIQUE, vector);
 """
 

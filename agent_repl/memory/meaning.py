@@ -29,6 +29,7 @@ ENDINGS += [(ending, new) for ending in ("ed", "ing", "er") for new in ("", "e")
 _DATES = """january february march april may june july august september october november december
 monday tuesday wednesday thursday friday saturday sunday"""
 DATES = frozenset(_DATES.split())
+GLOSS_WEIGHT, USUAL_LENGTH = 1.5, 14
 PREFIXES = ("un", "re", "over", "mis", "non")
 
 
@@ -54,6 +55,8 @@ def coverage(words: Sequence[str], weights: Sequence[float], others: Iterable[st
 
 def is_known(word: str) -> bool:
     """The model knows English. A word that falls into tokens of a letter or two is noise to it."""
+    if _gloss(word):
+        return True
     return word.isascii() and any(2 * len(tokens(it)) <= len(it) for it in [word, *_stems(word)])
 
 
@@ -82,7 +85,8 @@ def _word_vectors(words: Iterable[str]) -> Vector:
 
 @lru_cache(8192)
 def _word_vector(word: str) -> Vector:
-    """A word that falls into several tokens gets a poor vector, so its other forms count too.
+    """A word that falls into several tokens gets a poor vector, so its other forms count too,
+    and so does its meaning in the glossary.
 
     A rare word's vector is long. It is shortened, so that one such word does not drown the rest.
     """
@@ -98,15 +102,29 @@ def _word_vector(word: str) -> Vector:
     whole = [vocabulary[it] for it in variants if it in vocabulary]
     forms = table[stem_spelled + whole].sum(axis=0, dtype=numpy.float32) / (1 + len(whole))
     total = (table[spelled].sum(axis=0, dtype=numpy.float32) + 2 * forms) / 3
+    if gloss := _gloss(word):
+        meant = table[[it for part in gloss.split() for it in tokens(part)]].sum(0, numpy.float32)
+        total = USUAL_LENGTH * unit(unit(total) + GLOSS_WEIGHT * unit(meant))
     shortened: Vector = total / (float(total @ total) + 1e-9) ** 0.125
     return shortened
 
 
-def _stems(word: str) -> list[str]:
+def _gloss(word: str) -> str:
+    return next(filter(None, map(_glossary().get, [word, *_stems(word, prefixes=False)])), "")
+
+
+def _stems(word: str, *, prefixes: bool = True) -> list[str]:
     """What an English word might be without its ending or its prefix."""
     stems = [word.removesuffix(end) + new for end, new in ENDINGS if word[3:].endswith(end)]
-    bare = (it.removeprefix(prefix) for it in (word, *stems) for prefix in PREFIXES)
+    bare = (it.removeprefix(prefix) for it in (word, *stems) for prefix in PREFIXES * prefixes)
     return list(dict.fromkeys([*stems, *(it for it in bare if len(it) > 3 and it != word)]))
+
+
+@cache
+def _glossary() -> dict[str, str]:
+    lines = Path(__file__).with_name("glossary.txt").read_text(encoding="utf-8").splitlines()
+    entries = (line.split(" = ") for line in lines if line and not line.startswith("#"))
+    return {word: meaning for words, meaning in entries for word in words.split()}
 
 
 @cache

@@ -1,6 +1,7 @@
 """Finds the older skills that a function nearly repeats. It needs no vectors, and so is quick."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -42,7 +43,8 @@ def repeated_by(skill: Skill, catalogue: Catalogue, words: WordIndex) -> list[Sk
 
 def _purpose(skill: Skill) -> list[str]:
     """In order, since miles to kilometres is not kilometres to miles."""
-    return [word[:5] for word in key_words(skill.doc.strip().partition("\n")[0], 30)]
+    sentence = re.split(r"\n|\. (?=[A-Z])", skill.doc.strip(), maxsplit=1)[0]
+    return [word[:5] for word in key_words(sentence, 30)]
 
 
 def _parts(source: str) -> Counter[str]:

@@ -143,3 +143,11 @@ def test_in_the_repl_a_merged_skill_is_no_longer_offered(server):
         terminal.leave()
     assert "- slugify(title)" in server.requests[-1].last
     assert "to_path" not in server.requests[-1].last
+
+
+def test_a_repeat_is_known_by_its_first_sentence():
+    more = "It keeps bookmarks, and skips whatever is encrypted or cannot be opened."
+    with Agent() as agent:
+        run(agent, f"def merge_pdfs(paths):\n    'Join several PDF files into one. {more}'")
+        result = run(agent, "def glue(files):\n    'Join several PDF files into one.'")
+    assert "glue nearly repeats the skill merge_pdfs" in result.text()

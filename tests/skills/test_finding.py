@@ -56,6 +56,11 @@ def test_skills_and_folders_are_found_by_meaning_and_by_words(start, tmp_path):
     assert names(chat, "xqzj") == []
 
 
+def test_a_word_that_falls_into_pieces_has_its_meaning(start):
+    start()(LATE, others(1, 120))  # among them, many about money and bills
+    assert "late" in names(start(), "unpaid bills", 3)
+
+
 def test_words_are_split_as_the_models_own_tokenizer_splits_them():
     from tokenizers import Tokenizer
 
