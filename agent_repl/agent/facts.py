@@ -61,9 +61,8 @@ class Facts(Struct, kw_only=True):
 
     def find(self, wanted: str, *, all_projects: bool = True) -> Fact:
         """By its id, or by words that only it has."""
-        facts, words = self.listing(all_projects=all_projects), " ".join(wanted.lower().split())
-        here = [it for it in facts if it.everywhere or it.project == self.index.project]
-        found = [it for it in facts if it.id == wanted]
+        here, words = self.listing(), " ".join(wanted.lower().split())
+        found = [it for it in self.listing(all_projects=all_projects) if it.id == wanted]
         found = found or [it for it in here if it.text.lower() == words]
         found = found or [it for it in here if words and words in it.text.lower()]
         if len(found) != 1:
@@ -84,7 +83,7 @@ class Facts(Struct, kw_only=True):
         """The helper that cells call."""
         old = self.find(str(replaces), all_projects=False) if replaces else None
         text = "" if old and text == "" else self._checked(text)
-        same = [it for it in self.listing() if it.text == text]
+        same = self._copies(text)
         if not old and any(it.everywhere >= bool(everywhere) for it in same):
             return "Already remembered."
         old, remark = old or next(iter(same), None), ""
@@ -105,7 +104,11 @@ class Facts(Struct, kw_only=True):
         return f"{done}.{remark}"
 
     def add(self, text: str, *, everywhere: bool = False) -> None:
-        self._write(_change(self._typed(text), everywhere, None, "user"), self.index.project)
+        """It takes the place of one with the same words, whose turn could yet be undone."""
+        text = self._typed(text)
+        same = next(iter(self._copies(text)), None)
+        everywhere = everywhere or bool(same and same.everywhere)
+        self._write(_change(text, everywhere, same, "user"), self.index.project)
 
     def edit(self, fact: Fact, text: str) -> None:
         self._write(_change(self._typed(text), fact.everywhere, fact, "user"), fact.project)
@@ -129,6 +132,9 @@ class Facts(Struct, kw_only=True):
                     lines.append(line)
             lines += [MORE] * bool(lines)
         return [Note(text="\n".join([HEADING, *lines]), topic=TOPIC)] if lines else []
+
+    def _copies(self, text: str) -> list[Fact]:
+        return [it for it in self.listing() if it.text == text]
 
     def _typed(self, text: str) -> str:
         return self._checked(self.keys.admit(self._checked(text, mask=False)).text)

@@ -19,7 +19,9 @@ CREATE INDEX IF NOT EXISTS facts_replaced ON facts (replaces);
 IN_FORCE = """SELECT id, text, everywhere, folder, conversation, by, time, min(inherited) FROM facts
     WHERE text != '' AND (:all_projects OR everywhere OR folder = :project) AND NOT EXISTS (
         SELECT 1 FROM facts later WHERE later.replaces = facts.id
-        AND (later.everywhere OR later.folder = iif(facts.everywhere, :project, facts.folder))
+        AND (later.everywhere OR later.folder = iif(
+            facts.everywhere, iif(:all_projects, NULL, :project), facts.folder
+        ))
     ) GROUP BY id ORDER BY time"""
 
 

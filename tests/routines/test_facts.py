@@ -130,3 +130,21 @@ def test_a_users_own_skill_or_function_keeps_a_helpers_name(other):
 
     with Agent(tools=[schedule]) as agent:
         assert value(agent, "schedule('Ajax')") == "'Ajax plays at 3'"
+
+
+def test_a_fact_that_is_added_again_is_kept_once():
+    with Agent() as agent:
+        value(agent, "remember('Tabs.')")
+        agent.facts.add("Tabs.")
+        agent.facts.add("Tabs.", everywhere=True)
+        assert [(it.text, it.everywhere) for it in agent.facts.listing()] == [("Tabs.", True)]
+        agent.facts.forget(agent.facts.find("tabs"))
+    assert texts() == []
+
+
+def test_the_list_of_all_has_a_fact_that_only_this_project_has_corrected():
+    with Agent() as agent:
+        agent.facts.add("Tea.", everywhere=True)
+        value(agent, "remember('Coffee.', replaces='tea')")
+        assert [it.text for it in agent.facts.listing(all_projects=True)] == ["Tea.", "Coffee."]
+    assert texts() == ["Coffee."]

@@ -238,3 +238,13 @@ def test_a_failure_is_shown_at_the_start_and_mended(saved, server, monkeypatch, 
         assert terminal.leave() == 0
     assert "KeyError: 'sum'" in server.requests[0].text
     assert run_due(saved).output == "7"
+
+
+def test_it_goes_on_without_a_removed_key_once_the_user_agrees(saved):
+    with Agent() as agent:
+        agent.session.keys.add("SHOP_KEY", token(), ["shop.test"])
+    schedule("import os; 'SHOP_KEY' in os.environ")
+    assert agent_repl("keys", "remove", "SHOP_KEY").returncode == 0
+    assert run_due(saved).error == "Changed since your yes: key SHOP_KEY."
+    assert agent_repl("schedule", "approve", 1, "--yes").returncode == 0
+    assert run_due(saved).output == "False"

@@ -28,6 +28,12 @@ FORMS = {
     "Tuesdays, Thursdays and Saturdays at 9am and 5:30pm": "0 9 * * 2,4,6;30 17 * * 2,4,6",
     "every wed at 17.45": "45 17 * * 3",
     "on weekends at 10": "0 10 * * 6,0",
+    "every day of the week at 9": "0 9 * * *",
+    "every night of the week at 11": "0 23 * * *",
+    "mondays at 9 and fridays at 9": "0 9 * * 1,5",
+    "mondays and fridays at 9 and 17": "0 9,17 * * 1,5",
+    "each day of the month": "0 8 * * *",
+    "every week night at 9": "0 21 * * 1-5",
     "weekly": "0 8 * * 1",
     "every week on sunday at 23:00": "0 23 * * 0",
     "every minute": "* * * * *",
@@ -53,6 +59,9 @@ REFUSED = [
     *("every 3 months", "every hour at 8", "daily at 8 EST", "daily at 8 Mars/Olympus", "x" * 999),
     *("* * * * * *", "* * * * *\nrm x", "monthly on monday", "2 times daily", "every 2 mondays"),
     *("every 2 weekdays", "daily 8-17", "every 1.5 hours", "first weekday of the month"),
+    *("every 2nd month", "first week of every month", "daily and weekly", "monthly on the 31st"),
+    *("every weekday at 8 and weekends at 10", "every monday morning and friday evening"),
+    *("at 9:30 on mondays, at 5pm on fridays", "monthly on the 1st at 9 and the 15th at 10"),
 ]
 
 

@@ -54,7 +54,9 @@ def _run(routine: Routine, home: Path, run: Run) -> None:
     if changed := Terms(routine, home).changed_since(routine.agreed):
         run.outcome, run.error = "held", f"Changed since your yes: {', '.join(changed)}."
         return
-    with Agent(kind="routine", home=home, sealed=True, **routine.settings) as agent:
+    keys = [it for it in routine.settings["allow_key"] if f"key {it}" in routine.agreed]
+    settings = routine.settings | {"allow_key": keys}  # the user has agreed to a key's removal
+    with Agent(kind="routine", home=home, sealed=True, **settings) as agent:
         run.conversation = agent.session.transcript.header.id
         output, notes, error = list[str | None](), list[str](), ""
         for event in agent.eval(routine.code):

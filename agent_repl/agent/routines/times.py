@@ -18,6 +18,9 @@ DAY = r"(sun|mon|tue|wed|thu|fri|sat)(?:s|r|rs|(?:s|nes|rs|ur)?days?)?"
 TIME = r"(\d\d?)(?:[:.](\d\d))? ?(am|pm)?"
 NTH = {"first": "#1", "second": "#2", "third": "#3", "fourth": "#4", "last": "L"}
 USUAL_HOURS = {"morning": 8, "afternoon": 14, "evening": 18, "night": 22}
+DAY_OR_TIME = re.compile(
+    rf"\b(?:(?P<day>{DAY}|week(?:day|end)s?|\d+(?:st|nd|rd|th))\b|\d|{'|'.join(USUAL_HOURS)})"
+)
 ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -35,6 +38,8 @@ SPELLINGS = {
     r"\bnightly\b": "every night",
     r"\bhalf(?: an|-)? ?hour\b": "30 minutes",
     r"\b(?:each|once an?)\b": "every",
+    r"\b(every (?:day|\w+ing|afternoon|night)) (?:of|in) (?:the|every) (?:week|month)\b": r"\1",
+    r"\bweek ?night": "weekday night",
     r"\b(?:work(?:ing)?|business|week) ?day": "weekday",
 }
 
@@ -119,8 +124,9 @@ class _Words:
 
 def _from_words(text: str) -> list[str]:
     words = _Words(text)
+    order = "".join("d" if it["day"] else "t" for it in DAY_OR_TIME.finditer(words.rest))
     steps = words.take(r"every (\d+ ?)?(m|h)(?:in(?:ute)?s?|(?:ou)?rs?)?")
-    if re.search(r"every \d+ (?![ap]m)", words.rest):
+    if re.search(r"every \d+( (?![ap]m)|(st|nd|rd|th) (week|month))", words.rest):
         raise ValueError("only minutes and hours can be counted")
     day, weekday, repeats = _days(words)
     if len(steps) == 1:
@@ -134,6 +140,10 @@ def _from_words(text: str) -> list[str]:
     names_days = (weekday, day) != ("*", "*") or re.search("|".join(USUAL_HOURS), text)
     if not (steps or repeats or (has_every and names_days)):
         raise ValueError("it does not say how often")
+    if re.search("dt+d+t|td+t+d", order) and (len(times) > 1 or "," in times[0]):
+        raise ValueError("days that have different times need a routine each")
+    if day.isdigit() and int(day) > 28:
+        raise ValueError('some months have no such day. Say "last day of the month", or use cron')
     return [f"{time} {day} * {weekday}" for time in times]
 
 
@@ -162,6 +172,8 @@ def _days(words: _Words) -> tuple[str, str, bool]:
     if days and weekdays:
         raise ValueError("it has both a date and a day of the week")
     is_daily = words.take("daily|(?:every ?)day")
+    if sum(map(bool, (is_daily, is_weekly, is_monthly))) > 1 or (is_daily and days):
+        raise ValueError("it must be daily, weekly or monthly, and only one of those")
     day = ",".join(days) or ("1" if is_monthly and not weekdays else "*")
     weekday = ",".join(weekdays) or ("1" if is_weekly else "*")
     return day, weekday, bool(is_daily or is_weekly or is_monthly or is_plural)
@@ -191,7 +203,8 @@ def _times_of_day(words: _Words) -> list[str]:
     if times and len(parts) > 1:
         raise ValueError("it needs am or pm with each time, in place of the parts of the day")
     hours: dict[int, list[str]] = {}
-    for hour, minute in times or [(USUAL_HOURS[it], 0) for it in parts or ["morning"]]:
+    usual = [(USUAL_HOURS[it], 0) for it in parts or ["morning"]]
+    for hour, minute in dict.fromkeys(times or usual):
         hours.setdefault(minute, []).append(str(hour))
     return [f"{minute} {','.join(its)}" for minute, its in hours.items()]
 
