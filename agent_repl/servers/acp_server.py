@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal
@@ -15,16 +15,16 @@ import msgspec
 from acp import RequestError, schema
 
 from agent_repl import __version__
-from agent_repl.agent import Events
+from agent_repl.agent import Agent, Events
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import FilesChanged, TurnEnded, TurnOutcome, TurnStarted
 from agent_repl.servers.acp_commands import available, is_command, run_command
 from agent_repl.servers.acp_inputs import message_in, server_entries
 from agent_repl.servers.acp_updates import (
     REPLAYED,
+    Diffs,
     Updates,
     aside,
-    changed_files,
     permission_request,
 )
 from agent_repl.servers.served import Asked, ServedAgent, close_on_signals
@@ -173,8 +173,8 @@ class EditorAgent:
 
     async def _show(self, session_id: str, served: ServedAgent, turn: Events) -> TurnEnded:
         updates, has_begun = Updates(), False
-        ended, changed = TurnEnded(outcome="interrupted"), None
-        async with aclosing(served.follow(turn)) as batches:
+        ended = TurnEnded(outcome="interrupted")
+        async with aclosing(served.follow(_with_diffs(turn, served.agent))) as batches:
             async for batch in batches:
                 for item in batch:
                     if isinstance(item, Asked):
@@ -186,15 +186,9 @@ class EditorAgent:
                         continue
                     has_begun |= isinstance(item, TurnStarted)
                     ended = item if isinstance(item, TurnEnded) else ended
-                    changed = item if isinstance(item, FilesChanged) else changed
                     for update in updates.of(item, is_last=item is batch[-1]):
                         await self._editor.session_update(session_id, update)
                 await asyncio.sleep(PAUSE)
-        if changed and session_id in self.sessions:
-            texts = []
-            with suppress(Failure):
-                texts = await served.call(lambda: served.agent.changed_texts(MOST_DIFFS))
-            await self._editor.session_update(session_id, changed_files(changed.text(), texts))
         return ended
 
     async def _ask(self, session_id: str, asked: Asked) -> None:
@@ -236,6 +230,17 @@ def serve(options: dict[str, Any]) -> None:
         if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             raise UsageError("acp is for an editor to start, with pipes for stdin and stdout.")
     asyncio.run(main())
+
+
+def _with_diffs(turns: Events, agent: Agent) -> Events:
+    """The texts are read as each turn ends, since a job may lead to another."""
+    with closing(turns):
+        for event in turns:
+            if isinstance(event, FilesChanged):
+                event = Diffs(title=event.text(), texts=[])
+                with suppress(Failure):
+                    event.texts = agent.changed_texts(MOST_DIFFS)
+            yield event
 
 
 @contextmanager

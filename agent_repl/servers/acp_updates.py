@@ -31,6 +31,13 @@ PERMISSIONS: dict[str, Any] = {
 }
 
 
+class Diffs(Event):
+    """A turn's changes to files, with the texts that `Agent.changed_texts` gives."""
+
+    title: str
+    texts: list[tuple[str, str | None, str]]
+
+
 class Updates:
     """The updates for one run of events. With `replay`, they are a transcript's records."""
 
@@ -69,6 +76,8 @@ class Updates:
                     yield ToolCallProgress(tool_call_id=self._cell, content=content)
             case CellResult() if event.id in self._code:
                 yield self._finished(event)
+            case Diffs():
+                yield _changed_files(event.title, event.texts)
             case events.Notice(text=text):
                 yield aside(text)
             case events.SkillChanged(name=name, change=change):
@@ -121,7 +130,7 @@ def aside(text: str) -> Any:
     return schema.AgentMessageChunk(content=_text("\n\n> " + plain.replace("\n", "\n> ") + "\n\n"))
 
 
-def changed_files(title: str, texts: Iterable[tuple[str, str | None, str]]) -> ToolCallStart:
+def _changed_files(title: str, texts: Iterable[tuple[str, str | None, str]]) -> ToolCallStart:
     diffs: list[Any] = [
         schema.FileEditToolCallContent(path=path, old_text=old, new_text=new)
         for path, old, new in texts

@@ -52,10 +52,11 @@ class Editor:
         blocks = [schema.TextContentBlock(text=it) if isinstance(it, str) else it for it in blocks]
         return (await self.agent.prompt(session_id=self.session, prompt=blocks)).stop_reason
 
-    async def cancel_when(self, condition, message):
+    async def cancel_when(self, condition, message, delay=0):
         turn = asyncio.create_task(self.say(message))
         while not (condition() or turn.done()):
             await asyncio.sleep(0.02)
+        await asyncio.sleep(delay)
         await self.agent.cancel(session_id=self.session)
         return await turn
 
@@ -135,6 +136,22 @@ def test_a_turn_is_undone_and_redone(server, workspace):
     assert (workspace / "a.txt").read_text() == "a"
 
 
+def test_each_turn_that_a_job_leads_to_has_its_diffs(server, workspace):
+    waits = "jobs.start('until [ -e go ]; do sleep 0.1; done')"
+    server.add(cell(f"open('a.txt', 'w').write('a')\n{waits}"), "Started.")
+    server.add(cell("open('b.txt', 'w').write('b')"), "Finished.")
+
+    async def work(editor):
+        turn = asyncio.create_task(editor.say("Go."))
+        while len(editor.of("tool_call")) < 2 and not turn.done():
+            await asyncio.sleep(0.02)
+        (workspace / "go").touch()
+        assert await turn == "end_turn"
+
+    edits = [it for it in Editor().run(work, *server.flags).of("tool_call") if it.kind == "edit"]
+    assert [[diff.new_text for diff in it.content] for it in edits] == [["a"], ["b"]]
+
+
 def test_a_reply_a_cell_and_a_question_can_be_cancelled(server):
     async def work(editor):
         server.add(stall := Stall())
@@ -145,6 +162,10 @@ def test_a_reply_a_cell_and_a_question_can_be_cancelled(server):
         )
         server.add(cell(f"import urllib.request\nurllib.request.urlopen({web.url!r})"))
         assert await editor.cancel_when(lambda: editor.questions, "Three.") == "cancelled"
+        server.add(cell("jobs.start('sleep 600')"), "Waiting.")
+        assert (
+            await editor.cancel_when(lambda: "Waiting." in editor.text(), "Wait.", 1) == "cancelled"
+        )
         server.add(error(400, "Out of credit."), "Fine.")
         with pytest.raises(acp.RequestError, match="Out of credit"):
             await editor.say("Four.")
