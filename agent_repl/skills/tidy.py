@@ -1,6 +1,6 @@
 """Proposes which of a project's skills to merge and to retire, and does what the user agrees to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from agent_repl.errors import Failure
@@ -22,14 +22,18 @@ class Proposal(NamedTuple):
 
 
 def tidy(
-    book: SkillBook, agree: Callable[[Proposal], bool], tell: Callable[[str], object] = len
+    book: SkillBook,
+    scheduled: Mapping[Address, str],
+    agree: Callable[[Proposal], bool],
+    tell: Callable[[str], object] = len,
 ) -> list[Proposal]:
     """Return those that were agreed to and done. `tell` is told why a likely one is not proposed.
 
-    A skill that another one uses is never retired, and nor is one for being little used.
+    A skill is never retired for being little used, nor if another skill or a routine uses it.
+    `scheduled` names the routines, by the skills that they use.
     """
     done = []
-    tidying = _Tidying(book, tell)
+    tidying = _Tidying(book, scheduled, tell)
     for proposal in tidying.proposals():
         if agree(proposal):
             why = f"was merged into {proposal.kept.name}" if proposal.kept else "was retired"
@@ -42,11 +46,15 @@ def tidy(
 class _Tidying:
     """One pass over a project's skills. `gone` are the names that it has retired so far."""
 
-    def __init__(self, book: SkillBook, tell: Callable[[str], object]) -> None:
+    def __init__(
+        self, book: SkillBook, scheduled: Mapping[Address, str], tell: Callable[[str], object]
+    ) -> None:
         self._book, self._tell = book, tell
         mine = (it for it in book.catalogue.all() if not it.project)
         self._skills = {it.name: it for it in mine if not it.address.is_from_folder}
         self._users = _users(Census(book.index))
+        for address, routine in scheduled.items():
+            self._users.setdefault(address, set()).add((routine, ""))
         self.gone: set[str] = set()
 
     def proposals(self) -> Iterator[Proposal]:

@@ -151,3 +151,10 @@ def test_a_repeat_is_known_by_its_first_sentence():
         run(agent, f"def merge_pdfs(paths):\n    'Join several PDF files into one. {more}'")
         result = run(agent, "def glue(files):\n    'Join several PDF files into one.'")
     assert "glue nearly repeats the skill merge_pdfs" in result.text()
+
+
+def test_what_a_routine_uses_is_not_retired(shell):
+    cells("def step1(): return 1\ndef main(): return step1()\ndef tmp(): pass")
+    shell("schedule", "add", "main()", "daily", "--yes")
+    assert "Retired tmp." in shell("skills", "tidy", "--yes")
+    assert cells("main()").value == "1"

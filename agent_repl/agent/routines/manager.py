@@ -12,6 +12,7 @@ from agent_repl.agent.routines.saved import Routine, SavedRoutines
 from agent_repl.agent.routines.terms import Terms
 from agent_repl.errors import Failure
 from agent_repl.hosts import EVERY_PUBLIC_SITE
+from agent_repl.kernel.skills.address import Address
 from agent_repl.settings import Settings
 from agent_repl.user import YES_OR_NO, Question
 
@@ -62,6 +63,14 @@ class Routines(SavedRoutines):
     def changes(self, routine: Routine) -> list[str]:
         """What it uses that has changed since the user's yes."""
         return Terms(routine, self.home).changed_since(routine.agreed) if routine.agreed else []
+
+    def users(self) -> dict[Address, str]:
+        """For each skill that some routine leads to, words that name that routine."""
+        return {
+            version.entry.place: f"routine {routine.number}"
+            for routine in self.all()
+            for version in Terms(routine, self.home).versions
+        }
 
     def pause(self, number: int) -> None:
         with self.edit(number) as routine:

@@ -55,8 +55,8 @@ def _run(routine: Routine, home: Path, run: Run) -> None:
         run.outcome, run.error = "held", f"Changed since your yes: {', '.join(changed)}."
         return
     keys = [it for it in routine.settings["allow_key"] if f"key {it}" in routine.agreed]
-    settings = routine.settings | {"allow_key": keys}  # the user has agreed to a key's removal
-    with Agent(kind="routine", home=home, sealed=True, **settings) as agent:
+    routine.settings["allow_key"] = keys  # the user has agreed to a key's removal
+    with Agent(kind="routine", home=home, sealed=True, **routine.settings) as agent:
         run.conversation = agent.session.transcript.header.id
         output, notes, error = list[str | None](), list[str](), ""
         for event in agent.eval(routine.code):

@@ -45,7 +45,7 @@ def run(agent: Agent, screen: Screen, words: list[str]) -> None:
     add("version", nargs="?", type=int, metavar="VERSION", help="default: the one before")
     add = named("forget", _forget, "take a skill out of every conversation")
     add("--yes", action="store_true", help="do not ask before deleting an imported folder")
-    add = actions.add("tidy", _tidy, "propose skills to merge and to retire")
+    add = actions.add("tidy", partial(_tidy, agent), "propose skills to merge and to retire")
     add("--yes", action="store_true", help="agree to every proposal")
     named("edit", _edit, "change a skill in $EDITOR")
     add = named("export", export, "save a skill as an Agent Skills folder")
@@ -198,7 +198,7 @@ def _forget(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
         screen.say(forget_folder(book.folders, found, screen, ask=not arguments.yes))
 
 
-def _tidy(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
+def _tidy(agent: Agent, book: SkillBook, screen: Screen, arguments: Namespace) -> None:
     declined = []
 
     def agree(proposal: Proposal) -> bool:
@@ -214,7 +214,8 @@ def _tidy(book: SkillBook, screen: Screen, arguments: Namespace) -> None:
         declined.extend([proposal] * (not agreed))
         return agreed
 
-    if retired := [it.name for done in tidy(book, agree, screen.note) for it in done.retired]:
+    done = tidy(book, agent.routines.users(), agree, screen.note)
+    if retired := [it.name for proposal in done for it in proposal.retired]:
         screen.say(f"Retired {', '.join(retired)}. `skills rollback NAME` brings one back.")
     elif declined:
         screen.note("Nothing was changed." + " --yes agrees to all." * (not screen.interactive))
