@@ -1,9 +1,14 @@
-"""A forked copy has none of a library's native threads, and would wait for them for ever."""
+"""What a forked copy must not inherit: others' locks, native threads, and open connections."""
 
 from __future__ import annotations
 
+import fcntl
 import os
+import socket
+import stat
 import sys
+import time
+from _thread import get_ident
 from contextlib import suppress
 from types import FunctionType, ModuleType
 
@@ -15,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 OMP_PAUSE_SOFT = 1
+LONGEST_IMPORT = 30.0
 POLARS = (
     "A job cannot use polars once the kernel has imported it, as a copy lacks its threads. "
     "Save the code as a script and start that as a command, or give the cell a longer timeout."
@@ -31,6 +37,38 @@ def prepare_to_fork(function: object, arguments: list[object], refusal: str = PO
 
             with suppress(OSError, AttributeError):  # OpenMP makes new threads when it needs them
                 ctypes.CDLL(path, os.RTLD_NOLOAD).omp_pause_resource_all(OMP_PAUSE_SOFT)
+
+
+def await_imports() -> None:
+    """A module that another thread is importing would stay locked and half made in the copy."""
+    locks, deadline = vars(sys.modules["_frozen_importlib"])["_module_locks"], time.monotonic()
+    while time.monotonic() < deadline + LONGEST_IMPORT and any(
+        getattr(lock(), "owner", None) not in (None, get_ident()) for lock in [*locks.values()]
+    ):
+        time.sleep(0.005)
+
+
+def stop_sharing(own: list[socket.socket]) -> None:
+    """In the copy: find each connection but its `own` hung up on, and read files independently.
+
+    Otherwise copies that use one HTTP session would get each other's replies. Now it reconnects.
+    """
+    try:
+        numbers = [*map(int, os.listdir("/dev/fd"))]
+    except OSError:
+        numbers = [*range(1024)]
+    dead, other_end = socket.socketpair()
+    other_end.close()
+    with dead:
+        for number in {*numbers} - {0, 1, 2, dead.fileno(), *(it.fileno() for it in own)}:
+            with suppress(OSError):
+                mode, flags = os.fstat(number).st_mode, fcntl.fcntl(number, fcntl.F_GETFL)
+                if stat.S_ISSOCK(mode):
+                    os.dup2(dead.fileno(), number, inheritable=False)
+                elif stat.S_ISREG(mode) and flags & os.O_ACCMODE == os.O_RDONLY:
+                    with open(f"/proc/self/fd/{number}", "rb", buffering=0) as again:
+                        again.seek(os.lseek(number, 0, os.SEEK_CUR))
+                        os.dup2(again.fileno(), number, inheritable=False)
 
 
 def _reaches(package: str, values: list[Any]) -> bool:

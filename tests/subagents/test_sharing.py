@@ -10,10 +10,12 @@ from support.command import agent_repl
 from support.model_server import Reply, Stall, cell, error
 from support.subagents import follow_task, is_subagent, side_by_side, task, with_parent
 from support.turns import Turn
+from support.web_server import WebServer
 
 from agent_repl import Agent
 from agent_repl.agent.subagents import manager
 from agent_repl.events import CellResult, SubagentEnded, SubagentStarted
+from agent_repl.memory.format import read_transcript
 
 ECHO = f"subagent({task('done(n * 2)')}, int, n=n)"
 
@@ -197,3 +199,27 @@ def test_their_events_are_in_json_and_their_transcripts_go_with_the_parent(serve
     assert id not in agent_repl("conversations", "list", "--all").stdout
     assert agent_repl("conversations", *removal).returncode == 0
     assert not [it for it in home.rglob("*.jsonl") if "666" in it.read_text()]
+
+
+def test_a_new_host_is_put_to_the_user_once_and_a_refusal_holds(server):
+    with WebServer() as site, Agent(**server.options, user=(user := ScriptedUser("no"))) as agent:
+        fetch = task(f"import requests; done(requests.get({site.url!r}).ok)", "done(False)")
+        assert value(agent, side_by_side(3, f"subagent({fetch}, bool)")) == str([False] * 3)
+        assert (len(user.questions), site.requests) == (1, [])
+
+
+def test_a_cell_that_ignores_its_limit_ends_only_its_own_subagent(server, monkeypatch):
+    monkeypatch.setattr("agent_repl.settings.USUAL_TIMEOUT", 2.0)
+    deaf = task("import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass")
+    with Agent(**server.options) as agent:
+        assert "did not stop when interrupted" in run(agent, f"kept = 1; subagent({deaf})").error
+        assert value(agent, "kept") == "1"
+
+
+def test_closing_the_agent_ends_a_jobs_subagent(server):
+    server.add(stall := Stall())
+    with Agent(**server.options) as agent:
+        value(agent, "jobs.start(subagent, 'Go.', int)")
+        assert stall.reached.wait(30)
+    [path] = agent.settings.home.glob("memory/*.subagents/*")
+    assert read_transcript(path).records[-1].outcome == "interrupted"

@@ -1,7 +1,10 @@
 """What a sub-agent is given, and what it gives back."""
 
+import pytest
 from support.cells import run, value
-from support.subagents import task
+from support.sandboxes import LINUX_KINDS, require
+from support.subagents import side_by_side, task
+from support.web_server import WebServer
 
 from agent_repl import Agent
 
@@ -139,3 +142,39 @@ def test_polars_fails_at_once_where_it_would_hang(agent, server):
     assert "cannot use polars" in run(agent, "subagent('Go.', frame=frame)").error
     value(agent, f"subagent({task('import polars', 'done(None)')}, None)")
     assert "cannot use polars" in server.requests[-1].results[0]
+
+
+@pytest.mark.parametrize("sandbox", LINUX_KINDS[:2])
+def test_they_share_no_connection_and_no_place_in_a_file(server, workspace, sandbox):
+    (workspace / "big").write_text("x" * 100_000)
+    cells = task("done([{web.get(f'{url}/{n}').text for _ in range(20)}, len(file.read())])")
+    call = f"subagent({cells}, list, n=n, web=web, url=url, file=file)"
+    with WebServer() as site:
+        site.routes = {f"/{it}": f"/{it}" for it in [0, 1, 2, 3, "own"]}
+        options = {"sandbox": require(sandbox), "allow_host": [site.url]}
+        with Agent(**server.options, **options) as agent:
+            value(agent, f"import requests\nweb, url = requests.Session(), {site.url!r}")
+            value(agent, "web.get(url)\nfile = open('big')\nfile.read(10)")
+            got = value(agent, side_by_side(4, call))
+            assert got == str([[{f"/{n}"}, 99_990] for n in range(4)])
+            assert value(agent, "web.get(url + '/own').text, len(file.read())") == "('/own', 99990)"
+
+
+def test_it_gets_no_module_that_another_thread_has_half_imported(agent, workspace):
+    (workspace / "slow.py").write_text("import time\ntime.sleep(2)\nLAST = 1")
+    code = f"""
+import sys, threading, time
+threading.Thread(target=__import__, args=["slow"]).start()
+while "slow" not in sys.modules: time.sleep(0.01)
+subagent({task("import slow; done(slow.LAST)")}, int)"""
+    assert value(agent, code) == "1"
+
+
+def test_it_is_shown_its_own_pictures_and_reads_its_own_long_output(agent, server):
+    cells = task(
+        "from PIL import Image; show(Image.new('RGB', (9, 9))); print('ab' * 10**5 + 'c')",
+        "done(read_output(1, start=2 * 10**5))",
+    )
+    result = run(agent, f"subagent({cells})")
+    assert (result.value, result.images) == ("'c\\n'", [])
+    assert "data:image/png" in server.requests[-1].text

@@ -21,22 +21,18 @@ from typing import Any
 
 from agent_repl.kernel import channel, effects
 from agent_repl.kernel.confine import ADMITTED, INTERRUPT, SUBAGENT
-from agent_repl.kernel.fork_safety import prepare_to_fork
+from agent_repl.kernel.fork_safety import await_imports, prepare_to_fork
 from agent_repl.kernel.subagents.copy import POLARS, Copy
 from agent_repl.kernel.subagents.returns import Returns
 
 LONGEST_TASK = 50_000
 
-# A fork must not catch another thread halfway through importing pydantic, nor get its descriptors.
-_forking = threading.Lock()
-_lines: set[socket.socket] = set()  # the callers' ends, which no copy may keep open
+_forking = threading.Lock()  # also held to import pydantic, which two threads must not do at once
 
 
 def _after_fork() -> None:
     global _forking
     _forking = threading.Lock()
-    while _lines:
-        _lines.pop().close()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -53,7 +49,7 @@ def call(task: str, kind: Any, values: dict[str, Any]) -> Any:
             returns.prepare()
     order = {"task": task, "model": model, "returns": returns.name, "schema": returns.schema()}
     order["values"] = "\n".join(f"- {name}: {_look(it)}" for name, it in values.items())
-    _lines.add(host := channel.dial(SUBAGENT))
+    host = channel.dial(SUBAGENT)
     try:
         host.settimeout(None)
         host.sendall(channel.encode(order))
@@ -124,7 +120,7 @@ def _fork(host: socket.socket, copy: Copy) -> tuple[int, socket.socket]:
         (control, line, output, results), theirs = zip(
             *(socket.socketpair() for _ in range(4)), strict=True
         )
-        _lines.update([control, line, output, results])
+        await_imports()
         try:
             with warnings.catch_warnings(action="ignore"):  # that there are threads
                 child = os.fork()
@@ -137,7 +133,6 @@ def _fork(host: socket.socket, copy: Copy) -> tuple[int, socket.socket]:
                 socket.send_fds(host, [b"."], [it.fileno() for it in (control, line, output)])
         finally:
             for end in (control, line, output, *theirs):
-                _lines.discard(end)
                 end.close()
     return child, results
 
@@ -175,6 +170,5 @@ def _hear(host: socket.socket) -> str | None:
 
 
 def _hang_up(line: socket.socket) -> None:
-    _lines.discard(line)
     with line, suppress(OSError):
         line.shutdown(socket.SHUT_RDWR)  # another thread's fork may hold it too

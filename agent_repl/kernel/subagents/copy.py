@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import cloudpickle  # type: ignore[import-untyped]
 
 from agent_repl.kernel import cells, channel, display, effects, tracebacks
+from agent_repl.kernel.fork_safety import stop_sharing
 from agent_repl.kernel.jobs import Jobs
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.places import ABSENT, Variable
@@ -80,6 +81,7 @@ class Copy:
         results: socket.socket,
     ) -> None:
         """Call in the forked child. It runs cells until the host hangs up."""
+        stop_sharing([control, line, output, results])
         self._inherited = self._settle_in(control, line, output)
         own_id = os.getpid()
         for number, request in enumerate(map(loads, control.makefile("rb")), 1):

@@ -18,6 +18,7 @@ class _Row:
     def __init__(self, started: events.SubagentStarted) -> None:
         task = one_line(started.task)
         task = task if len(task) <= TASK_WIDTH else task[: TASK_WIDTH - 1] + "…"
+        self.number = started.number
         self.title = f"Sub-agent {started.number}: {task}"
         self.margin = INDENT * (2 if started.parent else 1)
         self.doing = "thinking"
@@ -62,7 +63,7 @@ class SubagentRows:
         room = max(size.lines - OTHER_ROWS, 1)
         lines = [
             f"{row.margin}◦ {row.title} · {row.elapsed()} · {row.doing}"[: size.columns - 1]
-            for row in self._rows.values()
+            for row in sorted(self._rows.values(), key=lambda it: it.number)
         ]
         if len(lines) > room:
             lines[room - 1 :] = [f"{INDENT}and {len(lines) - room + 1} more sub-agents"]
