@@ -1,6 +1,7 @@
 """The parent of one job, run as a script: says how it ended, and ends it when the host hangs up.
 
-Its arguments are the job's process id, and the descriptor of the line to the host.
+Its arguments are the descriptor of the line to the host, and then the job's process id, or 0 and
+the words of a command to start.
 """
 
 import os
@@ -11,6 +12,9 @@ import time
 from contextlib import suppress
 
 TIME_TO_LEAVE = 1.0
+PR_SET_CHILD_SUBREAPER = 36
+EXIT = b'\n{"exit": %d}\n'
+NOT_FOUND = 127
 
 
 class Keeper:
@@ -30,7 +34,7 @@ class Keeper:
             if self._line in self._wait([self._line], None):
                 self._cancel()
         with suppress(OSError):
-            os.write(self._line, b'\n{"exit": %d}\n' % (self._status or 0))
+            os.write(self._line, EXIT % (self._status or 0))
 
     def _cancel(self) -> None:
         self._signal(signal.SIGTERM)
@@ -70,5 +74,21 @@ class Keeper:
         return False
 
 
+def start(words: list[str], line: int) -> int:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.set_inheritable(line, False)
+    usual = [signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM]
+    try:
+        return os.posix_spawnp(words[0], words, os.environ, setpgroup=0, setsigdef=usual)
+    except OSError as error:
+        print(f"{words[0]}: {error.strerror}", flush=True)
+        os.write(line, EXIT % NOT_FOUND)
+        sys.exit()
+
+
 if __name__ == "__main__":
-    Keeper(*map(int, sys.argv[1:])).run()
+    line, job = map(int, sys.argv[1:3])
+    Keeper(job or start(sys.argv[3:], line), line).run()

@@ -1,4 +1,4 @@
-"""Starts a job. The kernel forks a keeper, in a session of its own, and the keeper forks the job.
+"""Starts a job. The kernel starts a keeper, in a session of its own, whose child is the job.
 
 The host gets three descriptors: a line on which the job and the keeper report, the job's output,
 and the job's own switchboard.
@@ -53,9 +53,9 @@ def launch(
             raise channel.HostError(reply["error"])
         if is_function:
             run = partial(_run_function, partial(work, *args, **kwargs), reply["id"], line, own)
+            _fork_keeper(run, line.fileno(), writer)
         else:
-            run = partial(_run_command, words, **kwargs)
-        _fork_keeper(run, line.fileno(), writer)
+            _spawn_keeper(words, line.fileno(), writer, **kwargs)
     return reply["id"], reply["number"]
 
 
@@ -70,6 +70,8 @@ def _command(work: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple
         )
     if unknown := options.keys() - {"cwd", "env"}:
         raise TypeError(f"A command takes cwd and env, not {', '.join(unknown)}.")
+    if not os.path.isdir(folder := options.get("cwd") or "."):
+        raise FileNotFoundError(f"There is no folder {folder}.")
     if not isinstance(work, str):
         words = [*map(str, [work, *args] if isinstance(work, os.PathLike) else [*work, *args])]
         return shlex.join(words), words
@@ -123,7 +125,7 @@ def _be_keeper(run: Callable[[], object], line: int, output: int, leaving: int) 
             with suppress(OSError):  # the job may have been quicker
                 os.setpgid(job, job)
             os.set_inheritable(line, True)
-            os.execve(KEEPER[0], [*KEEPER, str(job), str(line)], {})
+            os.execve(KEEPER[0], [*KEEPER, str(line), str(job)], {})
         os.setpgid(0, 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -135,12 +137,24 @@ def _be_keeper(run: Callable[[], object], line: int, output: int, leaving: int) 
         os._exit(127)
 
 
-def _run_command(words: list[str], cwd: str = ".", env: dict[str, str] | None = None) -> None:
-    os.chdir(cwd)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    # Or a Python program's output would not show until it ended.
-    os.execvpe(words[0], words, {"PYTHONUNBUFFERED": "1", **(os.environ if env is None else env)})
+def _spawn_keeper(
+    words: list[str], line: int, output: int, cwd: Any = None, env: dict[str, str] | None = None
+) -> None:
+    """A command needs no copy of the namespace."""
+    import subprocess
+
+    keeper = subprocess.Popen(
+        [*KEEPER, str(line), "0", *words],
+        stdout=output,
+        stderr=output,
+        pass_fds=[line],
+        start_new_session=True,
+        cwd=cwd,
+        # Or a Python program's output would not show until it ended.
+        env={"PYTHONUNBUFFERED": "1", **(os.environ if env is None else env)},
+    )
+    keeper.returncode = 0  # so that it is not collected twice
+    _keepers.add(keeper.pid)
 
 
 def _run_function(

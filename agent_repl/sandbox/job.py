@@ -157,7 +157,7 @@ class Job:
         elif self._is_cancelled:
             self.end("cancelled")
         elif code is None:
-            self.end("cut short", error="Its sandbox was ended.")
+            self.end("cut short", error="Its sandbox was ended, or it could not start.")
         elif is_command and not code:
             self.end("done", exit=0)
         else:

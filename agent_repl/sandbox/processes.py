@@ -36,10 +36,10 @@ class Processes:
         self._warden = warden
 
     def interrupt(self, since: Moment) -> None:
-        """As in a terminal, a process that has left the group does not get Ctrl-C."""
-        for member in self._started(since):
-            if member.group == self._kernel:
-                _send(member.pid, signal.SIGINT)
+        """The kernel comes first, or it could see its program end and run the next statement."""
+        others = [it.pid for it in self._started(since)]
+        for pid in filter(None, [self._kernel, *others]):
+            _send(pid, signal.SIGINT)
 
     def kill(self, since: Moment) -> None:
         _signal_all(lambda: self._started(since), signal.SIGKILL)
@@ -55,11 +55,15 @@ class Processes:
         return _signal_all(in_jobs, signal.SIGSTOP)
 
     def _started(self, since: Moment) -> list[Member]:
-        """A worker that an earlier server has just forked belongs to that server."""
+        """A worker that an earlier server has just forked belongs to that server.
+
+        As in a terminal, one that has left the kernel's group is not the request's. A copy that is
+        storing the last cell's values is such a process.
+        """
         members = {
             it.pid: it
             for it in self._family.members()
-            if it.session == self._kernel and it.pid != self._kernel
+            if it.group == self._kernel and it.pid != self._kernel
         }
 
         def is_new(member: Member) -> bool:

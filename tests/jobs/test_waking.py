@@ -135,3 +135,31 @@ def test_a_jobs_question_takes_the_place_of_an_empty_prompt(open_repl, workspace
     (workspace / "go").touch()
     repl.answer("Install not-wanted?", "n")
     repl.wait_for("The user declined")
+
+
+def test_a_test_run_is_steered_mended_and_run_again(agent, server, workspace):
+    (workspace / "calc.py").write_text("def mean(xs): return sum(xs) / (len(xs) - 1)\n")
+    (workspace / "test_calc.py").write_text(
+        "import unittest, calc\nclass T(unittest.TestCase):\n"
+        "    def test_mean(self): self.assertEqual(calc.mean([1, 2, 3]), 2)\n"
+    )
+    mends = """
+from pathlib import Path
+Path("calc.py").write_text(Path("calc.py").read_text().replace("(len(xs) - 1)", "len(xs)"))
+def check():
+    import unittest
+    hold("again")
+    return {"ok": unittest.main("test_calc", exit=False, argv=["x"]).result.wasSuccessful()}
+job = jobs.start(check)"""
+    starts = cell("jobs.start('until [ -e go ]; do sleep 0.01; done; python -m unittest')")
+    server.add(
+        lambda _request: agent.steer("Don't touch the tests.") and starts,
+        lambda _request: (workspace / "go").touch() or "They are running.",
+        cell(mends),
+        lambda _request: (workspace / "again").touch() or "Mended, and running again.",
+        "They pass.",
+    )
+    assert agent.ask("Run the tests and fix what fails.") == "They pass."
+    assert server.requests[1].last.endswith("Don't touch the tests.")
+    assert "AssertionError: 3.0 != 2" in server.requests[2].last
+    assert "{'ok': True}" in server.requests[4].last

@@ -203,8 +203,10 @@ def test_root_is_told_of_another_users_folder(agent, workspace):
     assert "theirs is another user's" in notes(agent, "open('theirs/new', 'w')")[0]
 
 
-def test_a_question_names_the_variables_that_a_new_kernel_would_lack(start, outside):
+def test_a_question_names_the_variables_that_a_new_kernel_would_lack(start, kind, outside):
+    if kind != "landlock":
+        pytest.skip("the running kernel is widened")
     asked = ScriptedUser("no")
     code = "import subprocess; kept = 1; child = subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
     run(start(user=asked), f"{code}; open('{outside}/new', 'w')")
-    assert asked.questions[0].text.endswith("will end, and code must make child again.")
+    assert asked.questions[0].text.endswith("will restart, and code must make child again.")

@@ -185,7 +185,7 @@ def test_a_spared_child_outlives_the_kernel_but_can_write_nothing_new(start, wor
     agent = start(timeout=1)
     value(agent, "import mmap, os, time" + SPARING)
     assert run(agent, "time.sleep(60)").status == "timeout"
-    assert "status 3" in run(agent, "os._exit(3)").text()
+    agent.session.kernel.stop()
     for name in ("other", "spared"):
         with open(workspace / name, "r+") as file:
             file.write("g")

@@ -64,7 +64,7 @@ class Family:
         return found
 
     def interrupt(self) -> None:
-        """On Linux the host signals the cell's own processes, and so spares earlier ones."""
+        """Only on Linux can the others be told apart, and so spared."""
         if self.status is None:
             _send(self.kernel if sys.platform == "linux" else -self.kernel, signal.SIGINT)
 

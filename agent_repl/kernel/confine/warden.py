@@ -11,6 +11,7 @@ import resource
 import select
 import signal
 import socket
+import sys
 import time
 
 from agent_repl.kernel.confine import (
@@ -196,7 +197,8 @@ class Warden:
             return
         if order == INTERRUPT:
             if self._family.status is None:
-                self._family.interrupt()
+                if sys.platform != "linux":  # there the host has signalled the cell's processes
+                    self._family.interrupt()
                 self._wake_held_calls()
             return
         self._host_left = min(self._host_left, time.monotonic())
