@@ -94,8 +94,10 @@ class Repl:
         return bool(session and (session.jobs.due() or session.mailbox.has_calls))
 
     def _attend_to_jobs(self, *, block: bool) -> None:
+        from agent_repl.terminal.conversing import converse
+
         agent = self._opening.agent
-        self._screen.converse(agent, agent.wait(block=block))
+        converse(agent, self._screen, agent.wait(block=block))
 
     def _may_end_jobs(self) -> bool:
         if not self._opening.agent.session.has_jobs():
@@ -180,10 +182,11 @@ class Repl:
                 command.run(agent, screen, words)
         else:
             from agent_repl.terminal.commands.allow import offer_paths
+            from agent_repl.terminal.conversing import attached, converse
 
-            attached = screen.attached(agent, text)
+            files = attached(agent, screen, text)
             offer_paths(agent, screen, text)
-            screen.converse(agent, agent.turn(text, attached))
+            converse(agent, screen, agent.turn(text, files))
         if not screen.interactive:
             self._note_outcome()
 

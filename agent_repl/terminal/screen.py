@@ -4,10 +4,8 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_repl.errors import Failure
 from agent_repl.interrupts import on_ctrl_c
 from agent_repl.terminal.drawing.canvas import Canvas
 from agent_repl.terminal.drawing.spinner import Spinner
@@ -17,8 +15,6 @@ from agent_repl.terminal.reading.keyboard import Keyboard
 from agent_repl.terminal.text import printable
 
 if TYPE_CHECKING:
-    from agent_repl.agent import Agent
-    from agent_repl.attachments import Attachment
     from agent_repl.events import Event, Notice, TurnEnded, TurnOutcome
     from agent_repl.terminal.drawing.subagents import SubagentRows
     from agent_repl.terminal.drawing.turn_view import TurnView
@@ -105,48 +101,8 @@ class Screen:
             self.last_outcome = view.ended.outcome
         return view.ended
 
-    def converse(self, agent: "Agent", events: "Generator[Event, None, None]") -> None:
-        """Play the model's turns. What is sent with Enter meanwhile goes into its next request."""
-        from agent_repl.events import CellResult
-
-        def steered() -> "Generator[Event, None, None]":
-            with closing(events):
-                for event in events:
-                    yield event
-                    if isinstance(event, CellResult) and not agent.session.cancellation.requested:
-                        self._steer(agent)
-
-        self.play(steered(), agent.cancel)
-
-    def attached(self, agent: "Agent", text: str) -> "list[Attachment]":
-        """The files that a message mentions."""
-        from agent_repl.terminal.mentions import attachments_in
-
-        folders = [agent.settings.workspace, agent.session.workspace, Path()]
-        return attachments_in(text, folders, agent.session.writable_folders, self, self.tell)
-
     def tell(self, notice: "Notice") -> None:
         (self.warn if notice.level == "warning" else self.note)(notice.text)
-
-    def _steer(self, agent: "Agent") -> None:
-        with self.canvas.lock:  # the spinner reads the keyboard too
-            self.keyboard.collect()
-            if not self.keyboard.ahead:
-                return
-            from agent_repl.terminal.reading.steering import take_messages
-
-            messages = take_messages(self.keyboard)
-        from agent_repl.agent.messages import admit
-        from agent_repl.memory.prompt_history import remember
-
-        session = agent.session
-        for typed in messages:
-            try:
-                text = admit(session.keys, session.transcript, typed)
-                remember(agent.settings.home, session.transcript.header.id, text)
-                agent.steer(text, self.attached(agent, text))
-            except Failure as error:
-                self.warn(session.keys.mask(f"Not sent: {error}"))
 
     @contextmanager
     def working(self) -> Iterator[None]:

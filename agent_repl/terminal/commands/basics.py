@@ -95,7 +95,9 @@ def later(agent: Agent, screen: Screen, words: list[str]) -> None:
     """Like any command that is typed during a turn, it runs after that."""
     if not words:
         raise UsageError("/later needs a message.")
-    screen.converse(agent, agent.turn(words[0].strip(), screen.attached(agent, words[0])))
+    from agent_repl.terminal.conversing import attached, converse
+
+    converse(agent, screen, agent.turn(words[0].strip(), attached(agent, screen, words[0])))
 
 
 def leave(_agent: Agent, _screen: Screen, _words: list[str]) -> None:

@@ -49,7 +49,9 @@ def retry(agent: "Agent", screen: "Screen", words: list[str]) -> None:
         raise Failure("There is no turn to retry.")
     if _undo(agent, screen, options):
         again = agent.eval(first.code) if isinstance(first, CellStarted) else agent.resend(first)
-        screen.converse(agent, again)
+        from agent_repl.terminal.conversing import converse
+
+        converse(agent, screen, again)
 
 
 def _parse(command: str, words: list[str]) -> argparse.Namespace:
