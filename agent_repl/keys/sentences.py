@@ -45,6 +45,11 @@ _MENTION = (
     r"(?:(?:x-)?(?:api-)?key(?:s|'s)?|token|secrets?|password|access code|api(?=:? \S{16}))\b"
     r"""(?![=,'"\]]| (?!was|has|works)(?:[a-z]{3,15}s|change|point|idea|file|signature|count)\b)"""
 )
+_HANDED_OVER = (
+    r"(?i)(?:\b(?:api|authenticate|connect)\b[^.\n]{0,40} (?:with|using)"
+    r"|\buse (?:this|it)(?: one)?(?: (?:for|to|instead)\b[^.:\n]{0,40})?:|here you (?:go|are)[:,]?)"
+    r"""\s+["'`‹]?\Z"""
+)
 _AS_IN_GIT = r"[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f-]{36}"
 _PREPOSITION = r"(?i)\b(?:in|of|on|at|to|for|from|by|with|after|before|since|and|about)\W*$"
 # `/keys add NAME SECRET` is a mistake, but its secret must not reach the input history.
@@ -118,7 +123,7 @@ def _in_prose(text: str, start: int, end: int) -> Iterator[Found]:
         before, after = text[max(place - REACH, 0) : place], text[past : past + REACH]
         if name := _name_in_sentence(before, token, after):
             yield Found(place, past, token, name, doubtful=True)
-        elif _is_hinted(before, token, after) or (is_short and _is_mentioned(before, token, after)):
+        elif _is_hinted(before, token, after) or (is_short and _is_implied(before, token, after)):
             yield Found(place, past, token, "API_KEY", doubtful=True)
 
 
@@ -151,6 +156,14 @@ def _is_hinted(before: str, token: str, after: str) -> bool:
         or pattern(r"[a-z]{2,12}_(?:live|test|prod|api|key|sk|pat)_\w{20,}$").match(token)
         or before.split() == ["/keys", "add"]
     )
+
+
+def _is_implied(before: str, token: str, after: str) -> bool:
+    """Whether a short message mentions a key, or hands the token over as one would a key."""
+    is_handed_over = not pattern(_AS_IN_GIT).fullmatch(token) and pattern(_HANDED_OVER).search(
+        before
+    )
+    return bool(is_handed_over) or _is_mentioned(before, token, after)
 
 
 def _is_mentioned(before: str, token: str, after: str) -> bool:
