@@ -223,6 +223,7 @@ class Session:
             model=lambda: self.model,
             system_prompt=lambda: self.system_prompt,
             pictures=lambda: self.pictures,
+            gate_notes=lambda: self.gate.take_notes(keep=True) if self.has_built("gate") else [],
         )
         self.on_close(subagents.close)
         return subagents

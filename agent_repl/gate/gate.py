@@ -59,9 +59,9 @@ class Gate:
     def certificate(self) -> str:
         return self._authority().certificate
 
-    def take_notes(self) -> list[str]:
+    def take_notes(self, *, keep: bool = False) -> list[str]:
         """What the model must hear about the cell that just ended: a client may have hidden it."""
-        return self._reports.take_notes()
+        return self._reports.take_notes(keep=keep)
 
     def serve(self, client: socket.socket) -> None:
         with self._lock:

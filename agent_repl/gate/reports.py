@@ -106,9 +106,11 @@ class Reports:
                 self._deciding -= 1
                 self._lock.notify_all()
 
-    def take_notes(self) -> list[str]:
+    def take_notes(self, *, keep: bool = False) -> list[str]:
         with self._lock:
             self._lock.wait_for(lambda: not self._deciding, LONGEST_WAIT_FOR_A_NOTE)
-            notes, self._notes = self._notes, []
-            self._sent.clear()
+            notes = [*self._notes]
+            if not keep:
+                self._notes = []
+                self._sent.clear()
         return [self._keys.mask(note) for note in notes]

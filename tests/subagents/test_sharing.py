@@ -206,6 +206,7 @@ def test_a_new_host_is_put_to_the_user_once_and_a_refusal_holds(server):
         fetch = task(f"import requests; done(requests.get({site.url!r}).ok)", "done(False)")
         assert value(agent, side_by_side(3, f"subagent({fetch}, bool)")) == str([False] * 3)
         assert (len(user.questions), site.requests) == (1, [])
+        assert "The user declined" in server.requests[-1].results[0]
 
 
 def test_a_cell_that_ignores_its_limit_ends_only_its_own_subagent(server, monkeypatch):

@@ -75,6 +75,7 @@ class SubagentCells(Cells, kw_only=True):
 
     forked: ForkedKernel
     has_returned: bool = False
+    told: set[str] = msgspec.field(default_factory=set)
 
     def run(
         self,
@@ -99,6 +100,8 @@ class SubagentCells(Cells, kw_only=True):
         result = self._result(call, reply, output, time.perf_counter() - began)
         notes = reply.body.get("notes")
         result.notes = [*map(str, notes)] if isinstance(notes, list) else []
+        result.notes += [it for it in self.gate_notes() if it not in self.told]
+        self.told.update(result.notes)
         excuse = reply.body.get("gave_up")
         self.has_returned = bool(reply.body.get("done")) and excuse is None
         yield self.transcript.append(result)

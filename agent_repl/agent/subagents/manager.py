@@ -80,6 +80,7 @@ class Subagents(Struct, kw_only=True):
     model: Callable[[], Model]
     system_prompt: Callable[[], str]
     pictures: Callable[[], Path]
+    gate_notes: Callable[[], list[str]]  # those so far, which the calling cell gets too
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _places: list[threading.Semaphore] = field(
         default_factory=lambda: [threading.Semaphore(MOST_AT_ONCE) for _ in range(DEEPEST)]
@@ -278,5 +279,5 @@ class Subagents(Struct, kw_only=True):
         )
         held.callback(self._as_callers.pop, forked.over)
         own = replace(parent, transcript=transcript, mailbox=mailbox, cancellation=cancellation)
-        own.exhibits, own.long_outputs = exhibits, outputs
+        own.exhibits, own.long_outputs, own.gate_notes = exhibits, outputs, self.gate_notes
         return SubagentCells(**asdict(own), forked=forked)
