@@ -70,12 +70,16 @@ class StateChanged(Record, tag="StateChanged", omit_defaults=True):
     everywhere: bool = False
 
 
-class RecordedCall(Struct):
-    """A call of a skill that had plain arguments and no effects. It is one of the skill's tests."""
+class RecordedCall(Struct, omit_defaults=True):
+    """A call of a skill that had plain arguments and no effects. It is one of the skill's tests.
+
+    One that `is_steady` would have given the same result again at the end of its cell.
+    """
 
     address: str
     source: str
     result: str
+    is_steady: bool = False
 
 
 class NamesUsed(Record, tag="NamesUsed", omit_defaults=True):

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from agent_repl.skills.outlook import Outlook
 
 NEW_KERNEL = "A new kernel has the skills and the variables as they were before this cell."
-QUESTIONS = ("entries", "locate", "script", "search", "source", "tests")
+QUESTIONS = ("entries", "locate", "script", "search", "source", "steady_calls", "tests")
 LONGEST_SAVE = 600.0
 
 
@@ -192,7 +192,7 @@ class SkillBook:
 
             with suppress(Failure):  # advice must not cost the cell its result
                 notes += notes_on_repeats(new, self.finder)
-        calls = [RecordedCall(*call) for call in report.calls]
+        calls = [RecordedCall(*it, is_steady=it in report.steady_calls) for it in report.calls]
         for address, outcomes in report.outcomes.items():
             if outcomes:
                 notes.append(describe_outcomes(Address(address).name, outcomes))

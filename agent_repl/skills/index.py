@@ -147,6 +147,16 @@ class SkillIndex:
                 return [(source, latest[source]) for source in reversed(sources)]
         return []
 
+    def steady_calls(self, address: Address, records: list[Address]) -> list[tuple[str, str]]:
+        """The calls in this project's last cell to record any, unless these have changed since."""
+        ours = "FROM calls WHERE address = :address AND folder = :project"
+        sql = f"SELECT DISTINCT source, result, steady_at {ours} AND steady_at = "
+        sql += f"(SELECT steady_at {ours} ORDER BY rowid DESC LIMIT 1)"
+        rows = self.query(sql, address=str(address))
+        if not rows or any(it.time > rows[0][2] for it in map(self.latest, records) if it):
+            return []
+        return [(source, result) for source, result, _time in rows]
+
     @property
     def database(self) -> "Index":
         if self._opened is None:

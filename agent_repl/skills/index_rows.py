@@ -43,7 +43,7 @@ CREATE INDEX IF NOT EXISTS uses_by_folder ON uses (folder, name, count, failures
 CREATE TABLE IF NOT EXISTS failures (conversation TEXT, folder TEXT, name TEXT, time REAL, error);
 CREATE INDEX IF NOT EXISTS failures_by_name ON failures (name, folder, time);
 CREATE TABLE IF NOT EXISTS calls (
-    conversation TEXT, folder TEXT, address TEXT, source TEXT, result TEXT
+    conversation TEXT, folder TEXT, address TEXT, source TEXT, result TEXT, steady_at REAL
 );
 CREATE INDEX IF NOT EXISTS calls_by_address ON calls (address);
 CREATE INDEX IF NOT EXISTS calls_by_conversation ON calls (conversation);
@@ -150,7 +150,7 @@ def add_rows(
             if not inherited:
                 _add_uses(database, header, record, message)
             database.executemany(
-                "INSERT INTO calls VALUES (?, ?, ?, ?, ?)",
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)",
                 [
                     (
                         header.id,
@@ -158,6 +158,7 @@ def add_rows(
                         str(Address(it.address).moved("", header.id)),
                         it.source,
                         it.result,
+                        record.time if it.is_steady else None,
                     )
                     for it in record.calls
                 ],

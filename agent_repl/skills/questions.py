@@ -67,3 +67,7 @@ class Questions(Struct, kw_only=True):
             versions = filter(None, map(index.latest, addresses))
             docs = [version.entry.skill.doc for version in versions if version.entry.skill]
         return {"docs": docs[:1], "calls": index.calls(*addresses)}
+
+    def steady_calls(self, address: str, records: list[str]) -> list[tuple[str, str]]:
+        skill, *others = (Address(it).moved("", self.here) for it in (address, *records))
+        return self.resolver.index.steady_calls(skill, others)

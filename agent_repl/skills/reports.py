@@ -40,6 +40,7 @@ class Report(Struct):
     used: list[str] = []
     ran: dict[str, str] = {}
     calls: list[tuple[str, str, str]] = []
+    steady_calls: list[tuple[str, str, str]] = []
     notes: list[str] = []
     outcomes: dict[str, list[Outcome]] = {}
     variables: list[tuple[str, str, str]] = []

@@ -5,7 +5,7 @@ Python's audit events stand in for it.
 """
 
 from agent_repl.kernel.effects.hooks import around_users_imports, install, spare
-from agent_repl.kernel.effects.paths import is_installed
+from agent_repl.kernel.effects.paths import is_in_own_tmp, is_installed
 from agent_repl.kernel.effects.tracker import Blocked, note, sees_native_code
 from agent_repl.kernel.effects.watch import Guard, Watch, flush_output, reset, unguarded
 
@@ -16,6 +16,7 @@ __all__ = [
     "around_users_imports",
     "flush_output",
     "install",
+    "is_in_own_tmp",
     "is_installed",
     "note",
     "reset",

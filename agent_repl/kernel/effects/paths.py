@@ -14,6 +14,7 @@ LONGEST_MAC_PATH = 1024
 
 Stamp = tuple[int, int]  # a file's size, and the time of its last change in nanoseconds
 
+_plan: Plan | None = None
 _users: tuple[str, ...] = ()
 _temporary: tuple[str, ...] = ()
 _libraries: tuple[str, ...] = (os.path.dirname(os.__file__) + "/",)
@@ -21,7 +22,8 @@ _libraries: tuple[str, ...] = (os.path.dirname(os.__file__) + "/",)
 
 def learn(plan: Plan) -> None:
     """Call before any cell has added a folder of the user's to `sys.path`."""
-    global _users, _temporary, _libraries
+    global _users, _temporary, _libraries, _plan
+    _plan = plan
     _users = _prefixes(*plan.granted, *(it for it in plan.writable if it != plan.temporary))
     _temporary = _prefixes(plan.scratch, "/dev/shm", *plan.caches)
     apart = [
@@ -49,6 +51,11 @@ def is_users(path: str) -> bool:
     if is_installed(path) or (path + "/").startswith(_temporary):
         return False
     return (path + "/").startswith(_users) or (os.path.realpath(path) + "/").startswith(_users)
+
+
+def is_in_own_tmp(path: str) -> bool:
+    """Whether it is in a `/tmp` that goes with this kernel."""
+    return bool(_plan and _plan.is_in_own_tmp(path))
 
 
 def stamp(path: str) -> Stamp | None:

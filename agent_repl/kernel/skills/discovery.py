@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from functools import partial
-from types import CellType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.skills import code_names, imports, kinds, state
@@ -156,6 +156,9 @@ class Discovery:
             snapshot, unknown = take(value, self._ledger, limit)
         if unknown:
             return Snapshot(problem=f"holds {unknown[0].__name__}, whose source is not known")
+        if isinstance(place, Variable) and self._drops_callback(value, snapshot):
+            self.adopt([value], "library")
+            return self._plain(place, value) or snapshot
         if isinstance(place, Made):  # its state is a new dict each time, which nothing shares
             snapshot.mutable.discard(id(value))
         return snapshot
@@ -190,6 +193,21 @@ class Discovery:
             kinds.note_import(value, *path)  # a later cell may patch the module
             return Snapshot(form={"import": list(path)} | imports.version_form(path[0]))
         return None
+
+    def _drops_callback(self, value: Any, snapshot: Snapshot) -> bool:
+        """Whether the step gave it a function that its library leaves out of a pickle."""
+        save = getattr(type(value), "__getstate__", None)
+        if not (self._step and snapshot.data and isinstance(save, FunctionType)):
+            return False
+        statement, namespace = self._step.statement, self._ledger.namespace(self._step.scope)
+        passed = {id(it) for it in map(namespace.get, statement.passed) if type(it) is FunctionType}
+        if not (passed or statement.inner_code) or kinds.package_of(save) in ("__main__", "pandas"):
+            return False
+        contents = Contents(value, self._ledger.made_by_id)
+        held = [made.value for made in contents.holds if made.kind == "function"]
+        given = passed & {*map(id, held)}
+        inner = (it for it in (*held, *contents.functions) if it.__code__ in statement.inner_code)
+        return bool({*given, *map(id, inner)} - {id(made.value) for made in snapshot.made})
 
     def _adopt_opaque(self, value: Any) -> bool:
         if not self._step:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 SECONDS_EACH = 2.0
 SECONDS_IN_ALL = 6.0
+CPU_ON_RETURN, SECONDS_ON_RETURN = 0.3, 1.5  # a cell is waiting
 LONGEST = 2_000
 
 
@@ -43,6 +44,21 @@ def run_examples(
     # Each comes twice, first as not finished, so that the last word on it is always true.
     outcomes = in_a_copy(lambda: _outcomes(docs, calls, namespace, prepare), SECONDS_IN_ALL)
     return list({outcome.pop("number"): outcome for outcome in outcomes}.values())
+
+
+def changed_calls(calls: list[list[str]], namespace: dict[str, Any]) -> list[str]:
+    """A line for each recorded call that gives another result, and the same one twice."""
+
+    def lines() -> Iterator[str]:
+        signal.signal(signal.SIGALRM, _too_slow)
+        signal.setitimer(signal.ITIMER_PROF, CPU_ON_RETURN)  # its signal ends the copy
+        for call, result in calls:
+            got, why = _run(call, namespace, id, set())
+            differs = not (why or got.strip() == result or got.startswith("raises NameError"))
+            if differs and got == _run(call, namespace, id, set())[0]:
+                yield f"{call}: was {result[:200]}, now {got.strip()[:200] or None}"
+
+    return in_a_copy(lines, SECONDS_ON_RETURN)
 
 
 def _outcomes(

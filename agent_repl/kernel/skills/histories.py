@@ -99,7 +99,8 @@ class Histories:
         before = made.fingerprint
         contents = self._look(made)
         has_changed = made.fingerprint != before
-        if not (has_changed or (contents.is_opaque and self._step.statement.may_act)):
+        is_used = self._step.statement.may_act and made not in self._step.bystanders
+        if not (has_changed or (contents.is_opaque and is_used)):
             return contents
         public = public_pickles(made, self._ledger) if has_changed else made.as_made
         if made.is_backed and kinds.package_of(made.value) == "sqlalchemy" and self._is_orm_data():

@@ -26,6 +26,7 @@ from agent_repl.kernel.skills.probes import probed_names
 from agent_repl.kernel.skills.saving import Saving
 from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
 from agent_repl.kernel.skills.set_up_watch import SetUpWatch
+from agent_repl.kernel.skills.steady_calls import is_steady
 from agent_repl.kernel.skills.threads import Threads
 from agent_repl.kernel.skills.tracker import Tracker
 
@@ -45,6 +46,7 @@ class Cell:
     """What the running cell has done so far.
 
     `redefined` has each skill that replaces an earlier one, with the address of that.
+    `steady_calls` are those of `calls` that would give the same result if they were made again now.
     """
 
     def __init__(self, scope: str = "") -> None:
@@ -54,6 +56,7 @@ class Cell:
         self.ran: dict[Address, str] = {}  # the skills that it called, each with its error if any
         self.redefined: dict[Address, Address] = {}
         self.calls: list[list[str]] = []
+        self.steady_calls: list[list[str]] = []
 
 
 class Keeper:
@@ -131,9 +134,11 @@ class Keeper:
         scope = target.scope if target else cell.scope
         if target:
             self.mending.lend(statement, scope, cell.bound)
-        reached = self.prepare(statement, scope)
+        reached, cell.steady_calls = self.prepare(statement, scope), []
         self._note_use(statement, scope)
         run, step = Run(ledger.namespace(scope)), Step(statement, scope)
+        if handed := ledger.reach(self.set_up.handed)[0]:
+            step.bystanders = {*handed} - {*ledger.reach(code_names.needed_by(statement, scope))[0]}
         tracker = Tracker(ledger, step, reached)
         self.saving.note_digests(tracker.written)
         settings = SetUpWatch(ledger, self.set_up, step, tracker)
@@ -168,7 +173,10 @@ class Keeper:
         # A result that was never shown may be a secret from a file, so it stays out of the record.
         is_private = any(it.origin.private for it in reached if not _is_code(it))
         if was_quick and not (watch.effects or watch.read or is_private):
-            self._note_calls(statement, scope)
+            calls = self._new_calls(statement, scope)
+            cell.calls += calls
+            if calls and not self.modules.just_changed and is_steady(step, tracker, watch):
+                cell.steady_calls = calls
 
     def _note(
         self,
@@ -238,12 +246,14 @@ class Keeper:
             links = (self.ledger.places.get(it) for it in place.uses)
             self.ledger.dirty |= {it: None for it in links if isinstance(it, Variable) and it.link}
 
-    def _note_calls(self, statement: Statement, scope: str) -> None:
+    def _new_calls(self, statement: Statement, scope: str) -> list[list[str]]:
+        calls: list[list[str]] = []
         for number, result in self._results:
             name = statement.calls[number][0]
             count = self._calls_recorded[name] = self._calls_recorded.get(name, 0) + 1
             if count <= MOST_CALLS and (address := self._skill_address(name, scope)):
-                self.cell.calls.append([address, self._calls[number], result])
+                calls.append([address, self._calls[number], result])
+        return calls
 
     def _skill_address(self, name: str, scope: str) -> Address | None:
         variable = self.ledger.places.get(Address.of(scope, name))

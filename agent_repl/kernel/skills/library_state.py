@@ -98,7 +98,9 @@ def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[st
     owner = None
     for name in path:
         if not (kinds.is_code(value) or kinds.import_path(value)):
-            return  # a variable's own object, which is followed as such
+            # A variable's own object is followed as such, but its class may hold the data.
+            yield from _class_tables(kinds.kind_of(value))
+            return
         bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
         holders = (kinds.attributes(value), *map(vars, bases))
         owner, value = value, next((it[name] for it in holders if name in it), None)
@@ -119,6 +121,19 @@ def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[st
             is_object = not (kinds.is_code(shared) or kinds.is_immutable(shared))
             if is_object and kinds.import_path(shared):
                 yield package, {"object": shared}, "object"
+
+
+@lru_cache(1000)
+def _class_tables(kind: Any) -> list[tuple[str, Mapping[str, Any], str]]:
+    """The public collections that all instances of a package's class share."""
+    others = {*PASSED_OVER, *sys.stdlib_module_names}
+    return [
+        (kinds.package_of(base), vars(base), name)
+        for base in kind.__mro__
+        if kinds.package_of(base) not in others and base.__module__ not in kinds.own_modules
+        for name in _data_among(vars(base), vars(base))
+        if name[:1].islower() and type(vars(base)[name]) in (dict, list, set)
+    ]
 
 
 @lru_cache(1000)

@@ -127,6 +127,7 @@ class Step:
         self.scope = scope
         self.inputs: dict[Place, Snapshot] = {}
         self.large_inputs: dict[Place, object] = {}  # held until the end of the cell
+        self.bystanders: set[Place] = set()  # reached only because a library was handed them
         self.has_constants = False  # what a class's body computed has become an input
         self.time = time.time_ns()
         self.folder = current_folder()

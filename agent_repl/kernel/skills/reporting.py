@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from agent_repl.kernel.effects import is_in_own_tmp
 from agent_repl.kernel.skills import kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import Staleness
@@ -37,6 +38,8 @@ def notes_on(
         if isinstance(place, Variable) and ledger.places.get(place.address) is place:
             is_skills = place.address in ledger.wanted and place.address not in named
             ledger.restored_data |= _data(place, restoration, with_age=is_skills)
+    if paths := _in_tmp(restoration):
+        yield paths[0], f"/tmp is emptied at a restart, and restored code uses {', '.join(paths)}."
     for name, file in restoration.upgrades.items():
         if file:
             yield name, f"{name} has changed since a restored skill first imported it."
@@ -68,6 +71,18 @@ def why_not_restored(address: Address, restoration: Restoration) -> str:
                 note += f', or take its old value with skills.keep_stale("{culprit.name}")'
             note += "."
     return note
+
+
+def _in_tmp(restoration: Restoration) -> list[str]:
+    """The paths there that are spelled out in the source of what has come back."""
+    forms = (entry.get("form", {}) for entry in restoration.entries.values())
+    sources = [it["source"] for it in forms if "/tmp/" in it.get("source", "")]
+    if not sources:
+        return []
+    import re
+
+    paths = re.findall(r"""(?:["']|:///)(/tmp/[^"'\s]*)""", "\n".join(sources))
+    return list(dict.fromkeys(filter(is_in_own_tmp, paths)))[:3]
 
 
 def _source(address: Address, entries: dict[Address, Entry]) -> str:

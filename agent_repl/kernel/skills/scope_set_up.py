@@ -49,7 +49,7 @@ class ScopeSetUp:
         self._with_modules: list[str] = []  # the scopes whose modules' state has yet to come back
         self.handed: dict[Address, None] = {}
         self._own: list[Item] = []
-        self._has_news = False
+        self.has_news = False
         self._opened: set[str] = set()
         self._waiting: list[Item] = []
         self._readings: dict[str, list[Item]] = {}  # each scope's statements that read settings
@@ -79,7 +79,8 @@ class ScopeSetUp:
             item |= {"at": self._keep(step)} | ({"crosses": True} if crosses else {})
         self.note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
         namespace = self._ledger.namespace(step.scope)
-        self.note_handed(step.addresses(it for it in step.statement.names.bound if it in namespace))
+        defined = (it for it in step.statement.names.bound if callable(namespace.get(it)))
+        self.note_handed(step.addresses(defined))
         self.note_handed(step.addresses(step.statement.names.later))
         parts = step.statement.parts()
         if options := sorted({it for part in parts for it in options_set(part, namespace)}):
@@ -90,7 +91,7 @@ class ScopeSetUp:
         self._own = [*self._own, item][-MOST_STATEMENTS - MOST_LISTED :]
         for old in self._own[:-MOST_STATEMENTS]:
             old.pop("at", None)  # it is only told of
-        self._has_news = True
+        self.has_news = True
 
     def add_source(
         self, step: Step, setting: str, keys: set[str], origin: Origin, *, can_repeat: bool
@@ -99,25 +100,25 @@ class ScopeSetUp:
         self._note_source(setting, keys, origin.files)
         for item in self._own:
             if item.get("reads") == setting and not keys.isdisjoint(item["keys"]):
-                item["keys"], self._has_news = sorted({*item["keys"]} - keys), True
+                item["keys"], self.has_news = sorted({*item["keys"]} - keys), True
         self._own = [it for it in self._own if it.get("keys") != []]
         if origin.files:
             item = {"text": shortened(step.source, LONGEST), "package": ""}
             item |= {"reads": setting, "keys": sorted(keys), "files": origin.files}
             self._own.append(item | ({"at": self._keep(step)} if can_repeat else {}))
-            self._has_news = True
+            self.has_news = True
 
     def entries(self, threads: list[str]) -> Iterator[Entry]:
         """At the end of a cell. `threads` describe those that are running."""
         if reloaded := self._modules.reloaded:  # a replay would put back what that has cleared
             self._own = [it for it in self._own if reloaded.isdisjoint(it.get("modules", ()))]
-            self._modules.reloaded, self._has_news = set(), True
+            self._modules.reloaded, self.has_news = set(), True
         if threads != [it["text"] for it in self._own if "thread" in it]:
             self._own = [it for it in self._own if "thread" not in it]
             self._own += [{"text": text, "package": "", "thread": True} for text in threads]
-            self._has_news = True
-        if self._has_news:
-            self._has_news = False
+            self.has_news = True
+        if self.has_news:
+            self.has_news = False
             self._ledger.known.add(address := Address.of("", SET_UP))
             yield {"address": address, "form": {"statements": self._own}}
 

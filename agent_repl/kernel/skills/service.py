@@ -13,7 +13,7 @@ from types import ModuleType
 
 from agent_repl.kernel.channel import call_host
 from agent_repl.kernel.effects import Watch
-from agent_repl.kernel.skills import describe, kinds, origins, process, state
+from agent_repl.kernel.skills import describe, kinds, origins, process, state, steady_calls
 from agent_repl.kernel.skills.address import ALL_NAMES, Address
 from agent_repl.kernel.skills.keeper import Cell, Keeper
 from agent_repl.kernel.skills.places import Made, Place, Variable
@@ -116,6 +116,7 @@ class Service:
             "used": sorted(cell.used),
             "ran": cell.ran,
             "calls": cell.calls,
+            "steady_calls": cell.steady_calls,
             "notes": list(notes.values()),
         }
         return {name: part for name, part in report.items() if part}
@@ -205,6 +206,7 @@ class Service:
                 self.keeper.mending.note_lack(culprit)
             if link := address.is_own and restoration.entries.get(address, {}).get("link"):
                 self.keeper.mending.seen[address.name] = Address(link)  # its source has been shown
+        wanted = {*named, *(restoration.entries.get(it, {}).get("link") for it in named)}
         for place in restoration.restored:
             if (
                 isinstance(place, Variable)
@@ -214,6 +216,8 @@ class Service:
                 is_other_python = place.skill.get("python", describe.PYTHON) != describe.PYTHON
                 if changes := [*restoration.upgrades, *["Python"] * is_other_python]:
                     self._check_on_return(place.address, changes)
+                elif place.address in wanted:
+                    self._check_steady_calls(place.address)
 
     def _check_on_return(self, address: Address, changes: list[str]) -> None:
         """Its examples are a cheap net under an upgrade."""
@@ -231,6 +235,16 @@ class Service:
             if lines:
                 heading = f"{address.name} gives other results since {', '.join(changes)} changed:"
                 self._ledger.notes[heading] = heading + "".join(lines[:10])
+
+    def _check_steady_calls(self, address: Address) -> None:
+        if self.keeper.running or self._is_checking or self.keeper.set_up.has_news:
+            return
+        if lines := steady_calls.differences(self._ledger, address):
+            heading = (
+                f"{address.name} gives other results than before the restart. State that a "
+                "library or a module held may not have come back: run again what set it."
+            )
+            self._ledger.notes[heading] = "\n".join([heading, *lines])
 
     def _list(self) -> list[str]:
         """What `unittest.main()` and the like find in `__main__`, other scopes' skills too."""

@@ -95,7 +95,7 @@ class SetUpWatch:
 
     def _by_state(self, watch: Watch) -> list[str]:
         """A statement that uses a replayed object is in that object's history, or must not be."""
-        statement, reached = self._step.statement, self._tracker.written
+        statement, reached = self._step.statement, {*self._tracker.written} - self._step.bystanders
         if any(isinstance(place, Made) and place.kind == "library" for place in reached):
             return []
         gives_nothing = isinstance(statement.node, ast.Expr) and self._step.value is None

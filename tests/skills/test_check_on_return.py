@@ -1,0 +1,119 @@
+"""State that no look finds is reported by a skill's last call, with no false alarms."""
+
+import pytest
+from support.sandboxes import require
+
+ALARM = "gives other results than before the restart"
+PACKAGE = """
+class Disk:
+    files = {}
+    def put(self, name): self.files[name] = 1
+class Watched:
+    def __init__(self): self.watchers = []
+    def __getstate__(self): return {"watchers": []}
+    def watch(self, function): self.watchers.append(function)
+    def tell(self, news): return [it(news) for it in self.watchers]
+"""
+CLIENT = """import boto3
+s3 = boto3.client("s3", endpoint_url="http://127.0.0.1:9", region_name="eu-west-1",
+                  aws_access_key_id="a", aws_secret_access_key="b")
+def region(): return s3.meta.region_name"""
+
+
+@pytest.fixture
+def package(workspace):
+    """Makes `shelf` an installed package, and gives the cell that imports it."""
+    (folder := workspace / "site-packages").mkdir()
+    (folder / "shelf.py").write_text(PACKAGE)
+    return f"import sys; sys.path.append({str(folder)!r}); import shelf"
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_change_deep_in_a_large_module_is_reported_once(start, workspace, is_new):
+    (workspace / "big.py").write_text(
+        "ROWS = {i: {'n': 0, 's': str(i)} for i in range(60000)}\n"
+        "def bump(i): ROWS[i]['n'] += 1; return True"
+    )
+    chat = start()
+    chat("import big\ndef hits(i): return big.ROWS[i]['n']", "big.bump(30000)", "hits(30000)")
+    chat = start() if is_new else chat.restart()
+    notes = chat.notes("hits(30000)")
+    assert f"hits {ALARM}" in notes
+    assert "hits(30000): was 1, now 0" in notes
+    assert ALARM not in chat.restart().notes("hits(30000)")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (["f(1)", "RATE = 3"], "f(2)"),
+        (["f(1)\nRATE = 3"], "f(2)"),
+        (["f(1)", "np.set_printoptions(precision=2)"], "f(2)"),
+        (["f(1)"], "RATE = 3\nf(2)"),
+        (["f(1)"], "np.set_printoptions(precision=2)\nf(2)"),
+        (["first(1)"], "first(2)"),
+        (["there()", "open('flag', 'w').close()"], "there()"),
+    ],
+)
+def test_a_result_that_has_rightly_changed_raises_no_alarm(start, before, after):
+    chat = start()
+    chat(
+        "import os, numpy as np\nRATE, SEEN = 2, set()\n"
+        "def f(x): return str(np.array([x * RATE / 7]))\n"
+        "def first(x): new = x not in SEEN; SEEN.add(x); return bool(np.all(new))\n"
+        "def there(): return bool(np.all(os.path.exists('flag')))\n"
+        "str(np.array([0.5]))",
+        *before,
+    )
+    result = chat.restart().run(after)
+    assert (result.status, ALARM in result.text()) == ("ok", False)
+
+
+def test_a_client_takes_no_origin_from_statements_that_do_not_use_it(start, workspace):
+    (workspace / "notes.txt").write_text("1")
+    start()(CLIENT, "text = open('notes.txt').read()")
+    (workspace / "notes.txt").write_text("22")
+    assert start()("region()") == "'eu-west-1'"
+
+
+def test_what_a_librarys_class_holds_comes_back(start, package):
+    chat = start()
+    chat(CLIENT, package, "disk = shelf.Disk()", "disk.put('a')")
+    assert chat.restart()("disk.files") == "{'a': 1}"
+
+
+@pytest.mark.parametrize("given", ["lambda n: n * 2", "double"])
+def test_a_callback_that_a_pickle_drops_comes_back(start, package, given):
+    chat = start()
+    chat(package, "it = shelf.Watched()\ndef double(n): return n * 2", f"it.watch({given})")
+    assert chat.restart()("it.tell(4)") == "[8]"
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "fernet.Fernet(fernet.Fernet.generate_key())",
+        "ed25519.Ed25519PrivateKey.generate()",
+        "ec.generate_private_key(ec.SECP256R1())",
+    ],
+)
+def test_a_generated_key_does_not_come_back_as_another(start, key):
+    chat = start()
+    chat("from cryptography import fernet")
+    chat("from cryptography.hazmat.primitives.asymmetric import ec, ed25519")
+    assert "may not come back" in chat.notes(f"key = {key}\ndef signer(): return key")
+    assert "signer was not restored: key drew on" in start().notes("signer()")
+
+
+def test_a_skill_that_names_a_path_in_tmp_is_told_of(start):
+    chat = start(sandbox=require("bubblewrap"))
+    chat("def keep(text): return open('/tmp/kept.txt', 'a').write(text)", "keep('a')")
+    assert "restored code uses /tmp/kept.txt" in chat.restart().notes("keep('b')")
+    assert "/tmp" not in chat.notes("keep('c')")
+
+
+def test_data_is_read_anew_after_a_shell_command_changes_its_file(start, workspace):
+    (workspace / "rate.txt").write_text("1")
+    chat = start()
+    chat("RATE = int(open('rate.txt').read())\ndef rate(): return RATE", "!echo 7 > rate.txt")
+    assert chat.restart()("rate()") == "7"
