@@ -1,13 +1,19 @@
 """State that no look finds is reported by a skill's last call, with no false alarms."""
 
+import re
+
 import pytest
 from support.sandboxes import require
+
+from agent_repl.attachments import Attachment
 
 ALARM = "gives other results than before the restart"
 PACKAGE = """
 class Disk:
     files = {}
     def put(self, name): self.files[name] = 1
+class LockedDisk(Disk):
+    def __init__(self): self.lock = __import__('threading').Lock()
 class Watched:
     def __init__(self): self.watchers = []
     def __getstate__(self): return {"watchers": []}
@@ -76,9 +82,10 @@ def test_a_client_takes_no_origin_from_statements_that_do_not_use_it(start, work
     assert start()("region()") == "'eu-west-1'"
 
 
-def test_what_a_librarys_class_holds_comes_back(start, package):
+@pytest.mark.parametrize("kind", ["Disk", "LockedDisk"])
+def test_what_a_librarys_class_holds_comes_back(start, package, kind):
     chat = start()
-    chat(CLIENT, package, "disk = shelf.Disk()", "disk.put('a')")
+    chat(CLIENT, package, f"disk = shelf.{kind}()", "disk.put('a')")
     assert chat.restart()("disk.files") == "{'a': 1}"
 
 
@@ -117,3 +124,15 @@ def test_data_is_read_anew_after_a_shell_command_changes_its_file(start, workspa
     chat = start()
     chat("RATE = int(open('rate.txt').read())\ndef rate(): return RATE", "!echo 7 > rate.txt")
     assert chat.restart()("rate()") == "7"
+
+
+def test_data_from_an_attached_file_outlives_its_conversation(start, server, tmp_path):
+    (outside := tmp_path / "rates.bin").write_bytes(b"\0\xff\7")
+    server.add("Seen.")
+    chat = start(**server.options)
+    list(chat.agent.turn("Look.", [Attachment.read(outside)]))
+    path = re.findall(r"/[\w/.-]*rates\.bin", str(server.requests[-1].body))[-1]
+    chat(f"RAW = open({path!r}, 'rb').read()\ndef rate(): return RAW[-1]")
+    chat(f"def size(): return len(open({path!r}, 'rb').read())")
+    assert chat.restart()("rate(), size()") == "(7, 3)"
+    assert start()("rate(), size()") == "(7, 3)"

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 MOST_FUNCTIONS = 30  # that are followed from one call
 MOST_PARTS = 300  # of one global
 LATEST = 40  # items of a collection
-# Their state belongs to one process, or is kept as data.
-_PASSED_OVER = """asyncio atexit concurrent doctest importlib multiprocessing os random subprocess
-    tempfile threading unittest uuid agent_repl __main__ duckdb matplotlib seaborn"""
+# Their state belongs to one process, is kept as data, or is only large tables of constants.
+_PASSED_OVER = """asyncio atexit concurrent doctest importlib multiprocessing os random re
+    subprocess tempfile threading unittest uuid agent_repl __main__ duckdb matplotlib seaborn"""
 PASSED_OVER = frozenset(_PASSED_OVER.split())
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from agent_repl.kernel.skills import code_names, kinds, process, set_up
+from agent_repl.kernel.skills import code_names, kinds, process, set_up, state
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.library_state import LibraryState
 from agent_repl.kernel.skills.origins import Origin, origin_of
@@ -94,10 +94,12 @@ class SetUpWatch:
         return [*filter(None, [set_up.library_order(statement.node, namespace, step.value)])]
 
     def _by_state(self, watch: Watch) -> list[str]:
-        """A statement that uses a replayed object is in that object's history, or must not be."""
+        """A statement that changes a replayed object is in its history, or must not be."""
         statement, reached = self._step.statement, {*self._tracker.written} - self._step.bystanders
-        if any(isinstance(place, Made) and place.kind == "library" for place in reached):
-            return []
+        for made in (it for it in reached if isinstance(it, Made) and it.kind == "library"):
+            is_followed = made.is_backed or made.skipped or self._step.address in made.history
+            if is_followed or watch.effects or state.is_database(made.value):
+                return []
         gives_nothing = isinstance(statement.node, ast.Expr) and self._step.value is None
         is_direct = len(self._tracker.code) == 1 and "print" not in statement.names.now
         return self._libraries.changed(is_order=gives_nothing and is_direct and not watch.effects)
