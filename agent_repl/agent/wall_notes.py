@@ -29,6 +29,8 @@ FOR_GOOD = {
     "socket": "The sandbox stopped a connection to {}. Other programs' Unix sockets cannot be "
     "allowed. If that server also has a TCP port, connect to the port.",
     "tracing": "The sandbox allows no tracing of processes and no new namespaces.",
+    "leak check": "The sandbox allows no tracing of processes, which a sanitizer's leak check "
+    "needs. With ASAN_OPTIONS=detect_leaks=0 its other checks work.",
     "other user": "{} is another user's, and in the sandbox root has no special powers. The user "
     "can change its owner.",
     "other project": "{} is in another project's home folder, which code here cannot reach.",

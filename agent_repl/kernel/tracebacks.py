@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 
 from agent_repl.kernel.policy import Refused
@@ -57,20 +56,4 @@ def _advice(error: BaseException) -> str:
         return "\nCells have no input. Ask the user in your reply instead."
     if isinstance(error, MemoryError):
         return "\nThe cell reached the memory limit (the memory_mb setting)."
-    if isinstance(error, OSError) and _is_out_of_reach(error):
-        return (
-            "\nCode reaches only the current folder and tempfile.gettempdir(). "
-            "The user can grant more with /allow [--write] PATH, --allow-read or --allow-write."
-        )
     return ""
-
-
-def _is_out_of_reach(error: OSError) -> bool:
-    if not isinstance(error.filename, str):
-        return False
-    if error.errno == errno.ENOENT:  # bubblewrap shows a file outside as missing
-        folder = os.path.dirname(error.filename)
-        while os.path.isabs(folder) and not os.path.exists(folder):
-            folder = os.path.dirname(folder)
-        return folder.startswith(("/", "..")) and not os.access(folder, os.W_OK)
-    return error.errno in (errno.EACCES, errno.EROFS)

@@ -21,10 +21,11 @@ from agent_repl.remembered import PROJECTS
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.toolchains import folders_for
 
+NO_LEAK_CHECK = "leaksanitizer does not work under ptrace"
 COMPLAINTS = (
     *("no such file", "permission denied", "read-only file system", "not found", "not exist"),
     *("enoent", "eacces", "erofs", "cannot open", "can't open", "unable to open", "cannot find"),
-    *("could not open", "can't cd", "not permitted"),
+    *("could not open", "can't cd", "not permitted", NO_LEAK_CHECK),
 )
 QUOTED = r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{1,1000})['"’”`]"""
 BARE_PATH = r"""(?<![\w.~/$*}])(?:-[IL])?((?:~|\.\.|\$HOME)?/[^\s'"`’”:;,|&<>()\[\]]+)"""
@@ -51,7 +52,9 @@ MOST_FILES_IN_A_FOLDER = 2
 class Wall(NamedTuple):
     """Something that code was kept from: a path, a program or a socket, and what would open it."""
 
-    kind: Literal["read", "write", "run", "socket", "tracing", "other project", "other user"]
+    kind: Literal[
+        "read", "write", "run", "socket", "tracing", "leak check", "other project", "other user"
+    ]
     what: str
     paths: tuple[Path, ...] = ()
 
@@ -78,6 +81,8 @@ class Clues:
         for line in self._complaints:
             if re.search(r"(?i)ptrace|unshare|namespace", line) and "not permitted" in line:
                 yield "tracing", ""
+            if NO_LEAK_CHECK in line.lower():
+                yield "leak check", ""
             for pattern in (QUOTED, BARE_PATH, BETWEEN_COLONS):
                 for name in re.findall(pattern, line):
                     yield "complaint", name
@@ -92,8 +97,8 @@ class Clues:
             yield from (("run", name) for name in re.findall(SOUGHT_IN_CODE, self._code))
 
     def _judge(self, kind: str, text: str) -> Iterable[Wall | None]:
-        if kind == "tracing":
-            return [Wall("tracing", "")]
+        if kind == "tracing" or kind == "leak check":
+            return [Wall(kind, "")]
         if kind == "argument":
             names = [text, *re.findall(QUOTED, text), *re.findall(BARE_PATH, text)]
             return [self._reading(name, is_probe=True) for name in names[:MOST_LINES]]

@@ -40,6 +40,17 @@ def shell(script):
     return f"import subprocess; _ = subprocess.run(['sh', '-ec', {script!r}], check=True)"
 
 
+@pytest.mark.programs
+def test_a_program_built_with_a_sanitizer_runs_within_the_memory_cap(start, workspace):
+    (workspace / "a.c").write_text("""#include <stdio.h>
+        #include <stdlib.h>
+        int main() { printf("%d %d", !malloc(1 << 20), !malloc(1 << 30)); }""")
+    agent = start(memory_mb=600)
+    script = "cc -fsanitize=address a.c; ASAN_OPTIONS=allocator_may_return_null=1{} ./a.out"
+    assert "detect_leaks=0" in run(agent, shell(script.format(""))).notes[0]
+    assert output(agent, shell(script.format(":detect_leaks=0"))) == "0 1"
+
+
 def test_joblib_workers_measure_themselves_with_psutil(agent):
     code = """
 import joblib, psutil

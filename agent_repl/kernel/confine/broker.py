@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import resource
 import socket
 
 from agent_repl.kernel.confine import Plan, observed, sockets
@@ -14,7 +15,7 @@ from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.lookout import Lookout
 from agent_repl.kernel.confine.own_files import OwnFiles
 from agent_repl.kernel.confine.protected import Hold
-from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, WRITING
+from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, VAST, WRITING
 from agent_repl.kernel.confine.witness import Witness
 
 TYPE_CHECKING = False
@@ -87,6 +88,8 @@ class Broker:
                 return None
         if call.name in sockets.CALLS or (call.name == "sendto" and call.arguments[4]):
             return self.sockets.serve(call)
+        if call.name == "mmap" and call.arguments[1] >= VAST and not self._witness.is_kernel:
+            return _make_room(call.pid, call.arguments[1])
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
         if call.name in ("setsid", "setpgid"):
@@ -111,3 +114,10 @@ class Broker:
             raise failure(errno.EPERM if os.path.exists(f"/proc/{pid}") else errno.ESRCH)
         if pid < 0 and all(member.group != -pid for member in self._family.members()):
             raise failure(errno.ESRCH)
+
+
+def _make_room(pid: int, size: int) -> None:
+    """Raise a program's cap by what it reserves. What it really uses still counts."""
+    soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
+    if hard == resource.RLIM_INFINITY != soft:
+        resource.prlimit(pid, resource.RLIMIT_DATA, (soft + size, hard))

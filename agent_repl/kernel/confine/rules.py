@@ -17,6 +17,7 @@ from agent_repl.kernel.confine.seccomp import (
     Rule,
     equals,
     has,
+    is_below,
     rule,
 )
 
@@ -27,6 +28,8 @@ AT_FDCWD = -100
 CLONE_NEWUSER = 0x10000000
 CLONE_THREAD = 0x10000
 PROT_WRITE, MAP_SHARED, MAP_FIXED, MAP_ANONYMOUS = 2, 1, 0x10, 0x20
+MAP_NORESERVE = 0x4000
+VAST = 2**40  # bytes: a mapping this large can only be a reservation
 WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 SOCKET_TYPE = 0xF
 IOCTLS = {
@@ -188,6 +191,14 @@ def effects() -> list[Rule]:
         # Native clients send with this flag. Python's sockets do not, and report for themselves.
         rule("sendto", ASK_IF_KERNEL, has(3, socket.MSG_NOSIGNAL)),
         rule("sendmsg", ASK_IF_KERNEL, has(2, socket.MSG_NOSIGNAL)),
+    ]
+
+
+def reservations() -> list[Rule]:
+    """A sanitizer maps terabytes that it never uses, which must not count as memory."""
+    return [
+        rule("mmap", ALLOW, is_below(1, VAST)),
+        rule("mmap", ASK_WARDEN, has(2, PROT_WRITE), has(3, MAP_NORESERVE)),
     ]
 
 

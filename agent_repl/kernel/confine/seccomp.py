@@ -21,7 +21,7 @@ WAIT_KILLABLE = 32
 LOAD, AND, SUBTRACT, IF_EQUAL, IF_ABOVE, RETURN = 0x20, 0x54, 0x14, 0x15, 0x25, 0x06
 NUMBER_AT, ARCHITECTURE_AT, ADDRESS_AT, ARGUMENTS_AT = 0, 4, 8, 16
 
-Condition = tuple[int, int, int]  # the low half of this argument, under this mask, has this value
+Condition = tuple[int, int, int]  # the arguments' word at this offset, under a mask, has this value
 Rule = tuple[str, int, tuple[Condition, ...]]
 
 _instruction = struct.Struct("HBBI").pack
@@ -32,11 +32,16 @@ def rule(calls: str, action: int, *conditions: Condition) -> Rule:
 
 
 def equals(argument: int, value: int, mask: int = 0xFFFFFFFF) -> Condition:
-    return argument, mask, value & mask
+    return 8 * argument, mask, value & mask
 
 
 def has(argument: int, bits: int) -> Condition:
-    return argument, bits, bits
+    return 8 * argument, bits, bits
+
+
+def is_below(argument: int, power_of_two: int) -> Condition:
+    """For limits from 2**32 up. The other conditions see only an argument's low half."""
+    return 8 * argument + 4, 2**32 - (power_of_two >> 32), 0
 
 
 def install(rules: list[Rule], libc: range = range(0)) -> int | None:
@@ -78,9 +83,9 @@ def _compile(rules: list[Rule], libc: range) -> bytes:
     ]
     for calls, action, conditions in rules:
         body = [*ask_if_kernel] if action == ASK_IF_KERNEL else [_instruction(RETURN, 0, 0, action)]
-        for argument, mask, value in conditions:
+        for offset, mask, value in conditions:
             body[:0] = [
-                _instruction(LOAD, 0, 0, ARGUMENTS_AT + 8 * argument),
+                _instruction(LOAD, 0, 0, ARGUMENTS_AT + offset),
                 _instruction(AND, 0, 0, mask),
                 _instruction(IF_EQUAL, 0, len(body), value),
             ]

@@ -67,8 +67,9 @@ def _filter_calls(plan: Plan, libc: range) -> int | None:
     if kind == "container":
         chosen += rules.without_landlock()
     chosen += rules.looked_at(kind, all_folders=bool(plan.above_home))
+    chosen += rules.changes() + rules.effects() + rules.reservations()
     try:
-        return seccomp.install(chosen + rules.changes() + rules.effects(), libc)
+        return seccomp.install(chosen, libc)
     except OSError as error:
         if kind != "bubblewrap":
             raise Unconfined(f"seccomp user notification fails here ({error.strerror})") from None
