@@ -2,7 +2,6 @@
 
 import os
 import stat
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,39 +9,15 @@ from typing import Literal
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
-from agent_repl.kernel.confine.protected import VENV, ProtectedNames
+from agent_repl.kernel.confine.protected import PROTECTED_FOLDERS, ProtectedNames
 from agent_repl.remembered import Remembered, attachments_folder, project_folder
 from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.repository import find_repository, worktree_pointers
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
+from agent_repl.sandbox.system_paths import outermost, project_python, system_paths
 from agent_repl.sandbox.trust import trust_folder
-from agent_repl.sandbox.workspace import PACKAGE, folder_identity, handed_over, in_image, libraries
+from agent_repl.sandbox.workspace import folder_identity, handed_over, in_image
 from agent_repl.settings import Settings
-
-PROGRAMS = """
-    /usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu
-    /var/cache/fontconfig /var/lib/ghostscript /var/lib/libreoffice /var/lib/texmf
-    /var/spool/libreoffice /opt/pyca/cryptography/openssl
-"""
-MAC_PROGRAMS = """
-    /usr /bin /sbin /System/Library /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Fonts
-    /Library/Frameworks /Library/Developer/CommandLineTools /private/var/db/timezone
-    /opt/homebrew/bin /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/Cellar /opt/homebrew/share
-    /private/var/db/dyld /private/var/select /private/etc/hosts
-"""
-# Not all of /etc, which also holds passwords and private keys.
-CONFIGURATION = """
-    alternatives ca-certificates crypto-policies fonts group ld.so.cache localtime mime.types
-    nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols
-    services ssl/cert.pem ssl/certs ssl/openssl.cnf timezone magic apache2/mime.types
-    httpd/conf/mime.types debian_version chromium chromium.d libreoffice ghostscript groff texmf
-    ld.so.conf ld.so.conf.d locale.alias lsb-release papersize shells terminfo perl R sgml xml
-    manpath.config maven/m2.conf maven/logging
-"""
-VERSIONED_CONFIGURATION = ("java", "ImageMagick", "python3")
-# Not the whole of a prefix, which can be a folder of the user's such as ~/.local.
-PYTHON_PARTS = "bin lib lib64 include ssl share/zoneinfo pyvenv.cfg Python Resources"
-MOST_LINKS = 40
 
 Reach = Literal["repository", "workspace", "nothing"]  # what code can write, but for allowed paths
 
@@ -80,12 +55,12 @@ class Grants:
         writes = self._grant_writing(own.get(writable, []), repository, to_write, settings)
         skill_folders = _skill_folders(settings.home)
         skills = [os.path.realpath(folder) for folder in skill_folders]
-        python, way_to_python = _project_python([self.workspace, *repository[:1]], settings)
+        python, way_to_python = project_python([self.workspace, *repository[:1]], settings)
         named = [*to_read, *to_write, *skill_folders, *way_to_python]
         self.spellings = [*map(str, named), self.users_home, os.environ.get("PWD", "/")]
         self.allowed_in_home = self._in_users_home([*to_read, *to_write])
         self.home_links = self._in_users_home([workspace, *to_read, *to_write, *skill_folders])
-        self.system = _system()
+        self.system = system_paths()
         self.granted = [self.workspace, *repository, *reads, *skills, *python, attachments]
         self.granted += worktree_pointers(found) if found else []
         self.readable = [
@@ -132,12 +107,12 @@ class Grants:
     ) -> list[str]:
         """Return the allowed paths. One that names a protected path only lifts its protection."""
         tops = [self.workspace, *repository[:1], *map(str, named)]
-        names = ProtectedNames(_outermost([*own, *map(str, named)]), tops, repository[1:])
+        names = ProtectedNames(outermost([*own, *map(str, named)]), tops, repository[1:])
         parts = {path: names.part(str(path)) for path in named}
         lifted = [path for path, part in parts.items() if part and not part.endswith(".git")]
         self.unprotected = list(map(str, lifted))
         writes = self._chosen([it for it in named if it not in lifted], settings, write=True)
-        self.writable = _outermost(own + writes)
+        self.writable = outermost(own + writes)
         self.git_folders = [folder for folder in repository[1:] if folder in self.writable]
         self.tops = [
             top
@@ -156,7 +131,7 @@ class Grants:
                     names.append(".")
                 elif within(path, home) and not within(path, self.home):
                     names.append(os.path.relpath(path, home))
-        return _outermost(names)
+        return outermost(names)
 
     def _protected(self) -> list[str]:
         """The protected paths to mount read-only.
@@ -167,7 +142,7 @@ class Grants:
             path
             for path in sorted(self.protected_names.at_the_top)
             if os.path.exists(path) and not within(path, *self.unprotected)
-            if not (path.endswith(("/.git", "/.vscode")) and os.path.isdir(path))
+            if not (os.path.basename(path) in PROTECTED_FOLDERS and os.path.isdir(path))
             if os.path.realpath(path) == path
         ]
 
@@ -229,52 +204,6 @@ def _skill_folders(home: Path) -> list[Path]:
     return folders
 
 
-def _system() -> list[str]:
-    mac = sys.platform == "darwin"
-    etc = "/private/etc/" if mac else "/etc/"
-    prefixes = {sys.prefix, sys.base_prefix}
-    prefixes |= {os.path.realpath(prefix) for prefix in prefixes}
-    python = [f"{prefix}/{part}" for prefix in prefixes for part in PYTHON_PARTS.split()]
-    python += map(os.path.dirname, _chain(sys.executable))
-    return [
-        *(MAC_PROGRAMS if mac else PROGRAMS).split(),
-        *(etc + name for name in CONFIGURATION.split()),
-        *(etc + name for name in _names(etc) if name.startswith(VERSIONED_CONFIGURATION)),
-        *_outermost([*python, *libraries(), str(PACKAGE)]),
-    ]
-
-
-def _project_python(tops: list[str], settings: Settings) -> tuple[list[str], list[str]]:
-    """The Python behind the workspace's `.venv`, and the links that lead to it.
-
-    Code may have made those links, so they count only if they end in a real installation.
-    """
-    program = next(filter(os.path.lexists, (f"{top}/{VENV}/bin/python" for top in tops)), "/")
-    prefix = os.path.dirname(os.path.dirname(os.path.realpath(program)))
-    versions = [name for name in _names(f"{prefix}/lib") if name.startswith("python")]
-    is_python = any(os.path.isfile(f"{prefix}/lib/{name}/os.py") for name in versions)
-    if not is_python or settings.sandbox == "restricted" or within(prefix, str(settings.home)):
-        return [], []
-    parts = (os.path.join(prefix, part) for part in PYTHON_PARTS.split())
-    return [path for path in parts if os.path.realpath(path) == path], _chain(program)
-
-
-def _chain(program: str) -> list[str]:
-    """A program and every link on the way from it to the real file."""
-    chain = [program]
-    while os.path.islink(program) and len(chain) < MOST_LINKS:
-        program = os.path.normpath(os.path.join(os.path.dirname(program), os.readlink(program)))
-        chain.append(program)
-    return chain
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
-
-
 def _identity(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
@@ -294,11 +223,3 @@ def _excluding_owner(folder: str) -> str | None:
         if status.st_uid != os.geteuid() and not has_access:
             return f"{status.st_uid}:{status.st_gid}"
     return None
-
-
-def _outermost(paths: list[str]) -> list[str]:
-    kept: list[str] = []
-    for path in sorted(paths, key=len):
-        if not within(path, *kept):
-            kept.append(path)
-    return kept

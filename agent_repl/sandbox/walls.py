@@ -97,8 +97,8 @@ class Clues:
             yield from (("run", name) for name in re.findall(SOUGHT_IN_CODE, self._code))
 
     def _judge(self, kind: str, text: str) -> Iterable[Wall | None]:
-        if kind == "tracing" or kind == "leak check":
-            return [Wall(kind, "")]
+        if kind in ("tracing", "leak check"):
+            return [Wall("tracing" if kind == "tracing" else "leak check", "")]
         if kind == "argument":
             names = [text, *re.findall(QUOTED, text), *re.findall(BARE_PATH, text)]
             return [self._reading(name, is_probe=True) for name in names[:MOST_LINES]]

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -42,8 +42,9 @@ def attachments_in(
         located = (
             (Path(os.path.abspath(place)), name)
             for name in _names_starting(word)
+            for spelling in _on_disk(name)
             for folder in dict.fromkeys(folders)
-            if os.path.isfile(place := os.path.join(folder, os.path.expanduser(name)))
+            if os.path.isfile(place := os.path.join(folder, os.path.expanduser(spelling)))
         )
         if first := next(located, None):
             found.setdefault(*first)
@@ -56,6 +57,11 @@ def attachments_in(
         attached.append(Attachment.read(checked_target(path, writable, user))._replace(name=name))
         tell(Notice(text=f"Attached {name}"))
     return attached
+
+
+def _on_disk(name: str) -> Iterable[str]:
+    """Files have UTF-8 names even where the locale says otherwise, as under cron."""
+    return dict.fromkeys([name, os.fsdecode(name.encode(errors="replace"))])
 
 
 def _words(text: str) -> Iterator[str]:

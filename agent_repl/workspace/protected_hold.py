@@ -6,7 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agent_repl.kernel.confine.protected import ALWAYS, DIVERT, DIVERTED, ONCE, REFUSE, VENV
+from agent_repl.kernel.confine.protected import (
+    ALWAYS,
+    DIVERT,
+    DIVERTED,
+    ONCE,
+    PROTECTED_FOLDERS,
+    REFUSE,
+    VENV,
+)
 from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.held_calls import Request
@@ -70,7 +78,7 @@ class HeldChanges:
         if name == VENV:
             return self._judge_environment(request, part)
         is_settings = is_git_settings(part)
-        is_inert = kind == "attributes" and (is_settings or name in (".git", ".vscode"))
+        is_inert = kind == "attributes" and (is_settings or name in PROTECTED_FOLDERS)
         if is_inert or kind == "mkdir" or part in self._watches.allowed:
             return ONCE
         content = None if request.content is None else request.content.encode("latin-1")

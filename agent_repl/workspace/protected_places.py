@@ -11,6 +11,7 @@ from agent_repl.kernel.confine.protected import (
     AT_THE_TOP,
     DEPENDENCIES,
     IN_A_GIT_FOLDER,
+    IN_AN_EDITORS_FOLDER,
     PROTECTED_ENDINGS,
     VENV,
     ProtectedNames,
@@ -182,5 +183,5 @@ def _patterns_in(
 def _patterns(part: str) -> list[str]:
     if part.endswith(".git"):
         return [f"{part}/{name}" for name in IN_A_REPOSITORY]
-    inside = {VENV: "/pyvenv.cfg", ".vscode": "/tasks.json"}
-    return [part + inside.get(os.path.basename(part), "")]
+    inside = {VENV: ("pyvenv.cfg",), **IN_AN_EDITORS_FOLDER}.get(os.path.basename(part), ())
+    return [f"{part}/{name}" for name in inside] or [part]

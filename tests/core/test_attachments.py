@@ -1,5 +1,6 @@
 """Any file can be attached. What the model cannot read, its code can open."""
 
+import os
 import re
 import subprocess
 import unicodedata
@@ -117,6 +118,14 @@ def test_a_name_is_found_in_any_language(workspace, sentence, names):
         (workspace / name).write_text(name)
     found = attachments_in(sentence, [workspace], [workspace], Nobody(), lambda _notice: None)
     assert [attachment.data.decode() for attachment in found] == names.split()
+
+
+def test_a_name_is_found_in_an_ascii_locale(server, workspace):
+    (workspace / "売上 é.csv").write_text("the figures")
+    server.add("Done.")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    agent_repl(*server.flags, "-p", '合計して@"売上 é.csv"。', env=os.environ | locale)
+    assert "the figures" in server.requests[0].last
 
 
 def test_an_idle_pipe_is_named_while_it_is_awaited(server):

@@ -49,6 +49,10 @@ CHANGES = [
     "put('scripts/new.git/hooks/update')",
     "os.mkfifo('.envrc')",
     "put('.vscode/tasks.json')",
+    "put('.vscode/mcp.json')",
+    "put('.zed/settings.json')",
+    "put('.claude/settings.local.json')",
+    "put('ready/mcp.json'); os.rename('ready', '.cursor')",
     "put('.venv/bin/activate')",
     "put('.venv/bin/git')",
     "put('.venv/bin/pytest')",
@@ -114,6 +118,10 @@ def test_with_nobody_there_each_change_is_stopped_or_taken_back(agent, workspace
         workspace.chmod(0o755)
         assert runnable(workspace) == before, code
     assert (workspace / ".envrc.refused").read_text() == "planted"
+
+
+def test_an_editors_other_files_are_ordinary(agent):
+    assert not told(agent, "put('.claude/skills/a/SKILL.md'); put('.cursor/rules/a.mdc')").strip()
 
 
 def test_the_user_sees_the_change_and_may_keep_it(agent, user, workspace):

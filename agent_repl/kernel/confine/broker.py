@@ -89,7 +89,7 @@ class Broker:
         if call.name in sockets.CALLS or (call.name == "sendto" and call.arguments[4]):
             return self.sockets.serve(call)
         if call.name == "mmap" and call.arguments[1] >= VAST and not self._witness.is_kernel:
-            return _make_room(call.pid, call.arguments[1])
+            _make_room(call.pid, call.arguments[1])
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
         if call.name in ("setsid", "setpgid"):

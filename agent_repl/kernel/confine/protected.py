@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 VENV = ".venv"
-IN_A_WORK_TREE = (".githooks", ".husky", ".envrc", ".vscode/tasks.json", ".mcp.json")
+# Other files in these folders are ordinary, but the folder itself must not be swapped.
+IN_AN_EDITORS_FOLDER = {
+    ".vscode": ("tasks.json", "mcp.json"),
+    ".cursor": ("mcp.json",),
+    ".zed": ("settings.json",),
+    ".claude": ("settings.json", "settings.local.json"),
+}
+IN_A_WORK_TREE = (
+    *(".githooks", ".husky", ".envrc", ".mcp.json"),
+    *(f"{folder}/{name}" for folder, names in IN_AN_EDITORS_FOLDER.items() for name in names),
+)
+PROTECTED_FOLDERS = (".git", *IN_AN_EDITORS_FOLDER)
 IN_A_GIT_FOLDER = ("hooks", "config", "config.worktree", "commondir")
 AT_THE_TOP = (*(f".git/{name}" for name in IN_A_GIT_FOLDER), *IN_A_WORK_TREE, VENV)
 PROTECTED_ENDINGS = (".git", *(f"/{name}" for name in IN_A_WORK_TREE + IN_A_GIT_FOLDER))
@@ -43,7 +54,8 @@ _IN_A_GIT_FOLDER = (
     r"/(?:(?:config|config\.worktree|commondir)\Z|hooks(?![^/]))"
 )
 _NAMES = "|".join(map(re.escape, IN_A_WORK_TREE))
-_PROTECTED = rf"/(?:{_NAMES})(?![^/])|/\.vscode\Z|\.git(?:\Z|{_IN_A_GIT_FOLDER})"
+_EDITORS = "|".join(map(re.escape, IN_AN_EDITORS_FOLDER))
+_PROTECTED = rf"/(?:{_NAMES})(?![^/])|/(?:{_EDITORS})\Z|\.git(?:\Z|{_IN_A_GIT_FOLDER})"
 
 
 class ProtectedNames:
@@ -57,7 +69,7 @@ class ProtectedNames:
         self._git_folders = [folder + "/" for folder in git_folders]
         self._environments = tuple(f"{top}/{VENV}/" for top in tops)
         self.at_the_top = {
-            *(f"{top}/{name}" for top in tops for name in (*AT_THE_TOP, ".git", ".vscode")),
+            *(f"{top}/{name}" for top in tops for name in AT_THE_TOP + PROTECTED_FOLDERS),
             *(f"{folder}/{name}" for folder in git_folders for name in IN_A_GIT_FOLDER),
         }
 

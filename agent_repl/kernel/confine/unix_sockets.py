@@ -8,8 +8,8 @@ import socket
 
 from agent_repl.kernel.confine import Plan
 from agent_repl.kernel.confine.calls import Call, as_int, failure
-from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.loopback import PATIENCE
+from agent_repl.kernel.confine.paths import Paths
 from agent_repl.kernel.confine.witness import Witness
 
 
@@ -44,7 +44,7 @@ class UnixSockets:
             os.chdir(call.proc + "/cwd")
             if self._plan.kind == "container":
                 _check_plain(os.path.dirname(address))
-                Files(self._plan, call, self._witness).place(os.path.abspath(address))
+                Paths(self._plan, call).place(os.path.abspath(address))
             made.bind(address)  # by this very path, which the caller expects of getsockname()
             self._bound.add(_identity(os.lstat(address)))
         made.listen(socket.SOMAXCONN)
@@ -54,7 +54,7 @@ class UnixSockets:
         if address.startswith("\0"):
             made.connect(address)
             return
-        path = Files(self._plan, call, self._witness).locate(address)
+        path = Paths(self._plan, call).locate(address)
         file = call.hold(os.open(path, os.O_PATH))
         if _identity(os.fstat(file)) not in self._bound:
             raise failure(errno.EACCES)
