@@ -72,9 +72,9 @@ class Watches:
     def begin_cell(self) -> None:
         self.allowed, self._met = set(), set()
         self._before_cell = {watch.root: watch.seen for watch in self.all}
-        for part in self.names.at_the_top:
+        for part in (it for it in self.names.at_the_top if it.endswith("/.git/config")):
             with suppress(FileNotFoundError):
-                if part.endswith("/.git/config") and self.was_there(part):
+                if self.was_there(part):
                     self._repositories.add(os.path.dirname(part))
 
     def locate(self, path: str) -> tuple[Watch, str]:
