@@ -181,5 +181,6 @@ def _check(key: str, value: Any, base: Path, place: str) -> tuple[str, Any]:
             typed = (Path(os.path.abspath(base / Path(text).expanduser())) for text in value)
             checked = tuple(dict.fromkeys([*checked, *typed]))
     except (msgspec.ValidationError, UsageError) as error:
-        raise UsageError(f"{place}: {str(error).rstrip('.')}.") from None
+        problem = str(error).replace(" | null", "").rstrip(".")  # no user can write a null
+        raise UsageError(f"{place}: {problem}.") from None
     return name, checked
