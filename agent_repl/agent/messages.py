@@ -38,7 +38,8 @@ class Composer(Struct, kw_only=True):
         wanted = sum(len(attachment.data) for attachment in attached)
         room = (wanted > ALWAYS_FITS and self.room()) or len(attached) * ATTACHMENT_LIMIT
         for attachment in attached:
-            data, label = attachment.data, attachment.name.encode(errors="replace").decode()
+            label = self.keys.mask(attachment.name.encode(errors="replace").decode())
+            data, attachment = attachment.data, attachment._replace(name=label)
             is_whole = len(data) <= ATTACHMENT_LIMIT
             text = as_text(data) if is_whole else None
             if is_whole and picture_format(data):
