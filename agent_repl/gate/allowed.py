@@ -130,6 +130,7 @@ class AllowedHosts:
 
     def ask(self, question: Question) -> str | None:
         """Hold `asking` for this. A "no" stands for the rest of the turn."""
+        self._conversation_rules()  # reads the transcript, where a new turn may have begun
         answer = "no" if question.text in self._declined else self._mailbox.ask(question)
         if answer == "no":
             self._declined.add(question.text)
