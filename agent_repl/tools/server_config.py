@@ -21,7 +21,7 @@ SPELLINGS = {
     "transport": "type",
     "transportType": "type",
 }
-VARIABLE = r"\$\{(env:|key:|input:)?(\w[\w-]*?)(?::-([^}]*))?\}"
+VARIABLE = r"\$\{(env:|key:|input:)?(\w[\w-]*?)(?::-(\$\{key:\w+\}|[^}]*))?\}"
 
 
 class ServerConfig(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +41,10 @@ def parse_entry(key: str, entry: Any) -> ServerConfig:
     """Fields that only other programs know are ignored. No error quotes a value."""
     if not isinstance(entry, dict):
         raise Failure(f"mcpServers.{key} is not a table.")
+    if isinstance(inner := entry.get("command"), dict):  # as Zed had it
+        entry = entry | inner | {"command": inner.get("path")}
+    if isinstance(inner := entry.get("transport"), dict):
+        entry = entry | inner | {"transport": None}
     fields = {SPELLINGS.get(name, name): it for name, it in entry.items() if it is not None}
     if isinstance(words := fields.get("command"), list) and words:
         fields["command"], fields["args"] = words[0], fields.get("args") or words[1:]
@@ -73,10 +77,10 @@ def expanded(key: str, text: str, keys: Keys) -> str:
     def value(match: re.Match[str]) -> str:
         source, name, default = match.groups()
         if source != "key:":
-            found = os.environ.get("HOME" if name == "userHome" else name, default)
-            if found is None:
+            found = os.environ.get("HOME" if name == "userHome" else name)
+            if found is None and default is None:
                 raise Failure(f"mcpServers.{key} uses ${{{name}}}, which is not set.")
-            return found
+            return expanded(key, default, keys) if found is None else found
         if not (stored := key_for_every_project(name, keys)):
             raise Failure(f"mcpServers.{key} needs a key. Store it: agent-repl keys add {name}")
         return stored.as_typed or stored.secret

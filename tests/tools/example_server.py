@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from typing import Literal
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import uvicorn
 from mcp.server import MCPServer
@@ -78,7 +78,7 @@ def count() -> CallToolResult:
     return CallToolResult(content=[remark], structured_content={"rows": 3})
 
 
-expired = []
+expired, tokens = [], {}
 
 
 @server.tool()
@@ -119,8 +119,17 @@ async def with_oauth(request):
             f"{query['redirect_uri']}?{urlencode({'code': 'c', 'state': query['state']})}"
         )
     if path == "/token":
-        return JSONResponse({"access_token": "plain-word-token", "token_type": "Bearer"})
-    if request.headers.get("authorization") != "Bearer plain-word-token":
+        form = dict(parse_qsl((await request.body()).decode()))
+        if form["grant_type"] == "refresh_token" and form["refresh_token"] != tokens.get("refresh"):
+            return JSONResponse({"error": "invalid_grant"}, 400)
+        tokens.update(
+            {it: f"plain-word-{it}-{os.urandom(2).hex()}" for it in ("access", "refresh")}
+        )
+        issued = {f"{it}_token": tokens[it] for it in tokens}
+        return JSONResponse(issued | {"token_type": "Bearer", "expires_in": 3600})
+    if path == "/revoke":
+        return JSONResponse([tokens.pop(it) for it in query])
+    if request.headers.get("authorization") != f"Bearer {tokens.get('access')}":
         return Response(status_code=401, headers={"WWW-Authenticate": "Bearer"})
     return None
 

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,10 +17,10 @@ from support.library import files_holding
 from support.web_server import Reply, as_users_proxy
 
 from agent_repl import Agent
-from agent_repl.errors import UsageError
+from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Notice
-from agent_repl.tools.saved_servers import pasted_entries
-from agent_repl.tools.server_config import ServerConfig, parse_entry
+from agent_repl.tools.saved_servers import SavedServers, pasted_entries
+from agent_repl.tools.server_config import ServerConfig, expanded, parse_entry
 
 SERVER = str(Path(__file__).with_name("example_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER]}
@@ -147,6 +148,13 @@ def test_an_expired_session_is_opened_again_and_the_call_runs_once():
         ('{"servers": {"a": {"httpUrl": "https://h/mcp"}}}', {"url": "https://h/mcp"}),
         ('{"mcpServers": {"a": {"command": "x"}, "url": {}}}', {}),
         ('{"a": {"serverUrl": "https://h/sse"}}', {"url": "https://h/sse", "type": "sse"}),
+        ('Add {this}:\n\n```json title="m"\n{"a": {"command": "x"}}\n```\nThen restart.', {}),
+        ('```sh\nnpm i x\n```\n1. Add:\n\n   ~~~\n   {"a": {"command": "x"}}\n   ~~~', {}),
+        ('`{"a":\xa0{"command": "x", "args": ["\xa0#..."]}}`', {"args": ["\xa0#..."]}),
+        ('{\n ...,\n "mcpServers": {"a": {"command": "x"}, # the "a\n ...\n}}', {}),
+        ('{"name": "a", "command": "x"}', {}),
+        ('{"context_servers": {"a": {"command": {"path": "x", "args": ["y"]}}}}', {"args": ["y"]}),
+        ('{"a": {"transport": {"type": "http", "url": "https://h/"}}}', {"url": "https://h/"}),
     ],
 )
 def test_json_is_read_as_manuals_give_it(text, expected):
@@ -156,11 +164,51 @@ def test_json_is_read_as_manuals_give_it(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[1]", "{", "[" * 10**5, '{"command": "x"}', "/*" * 10**5], ids=len
+    "text",
+    ["", "[1]", "{", "[" * 10**5, '{"command": "x"}', "/*" * 10**5, '"\\' * 10**6, r'{"\ud800":1}'],
+    ids=len,
 )
 def test_what_names_no_server_is_refused(text):
     with pytest.raises(UsageError, match=r"not JSON|no server|no name"):
         pasted_entries(text)
+
+
+def test_a_bare_entry_that_is_wrong_says_why():
+    with pytest.raises(Failure, match="must start with https"):
+        parse_entry("a", pasted_entries('{"url": "h.example", "type": "http"}', "a")["a"])
+
+
+def test_keys_and_placeholders_are_told_from_other_values(home, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "from the shell")
+    keys = {
+        "SHOP": token(seed=1),
+        "FLAG": f"--key={token(seed=2)}",
+        "DB_PASSWORD": "correct horse battery",
+    }
+    plain = {
+        "SHEET_ID": token(seed=3),
+        "COMMIT": "9f2c4e71b0a35d68" * 2,
+        "PACKAGE": "mcp-server-sequential-thinking",
+        "FOLDER": f"/opt/{token(seed=4)}",
+    }
+    others = {"A_KEY": f"${{UNSET:-{token(seed=5)}}}", "B_KEY": "$SHOP_KEY"}
+    blanks = ["xoxb-your-bot-token", "your api key here", "API_KEY_HERE", "sk-...", "ghp_xxxxxxxx"]
+    blanks += ["[API_KEY]", "{{API_KEY}}"]
+    with Agent() as agent:
+        saved = SavedServers(home, agent.session.keys)
+
+        def added(env):
+            saved.add("a", {"command": "x", "env": env})
+            return saved.entries()["a"]["env"]
+
+        env = added(keys | plain | others)
+        assert {name: expanded("a", env[name], agent.session.keys) for name in env} == (
+            keys | plain | {"A_KEY": token(seed=5), "B_KEY": "from the shell"}
+        )
+        assert plain.items() <= env.items()
+        assert not any(it in str(env) for it in ["battery", *(token(seed=n) for n in (1, 2, 5))])
+        for blank in blanks:
+            assert added({"TOKEN": blank}) == {"TOKEN": "${key:MCP_A_TOKEN}"}, blank
 
 
 def test_pasted_servers_work_and_their_keys_are_stored(home, tmp_path, monkeypatch):
@@ -207,7 +255,7 @@ def test_a_remote_server_is_reached_through_the_users_proxy(monkeypatch, tmp_pat
         assert any(it.method == "POST" and it.path == "/mcp" for it in proxy.requests)
 
 
-def test_signing_in_lasts_and_its_tokens_are_masked(home, tmp_path, monkeypatch):
+def test_signing_in_lasts_and_its_tokens_are_renewed_and_masked(home, tmp_path, monkeypatch):
     browser = tmp_path / "browser"
     browser.write_text(
         f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])"
@@ -222,6 +270,10 @@ def test_signing_in_lasts_and_its_tokens_are_masked(home, tmp_path, monkeypatch)
             assert value(agent, "desk.add(1)") == "2"
         with Agent() as agent:
             assert "plain-word" not in value(agent, "desk.header('authorization')[7:]")
+            for _renewal in range(2):  # each refresh token works once
+                urllib.request.urlopen(url.replace("/mcp", "/revoke?access=1")).close()
+                header = value(agent, "desk.header('authorization')")
+                assert "Bearer" in header and "plain-word" not in header
         (kept,) = files_holding(home, "plain-word")
         assert Path(kept).stat().st_mode & 0o077 == 0
 
@@ -229,3 +281,9 @@ def test_signing_in_lasts_and_its_tokens_are_masked(home, tmp_path, monkeypatch)
         assert not files_holding(home, "plain-word")
         assert "Signed in to desk" in agent_repl("mcp", "login", "desk").stdout
         assert files_holding(home, "plain-word")
+
+        with Agent(user=ScriptedUser(None, "yes")) as agent:
+            assert value(agent, "desk.add(1)") == "2"
+            urllib.request.urlopen(url.replace("/mcp", "/revoke?access=1&refresh=1")).close()
+            assert "agent-repl mcp login desk" in run(agent, "desk.add(1)").error
+            assert value(agent, "desk.add(1)") == "2"
