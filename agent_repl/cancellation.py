@@ -129,15 +129,21 @@ class Cancellation:
             self._requested_at = self._requested_at or (time.monotonic() if self._is_open else None)
             raise
 
-    def wait_for(self, work: Callable[[], T]) -> T:
+    def wait_for(self, work: Callable[[], T], meanwhile: Callable[[], object] | None = None) -> T:
         """Like `interruptible`, for code that may block for ever and can run on any thread.
 
         Only the main thread can be woken from a system call. Any other leaves the code to a
-        thread of its own, and stops waiting for that.
+        thread of its own, and stops waiting for that. It then calls `meanwhile` as it waits.
         """
+
+        def check() -> None:
+            self.check()
+            if meanwhile:
+                meanwhile()
+
         if self._handles_sigint or not self._is_open:
             return self.interruptible(work)
-        return self.interruptible(lambda: Background(work).result(self.check))
+        return self.interruptible(lambda: Background(work).result(check))
 
     @contextmanager
     def on_ctrl_c(self) -> Iterator[None]:

@@ -141,7 +141,9 @@ class Mailbox:
     def ask(self, question: Question) -> str | None:
         def put_to_user() -> str | None:
             with self.paused():
-                return self._cancellation.wait_for(lambda: self._user.ask(question))
+                return self._cancellation.wait_for(
+                    lambda: self._user.ask(question), question.is_moot
+                )
 
         if isinstance(self._user, Nobody):
             return None

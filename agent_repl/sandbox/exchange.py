@@ -104,12 +104,12 @@ class Exchange:
 
         def is_moot() -> bool:
             nonlocal is_withdrawn
-            if threading.get_ident() != thread:  # only the turn's may read from the kernel
-                return False
-            self._mailbox.serve_work()
+            if is_withdrawn or threading.get_ident() != thread:  # only the turn's may read
+                return is_withdrawn
             for _read in range(READS_WHILE_ASKING):
                 if self._is_over() or self._process.output not in self._poll(0):
                     break
+            self._mailbox.serve_work()
             is_withdrawn = self._is_over() or self._mailbox.has_calls
             return is_withdrawn
 

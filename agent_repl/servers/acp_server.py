@@ -195,13 +195,8 @@ class EditorAgent:
         call, options = permission_request(asked.question)
         await self._editor.session_update(session_id, call)
         subject = schema.ToolCallUpdate(**call.model_dump(exclude={"session_update"}))
-        request = asyncio.create_task(self._editor.request_permission(session_id, subject, options))
-        dropped: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(asked.reply))
-        try:
-            await asyncio.wait([request, dropped], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            is_answered = not request.cancel() and not request.exception()
-        answer = getattr(request.result().outcome, "option_id", None) if is_answered else None
+        response = await asked.put(self._editor.request_permission(session_id, subject, options))
+        answer = getattr(response.outcome, "option_id", None) if response else None
         asked.answer(answer)
         is_allowed = any(it.option_id == answer and "allow" in it.kind for it in options)
         update = schema.ToolCallProgress(

@@ -80,6 +80,8 @@ class Updates:
                 yield _changed_files(event.title, event.texts)
             case events.Notice(text=text):
                 yield aside(text)
+            case events.JobEnded(was_collected=False):
+                yield aside(event.summary())
             case events.SkillChanged(name=name, change=change):
                 yield aside(f"Skill {name}: {change}")
             case events.Retrying(reason=reason, seconds=seconds):

@@ -20,6 +20,7 @@ from agent_repl.events import (
     CellResult,
     Event,
     FilesChanged,
+    JobEnded,
     Notice,
     SkillChanged,
     TurnEnded,
@@ -30,6 +31,7 @@ from agent_repl.user import Question
 
 Context = ServerRequestContext[Any, Any]
 ANSWER_TIME = 600.0  # seconds, for a question whose client may have given up without a word
+ANSWER_TIME_WITH_QUEUE = 45.0  # what is left of it once another call is waiting
 HEARTBEAT = 10.0  # seconds between reports of progress, which keep a client waiting
 FORMS = types.ClientCapabilities(
     elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
@@ -96,7 +98,7 @@ class Tools:
         try:
             if params.request_state:
                 return await self._follow(context, self._resumed(params))
-            self._stop_waiting()
+            self._hurry_questions()
             if params.name == "python_eval":
                 cell = msgspec.convert(params.arguments or {}, Cell, strict=False)
                 call = _Call(may_ask=context.session.check_client_capability(FORMS))
@@ -158,15 +160,11 @@ class Tools:
                 form = _form(step.question)
                 if not session.can_send_request:
                     self._paused[state := secrets.token_hex(16)], call.asked = call, step
-                    asyncio.get_running_loop().call_later(ANSWER_TIME, step.answer, None)
+                    asyncio.get_running_loop().call_later(ANSWER_TIME, self._give_up, state)
                     requests: Any = {"question": types.ElicitRequest(params=form)}
                     return types.InputRequiredResult(input_requests=requests, request_state=state)
-                with suppress(MCPError):
-                    asking = session.elicit_form(
-                        form.message, form.requested_schema, context.request_id
-                    )
-                    step.answer(_answer_in(await asking))
-                step.answer(None)
+                ask = session.elicit_form(form.message, form.requested_schema, context.request_id)
+                step.answer(_answer_in(await step.put(ask)))
         except BaseException:
             if call.task:
                 call.task.cancel()
@@ -179,12 +177,15 @@ class Tools:
         call.asked.answer(_answer_in((params.input_responses or {}).get("question")))
         return call
 
-    def _stop_waiting(self) -> None:
+    def _hurry_questions(self) -> None:
         """A client that sends a new call may never come back to the question of an earlier one."""
-        for call in self._paused.values():
+        for state in self._paused:
+            asyncio.get_running_loop().call_later(ANSWER_TIME_WITH_QUEUE, self._give_up, state)
+
+    def _give_up(self, state: str) -> None:
+        if (call := self._paused.get(state)) and call.asked:
             call.may_ask = False
-            if call.asked:
-                call.asked.answer(None)
+            call.asked.answer(None)
 
 
 def serve(options: dict[str, Any]) -> None:
@@ -204,7 +205,10 @@ def serve(options: dict[str, Any]) -> None:
                 sys.stdout = sys.stderr  # or what a tool printed would be flushed to it at exit
                 await server.run(reading, writing, server.create_initialization_options())
 
-    asyncio.run(main())
+    try:
+        asyncio.run(main())
+    except* BrokenPipeError:  # the client has left in mid-call
+        pass
 
 
 def _schema(arguments: type) -> dict[str, Any]:
@@ -242,6 +246,8 @@ def _result(events: list[Event]) -> types.CallToolResult:
                 lines.append(event.text())
                 lines += [f"[Source: {source.title} {source.url}]" for source in event.sources]
                 images += event.images
+            case JobEnded():
+                lines.append(event.text())
             case SkillChanged(name=name, change=change):
                 lines.append(f"[Skill {name}: {change}]")
             case FilesChanged():

@@ -4,8 +4,8 @@ import asyncio
 import binascii
 import os
 import signal
-from collections.abc import AsyncGenerator, Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from agent_repl.events import Event, Image
 from agent_repl.user import Question
 
 T = TypeVar("T")
+MOOT_CHECK = 0.05  # seconds
 
 
 class Asked:
@@ -30,6 +31,16 @@ class Asked:
         is_valid = isinstance(answer, str) and (not choices or answer in choices)
         if not self.reply.done():
             self.reply.set_result(str(answer) if is_valid else None)
+
+    async def put(self, asking: Coroutine[Any, Any, T]) -> T | None:
+        """The client's response. None if it fails, or if the question is withdrawn first."""
+        request = asyncio.create_task(asking)
+        withdrawn: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(self.reply))
+        try:
+            await asyncio.wait([request, withdrawn], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            is_answered = not request.cancel() and not request.exception()
+        return request.result() if is_answered else None
 
 
 class ServedAgent:
@@ -52,6 +63,9 @@ class ServedAgent:
             return None
         self._asked.append(asked := Asked(question))
         self._loop.call_soon_threadsafe(queue.put_nowait, asked)
+        while question.is_moot and not wait([asked.reply], MOOT_CHECK).done:
+            if question.is_moot():
+                self._loop.call_soon_threadsafe(asked.answer, None)
         return asked.reply.result()
 
     async def call(self, work: Callable[[], T]) -> T:

@@ -12,10 +12,11 @@ import acp
 import pytest
 from acp import schema
 from PIL import Image
-from support.command import AGENT_REPL
+from support.command import AGENT_REPL, with_constants
 from support.fake_keys import token
 from support.library import files_holding
 from support.model_server import Reply, Stall, cell, error
+from support.package_index import Index
 from support.web_server import WebServer
 
 ACPX = os.environ.get("AGENT_REPL_TEST_ACPX")  # a folder with acpx and Node 22
@@ -60,10 +61,10 @@ class Editor:
         await self.agent.cancel(session_id=self.session)
         return await turn
 
-    def run(self, work, *flags, servers=(), load=None):
+    def run(self, work, *flags, servers=(), load=None, program=AGENT_REPL):
         async def main():
             options = {"env": os.environ, "cwd": "/", "transport_kwargs": {"stderr": None}}
-            async with acp.spawn_agent_process(self, AGENT_REPL, "acp", *flags, **options) as it:
+            async with acp.spawn_agent_process(self, program, "acp", *flags, **options) as it:
                 self.agent, place = it[0], {"cwd": os.getcwd(), "mcp_servers": list(servers)}
                 await self.agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
                 if load:
@@ -194,6 +195,58 @@ def test_hosts_are_asked_about_and_a_pasted_key_is_masked(server, home):
     for hidden in (secret, doubtful):
         assert hidden not in server.requests[-1].text + str(editor.updates)
     assert len(files_holding(home, secret)) == 1
+
+
+def test_an_install_and_a_keys_use_are_asked_about(server, monkeypatch):
+    async def work(editor):
+        server.add(cell("install('otter')"), "Refused.", cell("install('otter')"), "Installed.")
+        await editor.say("Install it.")
+        assert not index.requests
+        await editor.say("Again.")
+        assert "otter==1.0" in server.requests[-1].results[-1]
+        request = f"Request({web.url!r}, headers={{'X-Key': os.environ['SHOP_API_KEY']}})"
+        code = f"import os\nfrom urllib.request import *\nurlopen({request}).read()"
+        server.add(cell(code), "Refused.", cell(code), "Sent.")
+        await editor.say(f"SHOP_API_KEY={token()}")
+        await editor.say("Again.")
+
+    for name in [name for name in os.environ if name.startswith("UV_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
+    with Index() as index, WebServer() as web:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+        index.publish("otter")
+        editor = Editor(*["reject_once", "allow_once"] * 2)
+        editor.run(work, *server.flags, "--allow-host", web.url.partition("//")[2])
+    assert editor.questions[:2] == ["Install otter?"] * 2
+    assert ["SHOP_API_KEY" in text for text in editor.questions[2:]] == [True, True]
+    assert [token() in str(it) for it in web.requests] == [False, True]
+
+
+def test_a_key_in_a_mentioned_page_or_its_address_reaches_nobody(server, home, workspace):
+    secrets = [token(seed=seed) for seed in range(3)]
+    text, blob = (f"https://shop.example/a?api_key={it}" for it in secrets[:2])
+    resources = [
+        schema.TextResourceContents(uri=text, text=f"SHOP_TOKEN={secrets[2]}"),
+        schema.BlobResourceContents(uri=blob, blob="AAAA"),
+    ]
+    blocks = [schema.EmbeddedResourceContentBlock(resource=it) for it in resources]
+    server.add("Read.")
+    first = Editor().run(lambda it: it.say("Read ", *blocks), *server.flags)
+    again = Editor().run(lambda _: asyncio.sleep(0), *server.flags, load=first.session)
+    sent = [server.requests[0].text, first.updates, again.updates, list(home.rglob("*"))]
+    for secret in secrets:
+        assert secret not in str(sent)
+        assert {Path(it).name for it in files_holding(home, secret)} <= {"keys.json"}
+
+
+def test_a_slow_cell_goes_on_under_its_question_and_its_end_withdraws_it(server, tmp_path):
+    server.add(cell("import time\ntime.sleep(1)\nprint('x' * 3_000_000)\n'over'"), "Done.")
+    program = with_constants(tmp_path, settings__USUAL_TIMEOUT=0.2)
+    editor = Editor()
+    editor.run(lambda it: asyncio.wait_for(it.say("Go."), 40), *server.flags, program=program)
+    assert "Wait for it?" in editor.questions[0]
+    assert "'over'" in server.requests[-1].results[-1]
 
 
 def test_the_editors_servers_are_in_the_namespace_and_bad_requests_say_why(server, workspace):

@@ -5,11 +5,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
-from support.command import AGENT_REPL, agent_repl
+from support.command import AGENT_REPL, agent_repl, with_constants
 from support.fake_keys import token
 from support.library import files_holding
 from support.web_server import WebServer
@@ -19,9 +20,9 @@ SKILL = (
 )
 
 
-def using(work, *flags, **options):
+def using(work, *flags, command=AGENT_REPL, **options):
     async def main():
-        program = StdioServerParameters(command=AGENT_REPL, args=["mcp", *flags], env=os.environ)
+        program = StdioServerParameters(command=command, args=["mcp", *flags], env=os.environ)
         async with Client(stdio_client(program, sys.__stderr__), **options) as client:
             await work(client)
 
@@ -89,7 +90,7 @@ def test_questions_are_elicited_and_the_cell_runs_once(mode):
     assert ["Let code connect" in text for text in asked] == [True, True]
 
 
-def test_a_question_that_the_client_drops_holds_up_no_later_call():
+def test_a_question_that_the_client_drops_holds_up_no_later_call(tmp_path):
     async def elicit(_context, _form):
         first.cancel()
         await asyncio.Event().wait()
@@ -101,9 +102,79 @@ def test_a_question_that_the_client_drops_holds_up_no_later_call():
         assert await text_of(client, "1 + 1") == "2"
 
     first = None
+    command = with_constants(tmp_path, servers__mcp_server__ANSWER_TIME_WITH_QUEUE=0.1)
     with WebServer() as web:
-        using(work, elicitation_callback=elicit)
+        using(work, command=command, elicitation_callback=elicit)
     assert not web.requests
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_second_call_does_not_refuse_the_question_of_the_first(mode):
+    asked = asyncio.Event()
+
+    async def elicit(_context, _form):
+        asked.set()
+        await asyncio.sleep(1)
+        return types.ElicitResult(action="accept", content={"answer": "yes"})
+
+    async def work(client):
+        first = asyncio.create_task(text_of(client, fetching(web)))
+        await asked.wait()
+        assert await asyncio.gather(first, text_of(client, "1 + 1")) == ["200", "2"]
+
+    with WebServer() as web:
+        using(work, mode=mode, elicitation_callback=elicit)
+
+
+def test_a_slow_cells_end_withdraws_its_question():
+    async def elicit(_context, form):
+        asked.append(form.message)
+        await asyncio.Event().wait()
+
+    async def work(client):
+        slow = text_of(client, "import time\ntime.sleep(1.5)\n7", timeout=0.2)
+        assert await asyncio.wait_for(slow, 30) == "7"
+
+    asked = []
+    using(work, mode="legacy", elicitation_callback=elicit)
+    assert "Wait for it?" in asked[0]
+
+
+def test_a_later_call_brings_the_news_of_a_job():
+    async def work(client):
+        told = await text_of(client, "jobs.start('echo built; exit 3')")
+        for _try in range(40):
+            if "What it printed" not in told:
+                told = await text_of(client, "import time; time.sleep(0.1)")
+        assert "[What it printed:]\nbuilt" in told
+
+    using(work)
+
+
+@pytest.mark.parametrize("ending", ["close", "terminate"])
+def test_a_client_that_leaves_in_mid_cell_leaves_a_turn_to_undo(ending, workspace):
+    code = "open('a.txt', 'w').write('a')\nimport time\ntime.sleep(600)"
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    call = {"name": "python_eval", "arguments": {"code": code}}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([AGENT_REPL, "mcp"], text=True, **pipes) as process:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+
+        send(id=1, method="initialize", params=hello)
+        process.stdout.readline()
+        send(method="notifications/initialized")
+        send(id=2, method="tools/call", params=call)
+        while not (workspace / "a.txt").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.stdout.close()
+        (process.stdin.close if ending == "close" else process.terminate)()
+        process.wait(30)
+        assert not (said := process.stderr.read()), said
+    assert agent_repl("undo", "--yes").stderr == ""
+    assert not (workspace / "a.txt").exists()
 
 
 def test_a_call_can_be_undone_from_the_shell(workspace):
@@ -163,8 +234,14 @@ def test_a_server_survives_a_bad_line_and_ends_when_told(command, ending):
         assert process.wait(60) == (0 if ending == "close" else 143)
 
 
-def test_other_commands_load_neither_protocol():
-    loaded = agent_repl("eval", "1", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    names = {line.rpartition("|")[2].strip() for line in loaded.splitlines()}
-    assert "msgspec" in names
-    assert not names & {"mcp", "acp", "agent_repl.servers", "agent_repl.tools"}
+def test_other_commands_load_neither_protocol(server):
+    def loaded(*words, **options):
+        ran = agent_repl(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, **options)
+        names = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+        assert (ran.returncode, "msgspec" in names) == (0, True)
+        return names & {"mcp", "acp", "agent_repl.servers", "agent_repl.tools"}
+
+    server.add("Hello.", "Hello.")
+    assert not loaded("eval", "1") | loaded("-p", "Hi.", *server.flags)
+    agent_repl("mcp", "add", "unused", '{"command": "x"}')
+    assert loaded("-p", "Hi.", *server.flags) == {"agent_repl.tools"}
