@@ -127,7 +127,9 @@ class Undoer:
         everything: bool,
         discard: bool,
     ) -> UndoReport:
-        settled = self._watcher.settled() if _ran_code(records) else nullcontext()
+        settled = (
+            self._watcher.settled(self._last_with_code) if _ran_code(records) else nullcontext()
+        )
         with settled, self._files(action, records) as files:
             while True:
                 held = self._kernel.open_for_writing()
@@ -157,6 +159,15 @@ class Undoer:
             self._skills.undone(records)
         report.done = True
         return report
+
+    def _last_with_code(self) -> str:
+        turn = found = ""
+        for record in self._transcript.live:
+            if isinstance(record, TurnStarted):
+                turn = record.turn
+            elif isinstance(record, CellStarted):
+                found = turn
+        return found
 
     def _files(
         self, action: Action, records: list[Record]

@@ -21,16 +21,14 @@ if TYPE_CHECKING:
 
 OMP_PAUSE_SOFT = 1
 LONGEST_IMPORT = 30.0
-POLARS = (
-    "A job cannot use polars once the kernel has imported it, as a copy lacks its threads. "
-    "Save the code as a script and start that as a command, or give the cell a longer timeout."
-)
 
 
-def prepare_to_fork(function: object, arguments: list[object], refusal: str = POLARS) -> None:
-    """Raise if the copy could not call this function."""
-    if "polars" in sys.modules and _reaches("polars", [function, *arguments]):
-        raise RuntimeError(refusal)
+def needs_polars(values: list[object]) -> bool:
+    """Whether a copy would hang on these, for lack of the threads of polars."""
+    return "polars" in sys.modules and _reaches("polars", values)
+
+
+def prepare_to_fork() -> None:
     with suppress(OSError), effects.unguarded(), open("/proc/self/maps") as maps:
         for path in {line[line.index("/") : -1] for line in maps if "/libgomp" in line}:
             import ctypes
@@ -52,6 +50,7 @@ def stop_sharing(own: list[socket.socket]) -> None:
     """In the copy: find each connection but its `own` hung up on, and read files independently.
 
     Otherwise copies that use one HTTP session would get each other's replies. Now it reconnects.
+    A listening socket stays, so that a job can run a server that a cell has made.
     """
     try:
         numbers = [*map(int, os.listdir("/dev/fd"))]
@@ -64,11 +63,24 @@ def stop_sharing(own: list[socket.socket]) -> None:
             with suppress(OSError):
                 mode, flags = os.fstat(number).st_mode, fcntl.fcntl(number, fcntl.F_GETFL)
                 if stat.S_ISSOCK(mode):
-                    os.dup2(dead.fileno(), number, inheritable=False)
+                    if not _is_listening(number):
+                        os.dup2(dead.fileno(), number, inheritable=False)
                 elif stat.S_ISREG(mode) and flags & os.O_ACCMODE == os.O_RDONLY:
                     with open(f"/proc/self/fd/{number}", "rb", buffering=0) as again:
                         again.seek(os.lseek(number, 0, os.SEEK_CUR))
                         os.dup2(again.fileno(), number, inheritable=False)
+
+
+def _is_listening(number: int) -> bool:
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(None)  # or wrapping it would make the kernel's socket non-blocking
+    try:
+        with socket.socket(fileno=os.dup(number)) as it:
+            return bool(it.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+    except OSError:
+        return False
+    finally:
+        socket.setdefaulttimeout(timeout)
 
 
 def _reaches(package: str, values: list[Any]) -> bool:

@@ -17,7 +17,7 @@ from json import loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import channel, effects, tracebacks
 from agent_repl.kernel.confine import JOB
-from agent_repl.kernel.fork_safety import prepare_to_fork
+from agent_repl.kernel.fork_safety import await_imports, needs_polars, prepare_to_fork, stop_sharing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,26 +36,44 @@ def launch(
     work: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wake: bool | None
 ) -> tuple[str, int]:
     """Return the job's id and its number."""
-    if is_function := callable(work):
-        prepare_to_fork(work, [*args, *kwargs.values()])
-        title = f"{getattr(work, '__name__', type(work).__name__)}()"
-    else:
+    if not callable(work):
         title, words = _command(work, args, kwargs)
+        return _start(title, wake, partial(_spawn_keeper, words, **kwargs))
+    title = f"{getattr(work, '__name__', type(work).__name__)}()"
+    if needs_polars([work, *args, *kwargs.values()]):
+        import tempfile
+
+        from agent_repl.kernel import job_process
+
+        with tempfile.TemporaryFile() as file:
+            job_process.pack(partial(work, *args, **kwargs), file)
+            return _start(title, wake, run=partial(job_process.become, file))
+    prepare_to_fork()
+    await_imports()
+    return _start(title, wake, run=partial(_run_in_copy, partial(work, *args, **kwargs)))
+
+
+def _start(
+    title: str,
+    wake: bool | None,
+    spawn: Callable[[int, int], None] | None = None,
+    run: Callable[[str, socket.socket, socket.socket], None] | None = None,
+) -> tuple[str, int]:
+    """Have the host take the job on. Then `spawn` a command, or fork and `run` a function."""
     _collect_keepers()
     reader, writer = os.pipe()
     own, hosts = socket.socketpair()
     with channel.dial(JOB) as line, own, hosts, open(reader), open(writer, "w"):
         line.settimeout(None)
-        request = {"title": title[:LONGEST_TITLE], "is_command": not is_function, "wake": wake}
+        request = {"title": title[:LONGEST_TITLE], "is_command": not run, "wake": wake}
         socket.send_fds(line, [channel.encode(request)], [reader, hosts.fileno()])
         reply = loads(line.recv(4096) or b'{"error": "The host did not answer."}')
         if "error" in reply:
             raise channel.HostError(reply["error"])
-        if is_function:
-            run = partial(_run_function, partial(work, *args, **kwargs), reply["id"], line, own)
-            _fork_keeper(run, line.fileno(), writer)
-        else:
-            _spawn_keeper(words, line.fileno(), writer, **kwargs)
+        if run:
+            _fork_keeper(partial(run, reply["id"], line, own), line.fileno(), writer)
+        elif spawn:
+            spawn(line.fileno(), writer)
     return reply["id"], reply["number"]
 
 
@@ -157,7 +175,14 @@ def _spawn_keeper(
     _keepers.add(keeper.pid)
 
 
-def _run_function(
+def _run_in_copy(
+    work: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
+) -> None:
+    stop_sharing([line, switchboard])
+    run_function(work, name, line, switchboard)
+
+
+def run_function(
     work: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
 ) -> None:
     from reprlib import Repr

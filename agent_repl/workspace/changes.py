@@ -62,6 +62,12 @@ class TurnChanges(Struct):
                 unchanged = Step(new.versions[name], new.versions[name], Author.CODE)
                 self.steps.setdefault(os.fsencode(name), [unchanged])
 
+    def catch_up(self, now: Snapshot) -> None:
+        """Before more is added to an old record: what has changed since is not this turn's work."""
+        for name, steps in self.steps.items():
+            if not same(last := steps[-1].after, present := now.versions.get(os.fsdecode(name))):
+                steps.append(Step(last, present, Author.OTHER))
+
     def keep_modes(self, paths: Iterable[str]) -> None:
         """Someone else gave these files their present permissions, which undo must leave."""
         for steps in (self.steps[os.fsencode(path)] for path in paths):

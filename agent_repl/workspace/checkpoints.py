@@ -15,6 +15,7 @@ from agent_repl.sandbox.grants import Reach
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.repository import Repository
 from agent_repl.user import Question, User
+from agent_repl.workspace.changes import TurnChanges
 from agent_repl.workspace.code_writes import CodeWrites
 from agent_repl.workspace.recorder import LateThread, Recorder
 from agent_repl.workspace.scan import TooLarge, scan
@@ -55,7 +56,7 @@ class Checkpoints:
         self._vault: WorkspaceVault | None = None
         self._turn: str | None = None  # None once the turn needs no more preparing
         self.recorder: Recorder | None = None
-        self._last: Recorder | None = None  # of the last turn that ran code
+        self._last: tuple[str, TurnChanges] | None = None  # of the last turn that ran code
         self.follows_jobs = False  # the recorder is that turn's, opened again
         self._late_thread = LateThread()
         self._turns_that_wrote: list[str] = []
@@ -121,7 +122,7 @@ class Checkpoints:
         self._last, self.follows_jobs = None, False
         try:
             if recorder and recorder.finish():
-                self._last = recorder
+                self._last = recorder.name, recorder.changes
             if recorder and (self._last or recorder.camera.bytes_read):
                 self._prune_if_due(recorder.camera.bytes_read)
         except (OSError, TooLarge) as error:
@@ -135,13 +136,22 @@ class Checkpoints:
         if (last := self._last) is None:
             return
         self.writes.begin_turn()
-        self._turn = last.name
+        self._turn, changes = last
         self._start()
         self._turn = None
         if recorder := self.recorder:
-            recorder.changes, recorder.has_jobs = last.changes, True
+            recorder.changes, recorder.has_jobs = changes, True
             self.follows_jobs = not run_to_end(self._checkpoint(), lambda _event: None)
             recorder.end_cell()
+
+    def go_back_to(self, turn: str) -> None:
+        """After an undo or a redo: go on recording this turn, which is now the last with code."""
+        with suppress(OSError):
+            if (name := self.vault.find(turn)) and (changes := self.vault.whole_changes(name)):
+                self._last = name, changes
+                self.follow_jobs()
+                if self.recorder:
+                    changes.catch_up(self.recorder.snapshot)
 
     def close(self) -> None:
         self.end_turn()

@@ -109,8 +109,11 @@ class WorkspaceWatcher:
         return events
 
     @contextmanager
-    def settled(self) -> Iterator[None]:
-        """Between turns: in this block jobs are paused, and all that they wrote is on record."""
+    def settled(self, last_turn: Callable[[], str] = str) -> Iterator[None]:
+        """Between turns: in this block jobs are paused, and all that they wrote is on record.
+
+        If the block closes that record, they go on in that of the `last_turn` that ran code.
+        """
         with self._at_rest():
             self.checkpoints.end_turn()
             try:
@@ -118,6 +121,8 @@ class WorkspaceWatcher:
             finally:
                 if self._has_jobs():
                     self.checkpoints.follow_jobs()
+                    if not self.checkpoints.recorder and (turn := last_turn()):
+                        self.checkpoints.go_back_to(turn)
 
     def after_jobs(self) -> None:
         """Between turns: close the record that was open for jobs, if they have all ended."""

@@ -76,3 +76,20 @@ def test_an_earlier_turns_server_stays(agent, workspace):
     value(agent, "open('new', 'w').close()")
     agent.undo()
     assert (files(workspace), value(agent, "job.done")) == ({"old": "old"}, "False")
+
+
+@pytest.mark.parametrize("then", ["nothing", "redo", "edit"])
+def test_what_it_writes_after_an_undo_can_be_undone(agent, workspace, tmp_path, until, then):
+    work = "lambda: (hold('../signs/go'), os.system('echo -n job | tee old > log'))"
+    value(agent, f"open('old', 'w').write('first'); job = jobs.start({work}, wake=False)")
+    value(agent, "open('new', 'w').close()")
+    if then == "edit":
+        (workspace / "old").write_text("mine")
+    agent.undo()
+    if then == "redo":
+        agent.redo()
+    (tmp_path / "signs/go").touch()
+    until(lambda: not agent.jobs.running())
+    assert "+job" in agent.diff()
+    agent.undo()
+    assert files(workspace) == {"old": {"nothing": "old", "redo": "first", "edit": "mine"}[then]}

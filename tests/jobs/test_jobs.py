@@ -208,4 +208,68 @@ def test_libraries_with_threads_of_their_own_do_not_hang_it(agent, monkeypatch):
         "        return KMeans(2, n_init=1).fit(numpy.random.rand(3000, 2)).n_clusters\nfit()",
     )
     assert value(agent, "jobs.start(fit).result(60)") == "2"
-    assert "as a command" in run(agent, "jobs.start(lambda: polars.DataFrame())").error
+
+
+@pytest.mark.parametrize("kind", LINUX_KINDS[:2])
+def test_a_function_can_use_polars_after_the_kernel_has(start, kind):
+    def double(n: int) -> int:
+        return 2 * n
+
+    with WebServer() as web:
+        agent = start(tools=[double], sandbox=require(kind), allow_host=[web.host])
+        value(
+            agent,
+            "import dataclasses, threading, urllib.request, polars as pl\n"
+            "frame = pl.DataFrame({'a': range(10**5)}).sort('a', descending=True)\n"
+            "@dataclasses.dataclass\nclass Top:\n    rows: object\n"
+            "def top(n):\n"
+            f"    print(urllib.request.urlopen({web.url!r}).status)\n"
+            "    return Top(frame.sort('a').tail(double(n)))\n"
+            "job = jobs.start(top, 1); got = job.result(60)",
+        )
+    shown = value(agent, "type(got) is Top, got.rows['a'].to_list(), job.output()")
+    assert shown == "(True, [99998, 99999], '200\\n')"
+    assert "ColumnNotFound" in run(agent, "jobs.start(lambda: frame['b']).result(60)").error
+    locked = "jobs.start(lambda lock: frame, threading.Lock())"
+    assert "Make that value inside" in run(agent, locked).error
+
+
+def test_jobs_share_no_connection_and_no_place_in_a_file(start, workspace):
+    (workspace / "big").write_text("x" * 100_000)
+    with WebServer() as site:
+        site.routes = {f"/{it}": f"/{it}" for it in range(4)}
+        agent = start(allow_host=[site.url])
+        value(
+            agent,
+            f"import requests\nweb, url = requests.Session(), {site.url!r}\n"
+            "web.get(url); file = open('big'); file.read(10)\n"
+            "def work(n):\n"
+            "    return {web.get(f'{url}/{n}', timeout=20).text for _ in range(20)}, "
+            "len(file.read())",
+        )
+        got = value(agent, "[it.result() for it in [jobs.start(work, n) for n in range(4)]]")
+        assert got == str([({f"/{n}"}, 99_990) for n in range(4)])
+        assert value(agent, "work(0)") == "({'/0'}, 99990)"
+
+
+@pytest.mark.parametrize("kind", LINUX_KINDS[:2])
+def test_it_can_run_a_server_that_a_cell_made(start, kind):
+    code = """import http.server as http, urllib.request
+site = http.HTTPServer(("127.0.0.1", 0), http.SimpleHTTPRequestHandler)
+jobs.start(site.serve_forever)
+urllib.request.urlopen(f"http://127.0.0.1:{site.server_port}", timeout=30).status"""
+    assert value(start(sandbox=require(kind)), code) == "200"
+
+
+def test_a_users_own_skill_called_jobs_keeps_working():
+    with Agent() as agent:
+        value(agent, "def jobs():\n    return ['cook']")
+    with Agent() as later:
+        assert value(later, "jobs()") == "['cook']"
+        assert value(later, "import builtins; builtins.jobs.start(sum, [1, 2]).result()") == "3"
+
+
+def test_a_routine_runs_none():
+    with Agent(sealed=True) as agent:
+        assert "A routine runs no jobs" in run(agent, "jobs.start('echo')").error
+        assert not agent.jobs.all()

@@ -71,6 +71,13 @@ def test_print_mode_waits_and_prints_the_last_answer(server, workspace):
     assert "Started." in done.stderr
 
 
+def test_piped_input_waits_too(server, workspace):
+    server.add(STARTS, lambda _request: (workspace / "go").touch() or "Started.", "All passed.")
+    done = agent_repl(*server.flags, input="Test it.\n")
+    assert (done.returncode, "All passed." in done.stdout) == (0, True)
+    assert NEWS in server.requests[2].text
+
+
 def test_ctrl_c_ends_print_modes_wait(server):
     server.add(STARTS, "Started.")
     command = [AGENT_REPL, *server.flags, "--json", "-p", "Test it."]

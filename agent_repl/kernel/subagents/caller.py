@@ -21,7 +21,7 @@ from typing import Any
 
 from agent_repl.kernel import channel, effects
 from agent_repl.kernel.confine import ADMITTED, INTERRUPT, SUBAGENT
-from agent_repl.kernel.fork_safety import await_imports, prepare_to_fork
+from agent_repl.kernel.fork_safety import await_imports, needs_polars, prepare_to_fork
 from agent_repl.kernel.subagents.copy import POLARS, Copy
 from agent_repl.kernel.subagents.returns import Returns
 
@@ -42,7 +42,9 @@ def call(task: str, kind: Any, values: dict[str, Any]) -> Any:
     effects.note("host")
     model = values.pop("model") if isinstance(values.get("model"), str) else None
     _check(task, values)
-    prepare_to_fork(None, [*values.values()], POLARS)
+    if needs_polars([*values.values()]):
+        raise RuntimeError(POLARS)
+    prepare_to_fork()
     returns = Returns(kind)
     if not returns.is_built_in:  # it may be one that cannot be checked
         with _forking:
