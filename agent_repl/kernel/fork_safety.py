@@ -10,6 +10,7 @@ import sys
 import time
 from _thread import get_ident
 from contextlib import suppress
+from functools import partial
 from types import FunctionType, ModuleType
 
 from agent_repl.kernel import effects
@@ -17,15 +18,36 @@ from agent_repl.kernel.names import nested_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 OMP_PAUSE_SOFT = 1
 LONGEST_IMPORT = 30.0
+POOLS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "Pool", "ThreadPool")
+POOLS_ARE_FROM = ("concurrent.", "multiprocessing.")
 
 
 def needs_polars(values: list[object]) -> bool:
     """Whether a copy would hang on these, for lack of the threads of polars."""
-    return "polars" in sys.modules and _reaches("polars", values)
+    packages = (_module_of(it).partition(".")[0] for it in _named(values))
+    return "polars" in sys.modules and "polars" in packages
+
+
+def refuse_pools(values: list[object]) -> None:
+    """A copy would wait for ever on a pool, whose threads it lacks."""
+    for value in _named(values):
+        if (kind := type(value)).__name__ in POOLS and kind.__module__.startswith(POOLS_ARE_FROM):
+            raise TypeError(
+                f"A job cannot use a {kind.__name__} that was made outside it. "
+                "Make the pool inside the function."
+            )
+
+
+def draw_seed() -> Callable[[], object]:
+    """Return what gives a copy its own random numbers. They still follow from a cell's seed."""
+    if (random := sys.modules.get("numpy.random")) is None:
+        return lambda: None
+    return partial(random.seed, random.randint(2**31, size=4))
 
 
 def prepare_to_fork() -> None:
@@ -83,20 +105,20 @@ def _is_listening(number: int) -> bool:
         socket.setdefaulttimeout(timeout)
 
 
-def _reaches(package: str, values: list[Any]) -> bool:
-    """Whether one of these is the package's, or is a cell's function that names such a value."""
+def _named(values: list[Any]) -> Iterator[Any]:
+    """These, and the globals and modules that the cells' functions among them name."""
     seen = set(map(id, values))
     for value in values:
-        module = value.__name__ if isinstance(value, ModuleType) else type(value).__module__
-        if isinstance(value, FunctionType):
-            module = value.__module__ or ""
-        if module.partition(".")[0] == package:
-            return True
+        yield value
         if isinstance(value, FunctionType) and value.__code__.co_filename.startswith("<"):
             names = {name for code in nested_code(value.__code__) for name in code.co_names}
-            if package in names:
-                return True
-            named = [value.__globals__[name] for name in names if name in value.__globals__]
+            known = (value.__globals__, sys.modules)
+            named = [space[name] for space in known for name in names if name in space]
             values += [it for it in named if id(it) not in seen]
             seen.update(map(id, named))
-    return False
+
+
+def _module_of(value: object) -> str:
+    if isinstance(value, FunctionType):
+        return value.__module__ or ""
+    return value.__name__ if isinstance(value, ModuleType) else type(value).__module__

@@ -15,9 +15,8 @@ from contextlib import suppress
 from functools import partial
 from json import loads  # by name, as a cell may patch the module
 
-from agent_repl.kernel import channel, effects, tracebacks
+from agent_repl.kernel import channel, effects, fork_safety, tracebacks
 from agent_repl.kernel.confine import JOB
-from agent_repl.kernel.fork_safety import await_imports, needs_polars, prepare_to_fork, stop_sharing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +39,8 @@ def launch(
         title, words = _command(work, args, kwargs)
         return _start(title, wake, partial(_spawn_keeper, words, **kwargs))
     title = f"{getattr(work, '__name__', type(work).__name__)}()"
-    if needs_polars([work, *args, *kwargs.values()]):
+    fork_safety.refuse_pools([work, *args, *kwargs.values()])
+    if fork_safety.needs_polars([work, *args, *kwargs.values()]):
         import tempfile
 
         from agent_repl.kernel import job_process
@@ -48,9 +48,10 @@ def launch(
         with tempfile.TemporaryFile() as file:
             job_process.pack(partial(work, *args, **kwargs), file)
             return _start(title, wake, run=partial(job_process.become, file))
-    prepare_to_fork()
-    await_imports()
-    return _start(title, wake, run=partial(_run_in_copy, partial(work, *args, **kwargs)))
+    fork_safety.prepare_to_fork()
+    fork_safety.await_imports()
+    run = partial(_run_in_copy, partial(work, *args, **kwargs), fork_safety.draw_seed())
+    return _start(title, wake, run=run)
 
 
 def _start(
@@ -90,6 +91,9 @@ def _command(work: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple
         raise TypeError(f"A command takes cwd and env, not {', '.join(unknown)}.")
     if not os.path.isdir(folder := options.get("cwd") or "."):
         raise FileNotFoundError(f"There is no folder {folder}.")
+    # Now, as a job that the host has taken on would wake the model with its failure to start.
+    if not all(isinstance(it, str) for it in (options.get("env") or {}).values()):
+        raise TypeError("The values of env must be strings.")
     if not isinstance(work, str):
         words = [*map(str, [work, *args] if isinstance(work, os.PathLike) else [*work, *args])]
         return shlex.join(words), words
@@ -176,14 +180,31 @@ def _spawn_keeper(
 
 
 def _run_in_copy(
-    work: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
+    work: Callable[[], Any],
+    seed: Callable[[], object],
+    name: str,
+    line: socket.socket,
+    switchboard: socket.socket,
 ) -> None:
-    stop_sharing([line, switchboard])
-    run_function(work, name, line, switchboard)
+    fork_safety.stop_sharing([line, switchboard])
+    seed()
+    _settle_files()  # which drops what the kernel has buffered, and will write itself
+    run_function(work, name, line, switchboard, _settle_files)
+    os._exit(0)
+
+
+def _settle_files() -> None:
+    """The end of a watch flushes the files that are left open."""
+    with effects.Watch():
+        pass
 
 
 def run_function(
-    work: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
+    work: Callable[[], Any],
+    name: str,
+    line: socket.socket,
+    switchboard: socket.socket,
+    flush: Callable[[], object] = lambda: None,
 ) -> None:
     from reprlib import Repr
 
@@ -202,6 +223,7 @@ def run_function(
         has_failed = not (isinstance(error, SystemExit) and not error.code)
         value = error if has_failed else None
         report = {"error": tracebacks.describe(error)[-LONGEST_ERROR:]} if has_failed else {}
+    flush()
     effects.flush_output()
     if os.getpid() == job:  # and not a child that it forked
         try:
@@ -212,4 +234,3 @@ def run_function(
         brief.maxstring = brief.maxother = LONGEST_VALUE
         brief.maxlist = brief.maxdict = brief.maxtuple = 20
         line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))
-    os._exit(0)

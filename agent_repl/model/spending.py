@@ -2,7 +2,7 @@
 
 import threading
 
-from agent_repl.events import AssistantMessage, SideRequest, TurnStarted, Usage
+from agent_repl.events import AssistantMessage, SideRequest, TurnStarted, Usage, UserMessage
 from agent_repl.memory.transcript import Transcript
 
 NOTHING = Usage(cost=0.0)
@@ -30,7 +30,7 @@ class Spending:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._read = 0
-        self._turn = self._total = NOTHING
+        self._turn = self._turn_before = self._total = NOTHING
         self._unrecorded: dict[int, SideRequest] = {}
 
     def expect(self, request: SideRequest) -> None:
@@ -39,12 +39,17 @@ class Spending:
             self._unrecorded[id(request)] = request
 
     def totals(self, transcript: Transcript) -> tuple[Usage, Usage]:
-        """The usage of the last turn, and that of the whole conversation."""
+        """The usage of the last turn, and that of the whole conversation.
+
+        A turn that a job starts counts with the one before, or each would have a new `max_cost`.
+        """
         with self._lock:
             read, turn, total = self._read, self._turn, self._total
             for record in (new := transcript.records[read:]):
                 if isinstance(record, TurnStarted):
-                    turn = NOTHING
+                    turn, self._turn_before = NOTHING, turn
+                elif isinstance(record, UserMessage) and record.role == "waking":
+                    turn = plus(turn, self._turn_before)
                 elif isinstance(record, AssistantMessage | SideRequest):
                     turn, total = plus(turn, record.usage), plus(total, record.usage)
                     self._unrecorded.pop(id(record), None)

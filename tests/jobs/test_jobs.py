@@ -269,6 +269,33 @@ def test_a_users_own_skill_called_jobs_keeps_working():
         assert value(later, "import builtins; builtins.jobs.start(sum, [1, 2]).result()") == "3"
 
 
+def test_files_that_it_leaves_open_get_what_it_wrote_once(agent, workspace):
+    code = """def work():
+    global own
+    own = open("own", "w"); own.write("data"); shared.write("b")
+with open("shared", "w") as shared:
+    shared.write("a")
+    jobs.start(work).result()"""
+    value(agent, code)
+    assert (workspace / "own").read_text() == "data"
+    assert sorted((workspace / "shared").read_text()) == ["a", "b"]
+
+
+def test_each_has_its_own_random_numbers_which_follow_from_the_seed(agent):
+    code = "np.random.seed(0); [jobs.start(np.random.rand).result() for _ in range(3)]"
+    first, again = (value(agent, f"import numpy as np; {code}") for _ in range(2))
+    assert first == again and len(set(first[1:-1].split(", "))) == 3
+
+
+def test_what_could_never_end_or_start_is_refused_at_once(agent):
+    value(agent, "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor()")
+    assert "pool inside" in run(agent, "jobs.start(lambda: pool.submit(int).result())").error
+    assert "must be strings" in run(agent, "jobs.start('echo', env={'N': 1})").error
+    assert not agent.jobs.all()
+    inside = "jobs.start(lambda: ThreadPoolExecutor().submit(int).result()).result()"
+    assert value(agent, inside) == "0"
+
+
 def test_a_routine_runs_none():
     with Agent(sealed=True) as agent:
         assert "A routine runs no jobs" in run(agent, "jobs.start('echo')").error

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support.command import AGENT_REPL, agent_repl
-from support.model_server import cell
+from support.model_server import Reply, cell
 from support.turns import Turn
 
 from agent_repl.events import TurnEnded
@@ -69,6 +69,14 @@ def test_print_mode_waits_and_prints_the_last_answer(server, workspace):
     done = agent_repl(*server.flags, "-p", "Test it.")
     assert (done.returncode, done.stdout) == (0, "All passed.\n")
     assert "Started." in done.stderr
+
+
+def test_the_turns_that_jobs_start_share_the_cost_limit(server):
+    starts = Reply(cells=("jobs.start('sleep 0.5')",), usage=(100_000, 0, 1))  # $0.25
+    server.add(*[starts, "Started."] * 5, "Done.")
+    limited = ["--base-url", server.url, "--model", "gpt-4o", "--max-cost", "0.6"]
+    done = agent_repl(*limited, "-p", "Go.")
+    assert (done.returncode, len(server.requests)) == (3, 5)
 
 
 def test_piped_input_waits_too(server, workspace):
