@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from json import loads  # by name, as a cell may patch the module
 
-from agent_repl.kernel import channel, effects, fork_safety, tracebacks
+from agent_repl.kernel import channel, effects, fork_safety
 from agent_repl.kernel.confine import JOB
 
 TYPE_CHECKING = False
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 KEEPER = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "job_keeper.py")]
 LONGEST_TITLE = 2_000
-LONGEST_VALUE = 2_000
-LONGEST_ERROR = 8_000
 
 _keepers: set[int] = set()
 
@@ -186,6 +184,8 @@ def _run_in_copy(
     line: socket.socket,
     switchboard: socket.socket,
 ) -> None:
+    from agent_repl.kernel.job_results import run_function
+
     fork_safety.stop_sharing([line, switchboard])
     seed()
     _settle_files()  # which drops what the kernel has buffered, and will write itself
@@ -197,40 +197,3 @@ def _settle_files() -> None:
     """The end of a watch flushes the files that are left open."""
     with effects.Watch():
         pass
-
-
-def run_function(
-    work: Callable[[], Any],
-    name: str,
-    line: socket.socket,
-    switchboard: socket.socket,
-    flush: Callable[[], object] = lambda: None,
-) -> None:
-    from reprlib import Repr
-
-    from agent_repl.kernel.job_results import store_result
-
-    channel.connect(switchboard)
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    job, report = os.getpid(), {}
-    try:
-        value = work()
-        if type(value).__name__ == "coroutine":
-            import asyncio
-
-            value = asyncio.run(value)
-    except BaseException as error:
-        has_failed = not (isinstance(error, SystemExit) and not error.code)
-        value = error if has_failed else None
-        report = {"error": tracebacks.describe(error)[-LONGEST_ERROR:]} if has_failed else {}
-    flush()
-    effects.flush_output()
-    if os.getpid() == job:  # and not a child that it forked
-        try:
-            store_result(name, value)
-        except Exception as error:
-            report = report or {"error": f"Its result could not be kept: {error}"[:LONGEST_ERROR]}
-        brief = Repr()
-        brief.maxstring = brief.maxother = LONGEST_VALUE
-        brief.maxlist = brief.maxdict = brief.maxtuple = 20
-        line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))

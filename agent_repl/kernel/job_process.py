@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from agent_repl.kernel.display import show
-from agent_repl.kernel.helpers import HostFunction
+from agent_repl.kernel.job_results import run_function
 
+HELPERS = "agent_repl.kernel.helpers"  # by name, as that module imports this one
 # By its file, as the sandbox may not let the folder above the package be listed.
 PACKAGE = os.path.abspath(f"{__file__}/../../__init__.py")
 MAIN = f"""import sys; from importlib import util
@@ -32,7 +33,7 @@ def pack(work: Callable[[], Any], file: IO[bytes]) -> None:
             if isinstance(part, type) and part.__module__ == "__main__":
                 classes[part.__qualname__] = part
 
-    helpers = {name: it for name, it in vars(builtins).items() if isinstance(it, HostFunction)}
+    helpers = {name: it for name, it in vars(builtins).items() if type(it).__module__ == HELPERS}
     pickle.dump((sys.path, helpers), file)
     try:
         (pickler := Pickler(file)).dump(work)
@@ -54,8 +55,6 @@ def become(file: IO[bytes], name: str, line: socket.socket, switchboard: socket.
 
 
 def main(name: str, *descriptors: str) -> None:
-    from agent_repl.kernel.job_launch import run_function
-
     file, line, switchboard = numbers = [*map(int, descriptors)]
     for number in numbers:
         os.set_inheritable(number, False)

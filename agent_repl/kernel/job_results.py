@@ -2,10 +2,52 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import socket
+import sys
+from collections.abc import Callable
+from reprlib import Repr
 from typing import Any
 
-from agent_repl.kernel import stored
+from agent_repl.kernel import channel, effects, stored, tracebacks
+
+LONGEST_VALUE = 2_000
+LONGEST_ERROR = 8_000
+
+
+def run_function(
+    work: Callable[[], Any],
+    name: str,
+    line: socket.socket,
+    switchboard: socket.socket,
+    flush: Callable[[], object] = lambda: None,
+) -> None:
+    """In the job's own process: call it, keep what it gives or raises, and report on the `line`."""
+    channel.connect(switchboard)
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    job, report = os.getpid(), {}
+    try:
+        value = work()
+        if type(value).__name__ == "coroutine":
+            import asyncio
+
+            value = asyncio.run(value)
+    except BaseException as error:
+        has_failed = not (isinstance(error, SystemExit) and not error.code)
+        value = error if has_failed else None
+        report = {"error": tracebacks.describe(error)[-LONGEST_ERROR:]} if has_failed else {}
+    flush()
+    effects.flush_output()
+    if os.getpid() == job:  # and not a child that it forked
+        try:
+            store_result(name, value)
+        except Exception as error:
+            report = report or {"error": f"Its result could not be kept: {error}"[:LONGEST_ERROR]}
+        brief = Repr()
+        brief.maxstring = brief.maxother = LONGEST_VALUE
+        brief.maxlist = brief.maxdict = brief.maxtuple = 20
+        line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))
 
 
 def store_result(name: str, value: object) -> None:
