@@ -45,14 +45,20 @@ class Processes:
         _signal_all(lambda: self._started(since), signal.SIGKILL)
 
     def pause_jobs(self) -> set[int]:
-        """Return the ids to `resume`. Each job's keeper goes on, so that it can still end it."""
+        """Return the ids to `resume`.
+
+        A job's keeper goes on, so that it can still end the job, unless it has yet to start it.
+        """
 
         def in_jobs() -> list[Member]:
             others = (self._kernel, self._warden)
             found = {it.pid: it for it in self._family.members() if it.session not in others}
-            return [it for it in found.values() if it.parent in found]
+            return [it for it in found.values() if it.parent in found or _is_keeper(it.pid)]
 
-        return _signal_all(in_jobs, signal.SIGSTOP)
+        paused = _signal_all(in_jobs, signal.SIGSTOP)
+        keepers = set(filter(_is_keeper, {member.parent for member in in_jobs()} & paused))
+        resume(keepers)
+        return paused - keepers
 
     def _started(self, since: Moment) -> list[Member]:
         """A worker that an earlier server has just forked belongs to that server.
@@ -79,6 +85,12 @@ class Processes:
 def resume(paused: set[int]) -> None:
     for pid in paused:
         _send(pid, signal.SIGCONT)
+
+
+def _is_keeper(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as command:
+        return b"/job_keeper.py\0" in command.read()
+    return False
 
 
 def _signal_all(find: Callable[[], list[Member]], number: int) -> set[int]:

@@ -136,7 +136,7 @@ def test_wipe_knows_every_name_that_the_product_uses_in_the_home():
     used = set(re.findall(r'home / f?"([\w.-]+)', source))
     for constant in re.findall(r"home / ([A-Z_]+)\b", source):
         used.update(re.findall(rf'(?m)^{constant} = "([\w.-]+)', source))
-    removed_apart, the_users = {"keys.json", "skills"}, {"config.toml", "workspace"}
+    removed_apart, the_users = {"keys.json", "skills"}, {"config.toml", "mcp.json", "workspace"}
     assert used == {*deletion.REMEMBERED, *removed_apart, *the_users}
 
 

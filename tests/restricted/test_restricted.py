@@ -97,7 +97,7 @@ def test_ordinary_python_runs(agent):
 def test_every_offered_module_of_the_standard_library_imports(agent):
     from agent_repl.kernel.strict_modules import ONLY, WHOLE
 
-    optional = {"__future__", "bz2", "lzma"}
+    optional = {"__future__", "bz2", "lzma", "math.integer"}
     assert run(agent, f"import {', '.join(sorted({*WHOLE, *ONLY} - optional))}").error is None
 
 

@@ -22,7 +22,7 @@ from agent_repl.sandbox.skill_roots import imported_root
 if TYPE_CHECKING:
     from agent_repl.skills.book import SkillBook
 
-# By name, because the home also holds the user's own files: config.toml and the private workspace.
+# By name, because the home also holds the user's own: settings and the private workspace.
 REMEMBERED = (
     "memory",
     "values",
