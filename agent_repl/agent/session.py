@@ -391,7 +391,6 @@ class Session:
 
         def keep(settings: Settings) -> None:
             self.skills.finish()  # the kernel may be replaced next
-            self.skills.finish()  # the kernel may be replaced next
             self.settings = settings
 
         return AllowedPaths(

@@ -93,6 +93,12 @@ go()"""
     assert value(agent, code) == "True"
 
 
+def test_each_has_its_own_random_numbers(agent):
+    draws = task("import numpy\ndone(float(numpy.random.rand()))")
+    code = f"import numpy.random\nlen({{subagent({draws}, float) for _ in range(3)}})"
+    assert value(agent, code) == "3"
+
+
 def test_ordinary_python_works_in_it(agent):
     value(agent, "import asyncio\nawait asyncio.sleep(0)")
     code = """

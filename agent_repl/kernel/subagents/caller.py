@@ -21,7 +21,7 @@ from typing import Any
 
 from agent_repl.kernel import channel, effects
 from agent_repl.kernel.confine import ADMITTED, INTERRUPT, SUBAGENT
-from agent_repl.kernel.fork_safety import await_imports, needs_polars, prepare_to_fork
+from agent_repl.kernel.fork_safety import await_imports, draw_seed, needs_polars, prepare_to_fork
 from agent_repl.kernel.subagents.copy import POLARS, Copy
 from agent_repl.kernel.subagents.returns import Returns
 
@@ -123,11 +123,13 @@ def _fork(host: socket.socket, copy: Copy) -> tuple[int, socket.socket]:
             *(socket.socketpair() for _ in range(4)), strict=True
         )
         await_imports()
+        reseed = draw_seed()
         try:
             with warnings.catch_warnings(action="ignore"):  # that there are threads
                 child = os.fork()
             if not child:
                 try:
+                    reseed()
                     copy.serve(*theirs)
                 finally:
                     os._exit(1)
