@@ -40,7 +40,7 @@ def _notable(stamps: tuple[tuple[str, int], ...]) -> list[str]:
             if entry.endswith(".dist-info"):
                 names.append(_normal(entry.partition("-")[0]))
                 with suppress(OSError), open(f"{folder}/{entry}/METADATA", "rb") as file:
-                    headers = file.read(2**15).partition(b"\n\n")[0]
+                    headers = file.read(2**17).partition(b"\n\n")[0]  # a licence may come first
                     required.update(_normal(it.decode()) for it in REQUIREMENT.findall(headers))
         installed += sorted(names, key=lambda name: name not in WELL_KNOWN)
     return [name for name in dict.fromkeys(installed) if name in WELL_KNOWN or name not in required]
