@@ -47,6 +47,8 @@ def _touches_cell(stack: StackSummary) -> bool:
 def _advice(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name:
         return "\nIf it is a package, install(NAME) adds it."
+    if isinstance(error, SyntaxError) and "pip install " in (error.text or ""):
+        return '\nA cell is Python, not a shell. Call install("NAME").'
     if type(error) is NameError and error.name:
         keys = [name for name, stand_in in os.environ.items() if stand_in == error.name]
         if keys:

@@ -89,6 +89,11 @@ def test_frames_and_builtins_are_open(agent, code, shown):
     assert value(agent, code) == shown
 
 
+@pytest.mark.parametrize("code", ["pip install sympy", "%pip install -q sympy"])
+def test_a_shell_command_to_install_is_led_to_the_helper(agent, code):
+    assert 'Call install("NAME")' in run(agent, code).error
+
+
 def test_the_source_of_a_class_is_found_and_also_after_a_restart():
     first = "class Shape:\n    def area(self):\n        return 1\n"
     second = "@dataclass\nclass Shape:\n    side: int\n"
