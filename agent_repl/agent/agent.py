@@ -1,17 +1,15 @@
 """The loop: ask the model, run its cells, repeat. It yields events and never prints."""
 
-import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from agent_repl.agent.cells import CODE_LIMIT, TOO_LONG
-from agent_repl.agent.messages import admit
 from agent_repl.agent.runner import Events, Runner, Work
-from agent_repl.agent.session import Opener, Session
+from agent_repl.agent.services import Opener
+from agent_repl.agent.session import Session
 from agent_repl.agent.steering import Steering
+from agent_repl.agent.turn import Turn
 from agent_repl.attachments import Attachment
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure, Interrupted, LimitReached
@@ -20,19 +18,14 @@ from agent_repl.events import (
     Call,
     CellStarted,
     Event,
-    Note,
-    Notice,
     TurnEnded,
     TurnStarted,
     UserMessage,
 )
 from agent_repl.interrupts import deferred, on_ctrl_c
 from agent_repl.memory.format import ConversationKind
-from agent_repl.memory.store import Store, new_id
+from agent_repl.memory.store import Store
 from agent_repl.memory.transcript import Transcript
-from agent_repl.sandbox.installed import packages_note
-from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.workspace import libraries
 from agent_repl.settings import Settings, load_settings
 from agent_repl.user import Nobody, User
 
@@ -135,7 +128,7 @@ class Agent:
 
     def turn(self, text: str, attachments: Sequence[Attachment] = ()) -> Events:
         """Answer a message. The last event is a `TurnEnded`, however the turn ends."""
-        return self._runner.run(self._as_turn(self._converse(text, attachments)))
+        return self._run(lambda turn: turn.converse(text, attachments))
 
     def steer(self, text: str, attachments: Sequence[Attachment] = ()) -> bool:
         """Put a message into the running turn's next request. Any thread may call it.
@@ -176,15 +169,15 @@ class Agent:
 
     def resend(self, message: UserMessage) -> Events:
         """Answer a message of the transcript again, as a new turn."""
-        return self._runner.run(self._as_turn(self._answer(lambda: message)))
+        return self._run(lambda turn: turn.answer(lambda: message))
 
     def eval(self, code: str, *, show_whole: bool = False) -> Events:
         """Run one cell with no model, as a turn of its own. `!COMMAND` runs a shell command."""
-        return self._runner.run(self._as_turn(self._run_own_cell(code, show_whole)))
+        return self._run(lambda turn: turn.run_own_cell(code, show_whole))
 
     def call(self, code: str, timeout: float | None = None) -> Events:
         """Run a cell that another agent's model wrote, as a turn. It has only a model's rights."""
-        return self._runner.run(self._as_turn(self._run_call(code, timeout)))
+        return self._run(lambda turn: turn.run_call(code, timeout))
 
     def ask(self, text: str) -> str:
         """Run a turn, wait for its jobs, and return the answer. Raise `Failure` if it has none."""
@@ -284,151 +277,15 @@ class Agent:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _reply(self) -> Generator[Event, None, AssistantMessage]:
-        session = self.session
-        yield from self._news()
-        return (yield from session.model.reply(session.system_prompt, session.transcript))
-
-    def _news(self) -> Events:
-        """What the model must hear before it goes on: of jobs, and from the user."""
-        yield from self.jobs.news(for_request=True)
-        yield from self._take_steering()
-
-    def _take_steering(self) -> Events:
-        session = self.session
-        for text, attachments in self._steering.take():
-            try:
-                admitted = admit(session.keys, session.transcript, text)
-                message = replace(session.composer.compose(admitted, attachments), role="steering")
-            except Failure as error:
-                yield Notice(text=session.keys.mask(f"Not sent: {error}"), level="warning")
-                continue
-            yield from session.mailbox.collect()
-            for note in self._briefing(message):
-                yield session.transcript.append(note)
-            yield session.transcript.append(message)
-
     def _wire(self, settings: Settings, opener: Opener) -> Session:
         return Session(settings, self._user, self._tools, opener, self._cancellation, loop)
 
-    def _converse(self, text: str, attachments: Sequence[Attachment]) -> Events:
-        session = self.session
-        text = admit(session.keys, session.transcript, text)
-        yield from self._answer(lambda: session.composer.compose(text, attachments))
+    def _run(self, work: Callable[[Turn], Events]) -> Events:
+        def whole() -> Work:
+            turn = Turn(self.session, self._steering, loop)
+            return (yield from turn.run(work(turn)))
 
-    def _answer(self, compose: Callable[[], UserMessage]) -> Events:
-        session = self.session
-        yield from session.mailbox.collect()
-        yield from session.model.connect()
-        message = compose()  # what goes into it depends on the model's window
-        self._steering.open()
-        yield from self._begin()
-        for note in self._briefing(message):
-            yield session.transcript.append(note)
-        yield session.transcript.append(message)
-        steps, may_end = self.settings.max_steps, self._steering.close_if_empty
-        yield from loop(self._reply, lambda call: session.cells.run(call), steps, may_end)
-        yield from (Notice(text=text) for text in session.server_notes())  # one that was slow
-
-    def _briefing(self, message: UserMessage) -> list[Note]:
-        """What the model should know before it reads the user's message, if it does not yet."""
-        session = self.session
-        told = {it.topic: it.text for it in session.transcript.live if isinstance(it, Note)}
-        folders = [str(packages_folder(self.settings.home)), *libraries()]
-        packages = Note(text=packages_note(folders, session.workspace), topic="packages")
-        notes = [
-            packages,
-            *session.facts.briefing(message.text),
-            *session.skills.briefing(message.text),
-            Note(text=session.keys.listing(), topic="keys"),
-        ]
-        return [it for it in notes if it.text and (not it.topic or told.get(it.topic) != it.text)]
-
-    def _run_own_cell(self, code: str, show_whole: bool) -> Events:
-        if len(code) > CODE_LIMIT:
-            raise Failure(TOO_LONG)
-        is_command = code.startswith("!")
-        shown, runs = self.session.keys.admit(code, is_code=not is_command)
-        if is_command:
-            runs = f"_shell({runs[1:]!r})"
-        call = Call(new_id(), shown)
-        yield from self._begin()
-        self.session.start_watching()
-        result = yield from self.session.cells.run(call, "user", runs, show_whole=show_whole)
-        if result.status != "ok":
-            raise (LimitReached if result.status == "timeout" else Failure)("")
-
-    def _run_call(self, code: str, timeout: float | None) -> Events:
-        if len(code) > CODE_LIMIT:
-            raise Failure(TOO_LONG)
-        session = self.session
-        # Unlike the user's code, it stores no key: a key's host is allowed without a question.
-        runs = session.keys.masker(by_shape=False).mask(code.encode(errors="replace").decode())
-        session.keys.note_public(runs)
-        call = Call(new_id(), session.keys.mask(runs), timeout=timeout)
-        yield from self._begin()
-        yield session.transcript.append(UserMessage(text="(A call from another agent.)"))
-        yield session.transcript.append(AssistantMessage(text="", calls=[call]))
-        session.start_watching()
-        result = yield from session.cells.run(call, "model", runs)
-        if result.status != "ok":
-            raise (LimitReached if result.status == "timeout" else Failure)("")
-
-    def _begin(self) -> Events:
-        session = self.session
-        self._cancellation.check()
-        yield from self.jobs.news()
-        started = session.transcript.append(TurnStarted(turn=new_id(), time=time.time()))
-        session.unwatched_turn = started.turn
-        session.mark_exposed_tools()
-        session.take_up_routine_runs()
-        yield started
-        yield from session.mailbox.collect()
-
-    def _as_turn(self, work: Events) -> Work:
-        """Run the work, clean up after it however it ends, and say how it ended."""
-        try:
-            self.session.kernel.start()
-            # A tool that does not load must fail the turn, not a cell.
-            self._cancellation.interruptible(lambda: self.session.user_tools)
-            yield from work
-            ended = TurnEnded(outcome="done")
-        except Failure as error:
-            limited = isinstance(error, LimitReached)
-            message = self.session.keys.mask(str(error))
-            ended = TurnEnded(outcome="limit" if limited else "failed", message=message)
-        except KeyboardInterrupt:
-            ended = TurnEnded(outcome="interrupted", message="Interrupted.")
-        if ended.outcome != "done" and ended.message and self.session.has_built("jobs"):
-            self.jobs.stop_waiting(self.jobs.awaited())  # only the user starts the model again
-        events: list[Event] = []
-        try:
-            with self._cancellation.shielded():
-                self._end(ended, events)
-        except Failure as error:
-            ended = TurnEnded(outcome="failed", message=str(error))
-        return [*events, ended]
-
-    def _end(self, ended: TurnEnded, events: list[Event]) -> None:
-        """Close the turn in the transcript. `events` gets what to show, even if this fails."""
-        session = self.session
-        session.unwatched_turn = None
-        self._steering.close()
-        if not session.transcript.turn_is_open():
-            return
-        if session.has_built("subagents"):
-            session.subagents.settle()
-        try:
-            events += session.transcript.close_open_cells()
-            events += self._take_steering()  # the next turn's request has it
-            events += self.jobs.news()
-            events += session.skills.end_turn()
-        finally:  # the workspace is checked even if the home's disk is full
-            with suppress(KeyboardInterrupt):  # at one of its questions
-                events += session.watcher.end_turn()
-        events += session.mailbox.collect()
-        session.transcript.append(ended)
-        session.transcript.save()
+        return self._runner.run(whole())
 
 
 def run_agent(text: str, **options: Any) -> str:

@@ -106,6 +106,11 @@ class Cells(Struct, kw_only=True):
             refused = CellResult(id=call.id, status="refused", error=refusal)
             yield self.transcript.append(refused)
             return refused
+        return (yield from self._run(call, by, runs, show_whole))
+
+    def _run(
+        self, call: Call, by: Literal["model", "user"], runs: str, show_whole: bool
+    ) -> Generator[Event, None, CellResult]:
         yield from self.cancellation.checked(self._prepare(call))
         yield self.transcript.append(CellStarted(id=call.id, code=call.code, by=by))
         output = Output(self.keys, show_whole=show_whole)

@@ -14,7 +14,7 @@ Events = Generator[Event, None, None]
 Work = Generator[Event, None, list[Event] | None]
 
 
-class _Job:
+class _Task:
     """A turn, or other work that yields events, and those of its events not yet read."""
 
     def __init__(self, work: Work) -> None:
@@ -24,9 +24,9 @@ class _Job:
 
 
 class Runner:
-    """Runs one agent's jobs, one at a time, on whichever thread reads their events.
+    """Runs one agent's tasks, one at a time, on whichever thread reads their events.
 
-    A job that is left unfinished, by its reader or by `close`, is cancelled and then run to its
+    A task that is left unfinished, by its reader or by `close`, is cancelled and then run to its
     end, so that the transcript says how it ended. `on_step` is called on the thread that is about
     to run it.
     """
@@ -36,39 +36,39 @@ class Runner:
         self._on_step = on_step
         self._running = threading.RLock()  # held from one event to the next
         self._is_in_step = False
-        self._job: _Job | None = None
+        self._task: _Task | None = None
         self._cancels = 0
         self._vacancy = threading.Lock()
-        self._after_job: Callable[[], object] | None = None
+        self._after_task: Callable[[], object] | None = None
 
     def run(self, work: Work) -> Events:
         """`work` starts at the first read, but can be cancelled from now on."""
-        return self._read(_Job(self._scoped(work, self._cancels)))
+        return self._read(_Task(self._scoped(work, self._cancels)))
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """Keep jobs out while the caller does work that yields no events."""
-        self._admit(_Job(event for event in list[Event]()))
+        """Keep tasks out while the caller does work that yields no events."""
+        self._admit(_Task(event for event in list[Event]()))
         try:
             with self._running:
                 self._on_step()
                 yield
         finally:
-            self._job = None
+            self._task = None
 
     def cancel(self, *, final: bool = False) -> None:
         self._cancels += 1
         self._cancellation.cancel(final=final)
 
     def close(self, then: Callable[[], object]) -> None:
-        """End the job, refuse any other, and call `then`."""
-        self._after_job = then
+        """End the task, refuse any other, and call `then`."""
+        self._after_task = then
         self.cancel(final=True)
         with self._running:
-            if self._is_in_step:  # the job itself is calling, and `_step` does the rest
+            if self._is_in_step:  # the task itself is calling, and `_step` does the rest
                 return
-            if job := self._job:
-                self._finish(job)
+            if task := self._task:
+                self._finish(task)
             then()
 
     def _scoped(self, work: Work, cancels_before: int) -> Work:
@@ -77,57 +77,57 @@ class Runner:
                 self._cancellation.cancel()
             return (yield from work)
 
-    def _read(self, job: _Job) -> Events:
+    def _read(self, task: _Task) -> Events:
         try:
-            self._admit(job)
-            while job.unread or not job.is_over:
-                self._step(job)
+            self._admit(task)
+            while task.unread or not task.is_over:
+                self._step(task)
                 try:
-                    if job.unread:
-                        yield job.unread.popleft()
+                    if task.unread:
+                        yield task.unread.popleft()
                 except KeyboardInterrupt:  # thrown in by a reader that got Ctrl-C
                     self._cancellation.cancel()
         finally:
-            if self._job is job and not job.has_begun:
-                self._job = None
-            elif self._job is job:
+            if self._task is task and not task.has_begun:
+                self._task = None
+            elif self._task is task:
                 self._cancellation.cancel()
-                self._finish(job)
+                self._finish(task)
 
-    def _admit(self, job: _Job) -> None:
+    def _admit(self, task: _Task) -> None:
         with self._vacancy:
             if self._cancellation.is_final:
                 raise UsageError("This agent is closed.")
-            if self._job:
+            if self._task:
                 raise UsageError(
                     "This agent is in the middle of a turn. Finish or close that turn's events "
                     "first, or use another Agent."
                 )
-            self._job = job
+            self._task = task
 
-    def _finish(self, job: _Job) -> None:
-        while not job.is_over:
-            self._step(job)
+    def _finish(self, task: _Task) -> None:
+        while not task.is_over:
+            self._step(task)
 
-    def _step(self, job: _Job) -> None:
-        """Run the job up to its next event."""
+    def _step(self, task: _Task) -> None:
+        """Run the task up to its next event."""
         with self._running, self._cancellation.on_ctrl_c():
-            if job.is_over:
+            if task.is_over:
                 return
             try:
-                self._is_in_step = job.has_begun = True
+                self._is_in_step = task.has_begun = True
                 self._on_step()
-                job.unread.append(next(job.work))
+                task.unread.append(next(task.work))
             except StopIteration as end:
-                job.unread += end.value or ()
-                job.is_over = True
+                task.unread += end.value or ()
+                task.is_over = True
             except BaseException:
-                job.work.close()
-                job.is_over = True
+                task.work.close()
+                task.is_over = True
                 raise
             finally:
                 self._is_in_step = False
-                if job.is_over:
-                    self._job = None
-                    if self._after_job:
-                        self._after_job()
+                if task.is_over:
+                    self._task = None
+                    if self._after_task:
+                        self._after_task()

@@ -1,92 +1,45 @@
 """The wiring: builds the parts that serve one conversation, and gives each what it needs."""
 
 import os
-import re
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from agent_repl.agent.cells import Cells, Exhibits
-from agent_repl.agent.given_variables import GivenVariables
 from agent_repl.agent.messages import Composer
+from agent_repl.agent.services import Opener, Services, part
 from agent_repl.cancellation import Cancellation
 from agent_repl.errors import Failure
-from agent_repl.events import Notice
 from agent_repl.interrupts import deferred
-from agent_repl.keys import Keys, root_certificate
-from agent_repl.mailbox import Mailbox
-from agent_repl.memory.pictures import pictures_folder
-from agent_repl.memory.store import Store
-from agent_repl.memory.transcript import Transcript
-from agent_repl.model.trace import Trace, trace_path
-from agent_repl.remembered import Remembered, attachments_folder
+from agent_repl.keys import root_certificate
+from agent_repl.remembered import attachments_folder
 from agent_repl.sandbox.grants import Grants, Reach
 from agent_repl.sandbox.helpers import Helper, answer_call, describe_helpers
-from agent_repl.sandbox.import_guard import guard_imports
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.sandbox.launch import launch
 from agent_repl.sandbox.output import LongOutputs
-from agent_repl.sandbox.repository import Repository, find_repository
 from agent_repl.sandbox.switchboard import HostCall, Switchboard
-from agent_repl.sandbox.workspace import (
-    choose_workspace,
-    folder_identity,
-    in_image,
-    with_remembered,
-)
-from agent_repl.settings import ROUTINES, SAVED_SERVERS, TRUSTED_TOOLS, Settings
+from agent_repl.settings import SAVED_SERVERS, Settings
 from agent_repl.user import User
 
 if TYPE_CHECKING:
     from agent_repl.agent.allowed_paths import AllowedPaths
     from agent_repl.agent.facts import Facts
     from agent_repl.agent.jobs import Jobs
-    from agent_repl.agent.routines.proposals import Proposals
     from agent_repl.agent.subagents.manager import Subagents
     from agent_repl.agent.subagents.subagent import Loop
     from agent_repl.agent.undo import Undoer
-    from agent_repl.gate import Gate
-    from agent_repl.gate.publishing import Publisher
-    from agent_repl.memory.values import ValueStore
     from agent_repl.model.model import Model
     from agent_repl.skills.book import SkillBook
-    from agent_repl.tools.trust import TrustedFiles
     from agent_repl.workspace.watcher import WorkspaceWatcher
 
-T = TypeVar("T")
-Opener = Callable[[Store, str], Transcript]  # given the store and the project's identity
 
-
-class part(Generic[T]):
-    """Like `cached_property`, but built once even if two threads ask, under its session's lock."""
-
-    def __init__(self, build: Callable[["Session"], T]) -> None:
-        self._build = build
-
-    def __get__(self, session: "Session", _owner: type) -> T:
-        built: dict[str, T] = vars(session)
-        with session.building:
-            if (name := self._build.__name__) not in built:
-                built[name] = self._build(session)
-            return built[name]
-
-
-# A cell that matches both may end before the server that it has started is listening.
-STARTS_A_SERVER = (
-    r"Popen\(|\bstart\(|\s&\W*$",
-    r"serve|\bport\b|\bdev\b|corn\b|flask|streamlit|vite|\bapp\b|npm",
-)
-
-
-class Session:
+class Session(Services):
     """The parts that serve one conversation. Only the agent and the front ends hold one.
 
-    Each part is imported and built on first use, which keeps launch quick. `settings` is replaced
-    when the user changes one, so a part that must follow such changes is given a function.
+    To the `Services` it adds the kernel, the model, and the parts that use those.
     """
 
     def __init__(
@@ -98,57 +51,16 @@ class Session:
         cancellation: Cancellation,
         loop: "Loop",
     ) -> None:
-        self.settings = with_remembered(settings)
-        self.cancellation = cancellation
-        self.building = threading.RLock()
-        self.folder = folder_identity(settings)
-        self.workspace, why_private = choose_workspace(settings)
-        self.repository = find_repository(self.workspace, settings.home) or Repository(
-            self.workspace
-        )
-        self.top = self.repository.top
-        self.workspace_writable: Reach = "repository"
-        self.remembered = Remembered(settings.home, self.folder, sealed=settings.sealed)
-        self.store = Store(settings.home)
-        self.mailbox = Mailbox(user, cancellation, lambda it: self.transcript.append_posted(it))
-        self.keys = Keys(
-            settings.home,
-            self.mailbox,
-            self._notify,
-            project=self.folder,
-            workspace=self.workspace,
-            allowed=settings.allow_key,
-            sealed=settings.sealed,
-        )
+        super().__init__(settings, user, opener, cancellation)
         self.long_outputs = LongOutputs(
             lambda: self.model.room(wait=False) if self.has_built("model") else None
         )
         self.exhibits = Exhibits(lambda: self.pictures)
         self.unwatched_turn: str | None = None  # has begun, but has no checkpoint yet
         self._tools = tools
-        self._opener = opener
         self._loop = loop
         self._runs_taken_up: set[str] = set()
-        self._closers: list[Callable[[], object]] = [self.mailbox.close]
-        self.on_close(guard_imports(self.top))
-        if why_private:
-            self._notify(why_private)
-
-    @part
-    def transcript(self) -> Transcript:
-        transcript = self._opener(self.store, self.folder)
-        self.on_close(transcript.close)
-        for warning in transcript.warnings:
-            self.mailbox.post(Notice(text=warning, level="warning"))
-        return transcript
-
-    @part
-    def trace(self) -> Trace:
-        if not self.settings.trace:
-            return Trace(None, self.keys)
-        path = trace_path(self.settings.home, self.transcript.header.id)
-        self._notify(f"Tracing to {path}")
-        return Trace(path, self.keys)
+        self.workspace_writable: Reach = "repository"
 
     @part
     def kernel(self) -> Kernel:
@@ -280,31 +192,6 @@ class Session:
         return model
 
     @part
-    def gate(self) -> "Gate":
-        from agent_repl.gate import Gate
-
-        gate = Gate(self.settings, self.keys, self.mailbox, self.transcript, self.publisher)
-        self.on_close(gate.close)
-        return gate
-
-    @part
-    def publisher(self) -> "Publisher":
-        from agent_repl.gate.publishing import Publisher
-
-        ports = self.settings.publish
-        publisher = Publisher(ports, self.remembered, self.mailbox, in_container=in_image())
-        self.on_close(publisher.close)
-        return publisher
-
-    def server_notes(self, code: str = "") -> list[str]:
-        """Where code's servers can be reached, if that is news. `code` has just run."""
-        if all(re.search(pattern, code) for pattern in STARTS_A_SERVER):
-            self.publisher.await_server()
-        if not self.has_built("publisher"):
-            return []
-        return self.publisher.review(ask=not self.cancellation.requested)
-
-    @part
     def facts(self) -> "Facts":
         from agent_repl.agent.facts import Facts
 
@@ -316,27 +203,6 @@ class Session:
             mailbox=self.mailbox,
         )
 
-    @part
-    def proposals(self) -> "Proposals":
-        from agent_repl.agent.routines.proposals import Proposals
-
-        return Proposals(
-            settings=lambda: self.settings,
-            project=self.folder,
-            workspace=self.workspace,
-            store=self.store,
-            keys=self.keys,
-            allowed_hosts=lambda: self.gate.allowed,
-            variables=self.variables.for_code,
-            mailbox=self.mailbox,
-        )
-
-    def routine_notes(self, succeeded: bool, changed_skills: bool) -> list[str]:
-        """What a cell that has just ended means for routines."""
-        if not (self.has_built("proposals") or (changed_skills and self._has_routines())):
-            return []
-        return self.proposals.after_cell(succeeded=succeeded, changed_skills=changed_skills)
-
     def take_up_routine_runs(self) -> None:
         """Or this kernel would go on from the data that its skills had before those runs."""
         if self.kernel.greeted and self._has_routines():
@@ -345,15 +211,6 @@ class Session:
             runs = SavedRoutines(self.settings.home).conversations_in(self.folder)
             self.skills.take_up(runs - self._runs_taken_up)
             self._runs_taken_up = runs
-
-    def _has_routines(self) -> bool:
-        return os.access(f"{self.settings.home}/{ROUTINES}", os.F_OK)
-
-    @part
-    def values(self) -> "ValueStore":
-        from agent_repl.memory.values import ValueStore
-
-        return ValueStore(self.settings.home, self.settings.values_mb)
 
     @part
     def watcher(self) -> "WorkspaceWatcher":
@@ -403,23 +260,6 @@ class Session:
             remembered=self.remembered,
             transcript=self.transcript,
         )
-
-    @part
-    def variables(self) -> GivenVariables:
-        def keep(entries: tuple[str, ...]) -> None:
-            self.settings = replace(self.settings, env=entries)
-
-        admit = self.keys.admit_variable
-        return GivenVariables(lambda: self.settings.env, keep, admit, self.remembered)
-
-    @part
-    def trusted_files(self) -> "TrustedFiles":
-        from agent_repl.tools.trust import TrustedFiles
-
-        home = self.settings.home
-        files = TrustedFiles(home, lambda: self.writable_folders, self.keys, self.mailbox)
-        self._closers.insert(0, files.close)  # last, when no code can run any more
-        return files
 
     @part
     def built_in_helpers(self) -> dict[str, Helper]:
@@ -473,22 +313,6 @@ class Session:
             self.user_tools, workspace, top, self.settings.system, self.keys, self.settings.timeout
         )
 
-    @property
-    def open_transcript(self) -> Transcript | None:
-        """The transcript if it is in use. Asking does not open it, as a shell command must not."""
-        return self.transcript if self.has_built("transcript") else None
-
-    @property
-    def pictures(self) -> Path:
-        return pictures_folder(self.settings.home, self.transcript.header.id)
-
-    @property
-    def writable_folders(self) -> list[Path]:
-        return [self.top, *self.settings.allow_write]
-
-    def has_built(self, name: str) -> bool:
-        return name in vars(self)
-
     def has_jobs(self) -> bool:
         return self.has_built("jobs") and bool(self.jobs.running())
 
@@ -498,10 +322,6 @@ class Session:
         if turn:
             self.watcher.begin_turn(turn, self.transcript.header.id)
 
-    def mark_exposed_tools(self) -> None:
-        if os.access(f"{self.settings.home}/{TRUSTED_TOOLS}", os.F_OK):
-            self.trusted_files.mark_exposed()
-
     def restart_kernel(self, *, keep_others: bool = False) -> None:
         """Have the next cell run in a new kernel, as a change to what code may touch needs.
 
@@ -510,17 +330,10 @@ class Session:
         (self.kernel.replace if keep_others else self.kernel.stop)()
         self.skills.kernel_replaced()
 
-    def on_close(self, closer: Callable[[], object]) -> None:
-        self._closers.append(closer)
-
     def close(self) -> None:
         with deferred():
             if self.has_built("skills"):
                 self.skills.finish()
             if self.has_built("jobs"):  # first, so that the checkpoint has all that they write
                 self.jobs.close()
-            while self._closers:
-                self._closers.pop()()
-
-    def _notify(self, text: str) -> None:
-        self.mailbox.post(Notice(text=text))
+            super().close()

@@ -77,19 +77,9 @@ class SubagentCells(Cells, kw_only=True):
     has_returned: bool = False
     told: set[str] = msgspec.field(default_factory=set)
 
-    def run(
-        self,
-        call: Call,
-        by: Literal["model", "user"] = "model",
-        runs: str = "",
-        *,
-        show_whole: bool = False,
+    def _run(
+        self, call: Call, by: Literal["model", "user"], runs: str, show_whole: bool
     ) -> Generator[Event, None, CellResult]:
-        self.cancellation.check()
-        if refusal := self._refusal(call, by):
-            result = CellResult(id=call.id, status="refused", error=refusal)
-            yield self.transcript.append(result)
-            return result
         self.forked.connect()
         self.keys.note_public(call.code)
         yield self.transcript.append(CellStarted(id=call.id, code=call.code))
