@@ -31,6 +31,8 @@ WHY_STOPPED = {
     b"raw": "The sandbox stopped a raw socket, as ping uses. Code has only TCP, and no setting "
     "changes that.",
     b"port": "Code cannot listen on a port below 1024. Use a higher one.",
+    b"server": "Code cannot listen on a TCP port: this Linux has no TCP-MD5, which keeps other "
+    "programs out. Use a Unix socket, or have the user install bubblewrap.",
 }
 
 

@@ -1,7 +1,9 @@
 """Code runs servers for itself, and the user can open one from a browser."""
 
+import re
 import socket
 import urllib.request
+from pathlib import Path
 
 import pytest
 from support.cells import run, value
@@ -149,3 +151,44 @@ def test_a_port_that_code_once_had_leads_to_no_server_of_the_users(kind, start, 
 def test_a_bad_port_is_named():
     refused = agent_repl("--publish", "0", "eval", "1")
     assert (refused.returncode, "--publish" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("family", ["AF_INET", "AF_INET6"])
+def test_another_program_that_finds_the_real_address_cannot_connect(kind, start, port, family):
+    if kind == "bubblewrap":
+        pytest.skip("the server is in a network namespace")
+    code = f"""
+import socket, struct
+listener = socket.create_server(("", {port}), family=socket.{family})
+name = b"\\0" * 128 + struct.pack("BBHi80s", 1, 0, 0, 0, b"")
+try:
+    listener.setsockopt(socket.IPPROTO_TCP, 32, name)  # TCP_MD5SIG_EXT with no key removes one
+except PermissionError:
+    print("kept")"""
+    agent = start(answers=["no"], sandbox=kind)
+    assert run(agent, code).output == "kept\n"
+    tables = Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text()
+    (found,) = re.findall(rf"(\w{{8}}):{port:04X} \w+:0000 0A", tables)
+    for source in ("127.0.0.1", "127.3.2.1"):
+        with pytest.raises(TimeoutError):
+            address = socket.inet_ntoa(bytes.fromhex(found)[::-1]), port
+            socket.create_connection(address, 0.2, (source, 0))
+    own = (
+        f"socket.create_connection(('localhost', {port})).send(b'x'); listener.accept()[0].recv(1)"
+    )
+    assert value(agent, own) == "b'x'"
+
+
+@pytest.mark.parametrize("leaver", [0, 1], ids=["client", "server"])
+def test_one_who_streams_learns_that_the_other_end_has_gone(kind, start, leaver):
+    code = f"""
+import socket, time
+with socket.create_server(("127.0.0.1", 0)) as listener:
+    ends = [socket.create_connection(listener.getsockname()), listener.accept()[0]]
+ends.pop({leaver}).close()
+ends[0].settimeout(20)
+assert ends[0].recv(1) == b""
+time.sleep(0.1)  # for the delayed acknowledgement, after which Linux may forget the end
+while True:
+    ends[0].send(bytes(1000))"""
+    assert "BrokenPipeError" in run(start(sandbox=kind), code).error

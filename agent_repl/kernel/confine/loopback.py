@@ -7,14 +7,24 @@ import os
 import select
 import signal
 import socket
+import struct
 
 from agent_repl.kernel.confine import LIST_PORTS
-from agent_repl.kernel.confine.addresses import MAPPED, Endpoint, family_of, is_loopback, meant_by
+from agent_repl.kernel.confine.addresses import (
+    MAPPED,
+    Endpoint,
+    family_of,
+    is_loopback,
+    meant_by,
+    pack,
+)
 from agent_repl.kernel.confine.calls import failure
 from agent_repl.kernel.confine.waiting import Waiting
 
 PATIENCE = 2.0
 MOST_LISTED = 200
+TCP_MD5SIG_EXT, WITH_PREFIX = 32, 1
+TCP_LINGER2, LONGEST_LINGER = 8, 120
 
 
 class Loopback:
@@ -22,6 +32,8 @@ class Loopback:
 
     Bubblewrap gives it a network namespace. Without one it is a few random addresses of the
     machine's loopback, so a server gets none of the clients that are meant for the user's.
+    There a server takes only packets that are signed (RFC 2385) with a key that the warden alone
+    has, so no other program can connect to it.
     """
 
     def __init__(self, waiting: Waiting, *, has_namespace: bool) -> None:
@@ -30,6 +42,7 @@ class Loopback:
         first, second, third = os.urandom(3)
         block = f"127.{first % 250 + 2}.{second}."
         self.door, self._guard, *self._own = (block + str(third % 250 + n) for n in range(1, 5))
+        self._key = os.urandom(32)
         self._ports: dict[int, set[str]] = {}  # where each has been bound, as `reach` takes it
         self._listeners: dict[int, int] = {}  # the port of each, by its inode
         self._gates_end: socket.socket | None = None
@@ -41,6 +54,7 @@ class Loopback:
             raise failure(errno.EADDRNOTAVAIL)
         if not self._has_namespace:
             address = _for_socket(line, (self._own[line.family == socket.AF_INET6], address[1]))
+            self._sign(line, "0.0.0.0", prefix=0)
         line.bind(address)
         return int(line.getsockname()[1])
 
@@ -75,7 +89,31 @@ class Loopback:
                 guard.bind((self._guard, port))
             except OSError:
                 return False
-            return any(_connected(line, _for_socket(line, (own, port))) for own in self._own)
+            return any(self._reach_signed(line, (own, port)) for own in sorted(self._ports[port]))
+
+    def _reach_signed(self, line: socket.socket, address: Endpoint) -> bool:
+        """Linux refuses a signed connection in silence, so an unsigned one finds a closed port."""
+        self._sign(line, address[0], prefix=32)
+        if _start(line, target := _for_socket(line, address)):
+            return False
+        if not _settled([line], 0):
+            with socket.socket() as unsigned:
+                if _start(unsigned, address) or line.fileno() not in _settled([line, unsigned]):
+                    line.shutdown(socket.SHUT_RDWR)
+                    line.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # which clears it
+                    return False
+        return _start(line, target) in (0, errno.EISCONN)
+
+    def _sign(self, line: socket.socket, peers: str, *, prefix: int) -> None:
+        """Have the socket sign its packets to those addresses, and drop unsigned ones from them."""
+        fields = pack(_for_socket(line, (peers, 0))), WITH_PREFIX, prefix, len(self._key), 0
+        try:
+            option = struct.pack("128sBBHi80s", *fields, self._key)
+            line.setsockopt(socket.IPPROTO_TCP, TCP_MD5SIG_EXT, option)
+        except OSError:
+            raise failure(errno.ENOPROTOOPT) from None
+        # Only while a closed socket lingers can it sign the reset that tells its peer to stop.
+        line.setsockopt(socket.IPPROTO_TCP, TCP_LINGER2, LONGEST_LINGER)
 
     def _answer_gate(self, line: socket.socket) -> None:
         """The answer is the question again, with a connection or with ports of two bytes each."""
@@ -124,12 +162,18 @@ def _for_socket(line: socket.socket, address: Endpoint) -> Endpoint:
 def _connected(line: socket.socket, address: Endpoint) -> bool:
     if _start(line, address):
         return False
-    poller = select.poll()
-    poller.register(line, select.POLLOUT)
-    if not poller.poll(PATIENCE * 1000):
+    if not _settled([line]):
         line.shutdown(socket.SHUT_RDWR)
         raise failure(errno.ETIMEDOUT)
     return _start(line, address) in (0, errno.EISCONN)  # after a refusal, this resets the socket
+
+
+def _settled(lines: list[socket.socket], seconds: float = PATIENCE) -> list[int]:
+    """Wait until one of these has connected or failed to. Return the descriptors that have."""
+    poller = select.poll()
+    for line in lines:
+        poller.register(line, select.POLLOUT)
+    return [descriptor for descriptor, _events in poller.poll(seconds * 1000)]
 
 
 def _start(line: socket.socket, address: Endpoint) -> int:

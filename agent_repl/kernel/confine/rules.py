@@ -51,6 +51,8 @@ ROUTING_OPTIONS = {
     "IPV6_2292PKTOPTIONS": (41, 6),
     "IPV6_RTHDR": (41, 57),
 }
+# With these, code could take away the key that keeps other programs from its server.
+SIGNING_OPTIONS = {"TCP_MD5SIG": (6, 14), "TCP_MD5SIG_EXT": (6, 32), "TCP_AO_ADD_KEY": (6, 38)}
 # The C library's resolver insists on the first two. The last would put off connecting.
 IGNORED_OPTIONS = {"IP_RECVERR": (0, 11), "IPV6_RECVERR": (41, 25), "TCP_FASTOPEN_CONNECT": (6, 30)}
 IP_ADDRESS_SIZES = (16, 28)
@@ -88,13 +90,14 @@ def always() -> list[Rule]:
 
 def sockets() -> list[Rule]:
     """The warden makes, connects and binds for the kernel."""
+    refused = ROUTING_OPTIONS | SIGNING_OPTIONS
     return [
         rule("socket", ASK_WARDEN, equals(0, socket.AF_INET)),
         rule("socket", ASK_WARDEN, equals(0, socket.AF_INET6)),
         rule("connect bind listen getsockname getpeername", ASK_WARDEN),
         *(
             rule("setsockopt", action, equals(1, level), equals(2, option))
-            for action, options in ((REFUSE, ROUTING_OPTIONS), (FAIL_WITH, IGNORED_OPTIONS))
+            for action, options in ((REFUSE, refused), (FAIL_WITH, IGNORED_OPTIONS))
             for level, option in options.values()
         ),
         # These two only with an IP address, which is how UDP uses them.

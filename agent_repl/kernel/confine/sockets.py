@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 CALLS = frozenset("socket connect bind listen getsockname getpeername recvfrom".split())  # noqa: SIM905
 LONGEST_ADDRESS = 128
+WHY_NOT_BOUND = {errno.EACCES: b"port", errno.ENOPROTOOPT: b"server"}
 MOST_UNUSED = 256
 MOST_REMEMBERED = 10_000
 
@@ -134,9 +135,9 @@ class Sockets:
                 seeming.local = address[0], self._loopback.bind(line, address)
             except OSError as error:
                 del self._seeming[os.fstat(line.fileno()).st_ino]
-                if error.errno != errno.EACCES:
+                if error.errno not in WHY_NOT_BOUND:
                     raise
-                return self._tell(STOPPED + b"port", call, errno.EACCES)
+                return self._tell(STOPPED + WHY_NOT_BOUND[error.errno], call, errno.EACCES)
             try:
                 os.close(call.copy(as_int(call.arguments[0])))
             except OSError:  # the warden will not have the socket when listen() comes
