@@ -99,6 +99,7 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board
     from agent_repl.kernel.confine.probe import probe
     from agent_repl.kernel.serve import serve
 
+    _cap_memory(plan.memory_mb << 20)
     with to_warden:
         is_supervised = steps.in_kernel(plan, to_warden, board)
     probe(plan)
@@ -108,7 +109,8 @@ def _be_kernel(plan: Plan, to_warden: socket.socket, messages: int, board: Board
         from agent_repl.kernel import strict
 
         strict.enable(plan.workspace, plan.granted, plan.writable)
-    _cap_memory(plan.memory_mb << 20, can_rise=is_supervised)
+    if sys.platform == "linux" and not is_supervised:  # no warden keeps code from raising it
+        resource.setrlimit(resource.RLIMIT_DATA, resource.getrlimit(resource.RLIMIT_DATA)[:1] * 2)
     _extend_path(plan)
     effects.install(plan, board, messages)
     gc.freeze()
@@ -159,17 +161,14 @@ def _extend_path(plan: Plan) -> None:
     sys.path += agents
 
 
-def _cap_memory(limit: int, *, can_rise: bool) -> None:
-    """One process gets a MemoryError at the limit. The warden watches the sum of them all.
-
-    If the limit `can_rise`, the warden raises it for a program that only reserves addresses.
-    """
+def _cap_memory(limit: int) -> None:
+    """One process gets a MemoryError at the limit. The warden watches the sum of them all."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform != "linux":
         return
     given, most = resource.getrlimit(resource.RLIMIT_DATA)
     limit = min(limit, 2**62 if given == resource.RLIM_INFINITY else given)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, most if can_rise else limit))
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, most))
     _thread.stack_size(min(max(limit >> 30, 1), 8) << 20)  # all of each stack counts as used
 
 

@@ -203,6 +203,26 @@ time.sleep(100)"""
     assert "it used over 300 MB" in run(agent, many).error
 
 
+def test_code_can_lower_its_memory_cap_but_not_raise_it(start):
+    agent = start(memory_mb=300)
+    code = """
+import ctypes, os, platform, resource, subprocess
+DATA, found = resource.RLIMIT_DATA, []
+first = resource.prlimit(0, DATA, (200 << 20, -1))
+found.append(resource.getrlimit(DATA)[0] >> 20)
+old_call = {"x86_64": 160, "aarch64": 164}[platform.machine()]
+for raising in (
+    lambda: resource.setrlimit(DATA, (-1, -1)),
+    lambda: resource.prlimit(os.getpid(), DATA, (2**40, -1)),
+    lambda: ctypes.CDLL(None).syscall(old_call, DATA, (ctypes.c_long * 2)(-1, -1)),
+):
+    raising()
+    found.append(resource.getrlimit(DATA)[0] >> 20)
+first[0] >> 20, found, int(subprocess.getoutput("ulimit -d unlimited; ulimit -d")) >> 10"""
+    assert value(agent, code) == "(300, [200, 300, 300, 300], 300)"
+    assert "MemoryError" in run(agent, "bytearray(400 * 2**20)").error
+
+
 def test_a_program_can_measure_itself_and_its_family(agent, bystander):
     script = f"""
 import os

@@ -5,10 +5,9 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import resource
 import socket
 
-from agent_repl.kernel.confine import Plan, observed, sockets
+from agent_repl.kernel.confine import Plan, memory_cap, observed, sockets
 from agent_repl.kernel.confine.calls import ADDRESS, LATER, Call, as_int, failure, let_pass, receive
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
@@ -89,7 +88,9 @@ class Broker:
         if call.name in sockets.CALLS or (call.name == "sendto" and call.arguments[4]):
             return self.sockets.serve(call)
         if call.name == "mmap" and call.arguments[1] >= VAST and not self._witness.is_kernel:
-            _make_room(call.pid, call.arguments[1])
+            memory_cap.make_room(call.pid, call.arguments[1])
+        if memory_cap.is_change(call):
+            return memory_cap.change(call, self._plan, self._family)
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
         if call.name in ("setsid", "setpgid"):
@@ -114,10 +115,3 @@ class Broker:
             raise failure(errno.EPERM if os.path.exists(f"/proc/{pid}") else errno.ESRCH)
         if pid < 0 and all(member.group != -pid for member in self._family.members()):
             raise failure(errno.ESRCH)
-
-
-def _make_room(pid: int, size: int) -> None:
-    """Raise a program's cap by what it reserves. What it really uses still counts."""
-    soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
-    if hard == resource.RLIM_INFINITY != soft:
-        resource.prlimit(pid, resource.RLIMIT_DATA, (soft + size, hard))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import socket
 
 from agent_repl.kernel.confine import QUIET_OPEN
@@ -194,6 +195,14 @@ def effects() -> list[Rule]:
         # Native clients send with this flag. Python's sockets do not, and report for themselves.
         rule("sendto", ASK_IF_KERNEL, has(3, socket.MSG_NOSIGNAL)),
         rule("sendmsg", ASK_IF_KERNEL, has(2, socket.MSG_NOSIGNAL)),
+    ]
+
+
+def memory_cap() -> list[Rule]:
+    """The warden makes each change to it."""
+    return [
+        rule("setrlimit", ASK_WARDEN, equals(0, resource.RLIMIT_DATA)),
+        rule("prlimit64", ASK_WARDEN, equals(1, resource.RLIMIT_DATA)),
     ]
 
 

@@ -59,7 +59,7 @@ def _filter_calls(plan: Plan, libc: range) -> int | None:
 
     kind = plan.kind
     chosen = [] if kind == "container" else rules.quiet_reading()
-    chosen += rules.sockets() + rules.always()
+    chosen += rules.sockets() + rules.always() + rules.memory_cap()
     if kind != "bubblewrap" or os.geteuid() == 0:  # root owns the devices that bubblewrap shares
         chosen += rules.extended_attributes()
     if kind != "bubblewrap":
