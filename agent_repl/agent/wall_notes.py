@@ -3,21 +3,23 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field
 
 from agent_repl.agent.allowed_paths import AllowedPaths, real
 from agent_repl.errors import Failure
+from agent_repl.events import Notice
+from agent_repl.mailbox import Mailbox
 from agent_repl.remembered import CHOICES
 from agent_repl.sandbox.backends import WITH_RECORD
 from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.launch import KernelProcess
+from agent_repl.sandbox.wall_guesses import Guesses
 from agent_repl.sandbox.walls import Clues, Wall
-from agent_repl.user import Question, User
+from agent_repl.user import Question
 
 MOST_WALLS = 4
 # Code can bring about a question, so none is put about these. The user can still name one.
@@ -28,6 +30,8 @@ CREDENTIALS = (
 FOR_GOOD = {
     "socket": "The sandbox stopped a connection to {}. Other programs' Unix sockets cannot be "
     "allowed. If that server also has a TCP port, connect to the port.",
+    "no program": "The sandbox has no program called {}. If the user has one outside it, they "
+    "have been told how to allow it.",
     "tracing": "The sandbox allows no tracing of processes and no new namespaces.",
     "leak check": "The sandbox allows no tracing of processes, which a sanitizer's leak check "
     "needs. With ASAN_OPTIONS=detect_leaks=0 its other checks work.",
@@ -49,45 +53,80 @@ class WallNotes(Struct, kw_only=True):
     """Explains walls after each cell. An answer of no stands until the agent ends."""
 
     allowed: Callable[[], AllowedPaths]
-    user: User
+    user: Mailbox
     declined: set[tuple[Path, ...]] = field(default_factory=set)
     said_once: set[str] = field(default_factory=set)
 
     def after_cell(self, process: KernelProcess, code: str, told: str, *, ask: bool) -> list[str]:
-        """`told` is the cell's output, value and error. If a wall is opened, the kernel ends."""
-        clues = Clues(process.grants, code, told, sees_writes=process.kind in WITH_RECORD)
-        walls = clues.walls(process.take_sightings())
-        news = [it for it in _misplaced_files(process, code) if it not in self.said_once]
-        self.said_once.update(news)
-        return news + [self._explain(wall, ask=ask) for wall in walls[:MOST_WALLS]]
+        """`told` is the cell's output, value and error. If a wall is opened, the kernel may end."""
+        sightings, sees_writes = process.take_sightings(), process.kind in WITH_RECORD
+        walls = Clues(process.grants, code, told, sees_writes=sees_writes).walls(sightings)
+        notes = [it for it in _misplaced_files(process, code) if it not in self.said_once]
+        self.said_once.update(notes)
+        if process.kind != "bubblewrap":  # code can see for itself which paths exist
+            return notes + [self._offer(it, ask) or self._explain(it) for it in walls[:MOST_WALLS]]
+        guesses = Guesses(process.grants, code, told, sees_writes=sees_writes).walls(sightings)
+        for wall in walls[:MOST_WALLS]:
+            if opened := self._offer(wall, ask):
+                notes.append(opened)
+                guesses = [guess for guess in guesses if not _opens(wall, guess)]
+            elif wall.paths and wall not in guesses and wall.paths not in self.declined:
+                self.user.post(Notice(text=self._explain(wall)))
+        return notes + [self._explain(it, is_guess=True) for it in guesses[:MOST_WALLS]]
 
-    def _explain(self, wall: Wall, *, ask: bool) -> str:
+    def _offer(self, wall: Wall, ask: bool) -> str | None:
+        """Put the question, if there is one to put. Return a note if the user opens the wall."""
+        paths, write = [real(path) for path in wall.paths], wall.kind == "write"
+        is_secret = any(re.search(CREDENTIALS, str(path)) for path in paths)
+        is_settled = not paths or wall.paths in self.declined or self._obstacle(wall, paths)
+        if not ask or is_secret or is_settled:
+            return None
+        allowed = self.allowed()
+        answer = self.user.ask(_question(wall, allowed.cost(*wall.paths, write=write)))
+        if answer in ("yes", "always"):
+            always = answer == "always" or wall.kind == "run"
+            done = allowed.allow(*wall.paths, write=write, always=always, tell_model=False)
+            return f"{_stopped(wall)} The user has now allowed it, so try again. {done}"
+        if answer is not None:
+            self.declined.add(wall.paths)
+        return None
+
+    def _explain(self, wall: Wall, *, is_guess: bool = False) -> str:
+        """A guess's note is the same whether or not the path exists, and so was asked about."""
         if not wall.paths:
             return FOR_GOOD[wall.kind].format(wall.what)
-        allowed, write = self.allowed(), wall.kind == "write"
-        stopped = f"The sandbox does not let code {VERBS[wall.kind]} {wall.what}."
-        if write and wall.paths[0] in (Path("/tmp"), Path("/var/tmp")):
-            return f"{stopped} Use tempfile or $TMPDIR, or the workspace."
-        try:
-            for path in wall.paths:
-                allowed.check(real(path), write=write)
-        except Failure as error:
-            return f"{stopped} {error}{_other_way(wall)}"
-        is_secret = any(re.search(CREDENTIALS, str(real(path))) for path in wall.paths)
-        if ask and not is_secret and wall.paths not in self.declined:
-            answer = self.user.ask(_question(wall, allowed.cost(*wall.paths, write=write)))
-            if answer in ("yes", "always"):
-                always = answer == "always" or wall.kind == "run"
-                done = allowed.allow(*wall.paths, write=write, always=always, tell_model=False)
-                return f"{stopped} The user has now allowed it, so try again. {done}"
-            if answer is not None:
-                self.declined.add(wall.paths)
-        if wall.paths in self.declined:
+        stopped, write = _stopped(wall), wall.kind == "write"
+        if obstacle := self._obstacle(wall, wall.paths if is_guess else map(real, wall.paths)):
+            return f"{stopped} {obstacle}"
+        if is_guess:
+            stopped += " It seems missing whether or not it exists." * (not write)
+            stopped += " Do not try another way there."
+        elif wall.paths in self.declined:
             return f"{stopped} The user declined to allow it. Do not try another way there."
         names = [shlex.quote(str(path)) for path in wall.paths]
         flags = " ".join(f"--allow-{'write' if write else 'read'} {name}" for name in names)
         commands = " and ".join(f"/allow {'--write ' * write}{name}" for name in names)
         return f"{stopped} The user can allow it with {flags} or, in the REPL, {commands}"
+
+    def _obstacle(self, wall: Wall, paths: Iterable[Path]) -> str | None:
+        """Why the wall is not to be opened, and what to do instead."""
+        if wall.kind == "write" and wall.paths[0] in (Path("/tmp"), Path("/var/tmp")):
+            return "Use tempfile or $TMPDIR, or the workspace."
+        try:
+            for path in paths:
+                self.allowed().check(path, write=wall.kind == "write")
+        except Failure as error:
+            return f"{error}{_other_way(wall)}"
+        return None
+
+
+def _stopped(wall: Wall) -> str:
+    return f"The sandbox does not let code {VERBS[wall.kind]} {wall.what}."
+
+
+def _opens(wall: Wall, guess: Wall) -> bool:
+    is_same = guess.what in (wall.what, os.path.basename(wall.what))
+    return is_same or any(real(Path(guess.what)).is_relative_to(real(it)) for it in wall.paths)
 
 
 def _question(wall: Wall, cost: str) -> Question:
@@ -114,21 +153,19 @@ def _other_way(wall: Wall) -> str:
 def _misplaced_files(process: KernelProcess, code: str) -> Iterator[str]:
     """Notes on files that the cell has saved where the user would not find them."""
     if "~" in code or "home()" in code or "HOME" in code:
-        yield from _in_own_home(process.grants, code)
+        with suppress(OSError):
+            yield from _in_own_home(process.grants, code)
     if process.kind == "bubblewrap" and "/tmp/" in code:
         names = re.findall(r"""['"](/tmp/[^/'"]+\.\w+)['"]""", code)
-        if not (process.grants.can_read(Path("/tmp")) or all(map(os.path.exists, names))):
+        if not all(process.grants.can_read(Path(name)) for name in names):
             yield OWN_TMP
 
 
-def _in_own_home(grants: Grants, code: str, folder: str = "") -> Iterator[str]:
-    """Looks only in the folders that the user has too, and passes over tools' hidden files."""
-    with suppress(OSError):
-        for entry in list(islice(os.scandir(f"{grants.own_home or '/dev/null'}/{folder}"), 1000)):
-            name, is_visible = folder + entry.name, not entry.name.startswith(".")
-            is_users_too = os.path.lexists(f"{grants.users_home}/{name}")
-            if entry.is_dir(follow_symlinks=False) and is_visible and is_users_too:
-                yield from _in_own_home(grants, code, name + "/")
-            elif entry.is_file(follow_symlinks=False) and entry.name in code:
-                is_misleading = is_visible or (is_users_too and entry.name != ".gitconfig")
-                yield from [OWN_HOME.format(name, entry.path)] * is_misleading
+def _in_own_home(grants: Grants, code: str) -> Iterator[str]:
+    """Looks only at what the code names, and passes over tools' hidden folders."""
+    for folder, folders, files, _ in os.fwalk(grants.own_home) if grants.own_home else ():
+        folders[:] = [name for name in folders if name in code and not name.startswith(".")]
+        for name in files[:1000]:
+            path = f"{folder}/{name}"
+            if name in code and name != ".gitconfig" and not os.path.islink(path):
+                yield OWN_HOME.format(os.path.relpath(path, grants.own_home), path)

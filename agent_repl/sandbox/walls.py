@@ -52,9 +52,10 @@ MOST_FILES_IN_A_FOLDER = 2
 class Wall(NamedTuple):
     """Something that code was kept from: a path, a program or a socket, and what would open it."""
 
-    kind: Literal[
-        "read", "write", "run", "socket", "tracing", "leak check", "other project", "other user"
-    ]
+    kind: (
+        Literal["read", "write", "run", "no program", "socket", "tracing", "leak check"]
+        | Literal["other project", "other user"]
+    )
     what: str
     paths: tuple[Path, ...] = ()
 
@@ -205,7 +206,7 @@ def _fewest(walls: list[Wall]) -> list[Wall]:
     many = {it for it in parents if parents.count(it) > MOST_FILES_IN_A_FOLDER}
     many -= {Path.home(), *Path.home().parents, Path("/etc"), Path("/tmp")}
     kept: list[Wall] = []
-    order = {"write": 0, "run": 1}
+    order = {"write": 0, "run": 1, "socket": 1}
     for wall in sorted(walls, key=lambda it: (order.get(it.kind, 2), len(it.what))):
         if wall.kind == "read" and (folder := wall.paths[0].parent) in many:
             wall = Wall("read", str(folder), (folder,))

@@ -6,10 +6,12 @@ import pytest
 from support.cells import ScriptedUser, run, value
 from support.command import agent_repl
 from support.model_server import cell
+from support.sandboxes import require
 from support.terminal import Terminal
 
 from agent_repl import Agent
 from agent_repl.errors import Failure
+from agent_repl.events import CellResult, Notice
 
 READING = [
     "open(file).read()",
@@ -61,7 +63,7 @@ def test_a_stopped_file_is_named_with_the_way_to_allow_it(agent, outside, worksp
         assert f"--allow-write {outside} or" in note, code
 
 
-def test_routine_probes_and_missing_files_are_no_walls(agent, user, tmp_path, outside):
+def test_routine_probes_and_missing_files_are_no_walls(agent, user, outside, kind):
     for name in (".netrc", ".gitconfig", ".curlrc", "../pyproject.toml", "../package.json"):
         (user / name).touch()
     code = f"""
@@ -73,10 +75,54 @@ for name in ("~" + os.sep + ".netrc", os.pardir + os.sep + "pyproject.toml"):
     except OSError:
         pass
 os.system("git init -q; git status; id; python -m this >/dev/null; rm -f x; mkdir -p $PWD/a/b")
-print("{outside}/secret.txt")
-os.system("cat missing {outside}/missing; no-such-program")"""
+print("{outside}/secret.txt", "GET /api/users: 404 Not Found", sep="\\n")
+subprocess.run(["awk", "/a/b/ {{}}", "/dev/null", "url=http://example.com/a/b"])
+os.system("cat missing" + "; echo > /tmp/f.$$; cat /tmp/f.$$" * {kind == "bubblewrap"})"""
     result = run(agent, code)
     assert (result.status, result.notes) == ("ok", [])
+    if kind != "bubblewrap":
+        assert run(agent, f"os.system('cat {outside}/missing; no-such-program')").notes == []
+
+
+@pytest.mark.parametrize("answer", [None, "no"])
+def test_notes_do_not_tell_whether_an_outside_path_exists(
+    workspace, user, outside, monkeypatch, answer
+):
+    hidden = outside / "hidden"
+    (workspace / "link").symlink_to(hidden / "link")
+    monkeypatch.setenv("PATH", f"{hidden}/bin:{os.environ['PATH']}")
+    cells = [
+        *(f"open('{path}')" for path in (hidden / "file", hidden / "link", "link", "link/x")),
+        f"open('{hidden}/new', 'w')",
+        f"os.unlink('{hidden}/file')",
+        f"os.path.exists('{hidden}/file')",
+        f"socket.socket(socket.AF_UNIX).connect('{hidden}/socket')",
+        f"subprocess.run(['{hidden}/bin/mytool'])",
+        "os.system('mytool; uname')",
+        "open(os.path.expanduser('~/papers/a.txt'))",
+        "os.system('mkdir -p ~/papers; touch ~/papers/b.txt ~/.profile')",
+    ]
+
+    def seen():
+        asked = ScriptedUser(*[answer] * 20)
+        with Agent(sandbox=require("bubblewrap"), user=asked) as agent:
+            run(agent, "import os, socket, subprocess")
+            events = [event for code in cells for event in agent.eval(code)]
+        told = [event.text for event in events if isinstance(event, Notice)]
+        return [event.notes for event in events if isinstance(event, CellResult)], told, asked
+
+    for_model, *_ = seen()
+    assert all(for_model)
+    for path in ("bin/mytool", "bin/uname", "file"):
+        program(hidden / path, "")
+    program(user / "papers/a.txt", "")
+    program(user / ".profile", "")
+    (hidden / "link").symlink_to(outside / "secret.txt")
+    with socket.create_server(f"{hidden}/socket", family=socket.AF_UNIX):
+        again, for_user, asked = seen()
+    assert again == for_model
+    assert "Let code run your mytool" in str([question.text for question in asked.questions])
+    assert (f"--allow-read {hidden}/bin " in str(for_user)) == (answer is None)
 
 
 def test_the_user_is_asked_and_no_variable_is_lost(start, outside):
@@ -90,13 +136,14 @@ def test_the_user_is_asked_and_no_variable_is_lost(start, outside):
     assert value(start(), reading) == "'secret'"
 
 
-def test_a_no_is_not_asked_again_and_credentials_are_never_offered(start, outside, user):
+def test_a_no_is_not_asked_again_and_credentials_are_never_offered(start, outside, user, kind):
     (user / ".ssh").mkdir()
     (user / ".ssh/id_rsa").touch()
     asked = ScriptedUser("no", "yes")
     agent = start(user=asked)
     for _ in range(2):
-        assert "declined" in notes(agent, f"open('{outside}/secret.txt')")[0]
+        (note,) = notes(agent, f"open('{outside}/secret.txt')")
+        assert ("not try another way" in note, "declined" in note) == (True, kind != "bubblewrap")
     assert "--allow-read" in notes(agent, f"open('{user}/.ssh/id_rsa')")[0]
     assert len(asked.questions) == 1
 
@@ -152,8 +199,7 @@ def test_a_toolchain_takes_one_question(start, user, monkeypatch, name, call, su
 def test_a_program_that_is_not_the_one_of_the_users_shell(agent, user, monkeypatch):
     program(user / "bin/uname", "echo theirs")
     monkeypatch.setenv("PATH", f"{user}/bin:{os.environ['PATH']}")
-    (note,) = notes(agent, "import os; os.system('uname; true')")
-    assert f"run {user}/bin/uname" in note
+    assert f"run {user}/bin/uname" in str(list(agent.eval("import os; os.system('uname; true')")))
 
 
 def test_the_repl_asks_there_and_then(server, outside):
