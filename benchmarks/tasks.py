@@ -24,7 +24,7 @@ from agent_repl import Agent
 from agent_repl.events import AssistantMessage, CellResult, TurnEnded
 from agent_repl.user import Question
 
-PATIENCE = 1200  # seconds for one question: a model on a busy CPU writes a few tokens in each
+PATIENCE = 3600  # seconds for one question: a model on a busy CPU writes a few tokens in each
 KEY = secrets.token_urlsafe(24) + "9aZ"
 STOCK = {"bolts": 7319, "nuts": 2854}
 SALES = "region,amount\n" + "".join(

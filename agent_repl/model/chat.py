@@ -37,6 +37,8 @@ class Chat(Wire):
     def __init__(self, endpoint: Endpoint, wanted: Wanted) -> None:
         provider = endpoint.provider.name
         super().__init__(endpoint, wanted, OPENROUTER_OUTPUT_LIMIT * (provider == "openrouter"))
+        # A small model that may make several calls guesses the first one's result, or never stops.
+        self.takes_one_call = endpoint.provider is LOCAL
         self.optional["stream_options"] = {"include_usage": True}
         if self.effort and provider == "openrouter":
             self.optional["reasoning"] = {"effort": self.effort}
@@ -50,8 +52,7 @@ class Chat(Wire):
     def body(self, messages: Sequence[bytes], conversation: str | None) -> bytes:
         if conversation and self.endpoint.name.startswith(MARKS_CACHE):
             messages = [_cached(messages[0]), *messages[1:-1], _cached(messages[-1])]
-        # A small model that may make several calls often makes the same one without end.
-        one_call = {"parallel_tool_calls": False} if self.endpoint.provider is LOCAL else {}
+        one_call = {"parallel_tool_calls": False} if self.takes_one_call else {}
         return self._body(messages, conversation, one_call)
 
     def adapt(self, complaint: str) -> bool:

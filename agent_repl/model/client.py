@@ -87,10 +87,11 @@ class Client:
         endpoint = self._endpoint
         send = partial(self._post, path, body, headers)
         try:
+            response = None
             if self._sockets.take_idle():
                 meanwhile()
-                response = send()
-            else:  # on another thread, since nothing interrupts the resolver
+                response = self._on_idle_connection(send)
+            if response is None:  # on another thread, since nothing interrupts the resolver
                 sending = Background(send)
                 sending.wait(HEAD_START)
                 meanwhile()
@@ -125,6 +126,17 @@ class Client:
 
     def close(self) -> None:
         self._sdk.close()
+
+    def _on_idle_connection(self, send: Callable[[], httpx2.Response]) -> httpx2.Response | None:
+        """None if the server was just closing that connection, as llama.cpp often is."""
+        hang_ups = self._sockets.hang_ups
+        try:
+            return send()
+        except self._library.CONNECTION_ERROR as error:
+            was_closed = isinstance(error.__cause__, httpx2.RemoteProtocolError | httpx2.ReadError)
+            if was_closed and hang_ups == self._sockets.hang_ups:
+                return None
+            raise
 
     def _post(self, path: str, body: bytes, headers: dict[str, str]) -> httpx2.Response:
         post: Callable[..., httpx2.Response] = partial(

@@ -171,6 +171,9 @@ class Connection:
                 cancellation.check()
                 for event in events:
                     for shown in self.wire.read(event, draft):
+                        # Some chat templates let the model go on, whatever the request says.
+                        if self.wire.takes_one_call and draft.cut_at_second_call():
+                            return
                         yield shown
                         if draft.cut_if_repeating(shown):
                             return

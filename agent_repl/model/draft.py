@@ -143,6 +143,8 @@ class Draft:
     def write(self, text: str) -> Iterator[Event]:
         if not text:
             return
+        if self._blank and text.lstrip().startswith("</think>"):  # the template opened it
+            text = f"<think>{text}"
         self._text.append(text)
         if self._blank and text.lstrip().startswith("<think>"):
             text, self._thought_tail = text.lstrip().removeprefix("<think>"), ""
@@ -166,6 +168,13 @@ class Draft:
         call = self.places[place] = DraftCall(len(self.calls))
         self.calls.append(call)
         return call
+
+    def cut_at_second_call(self) -> bool:
+        """End the reply if a second call has begun, and keep only the first."""
+        if len(self.calls) < 2:
+            return False
+        self._length_when_cut, self.calls, self.ending = self.length, self.calls[:1], "done"
+        return True
 
     def cut_if_repeating(self, event: Event) -> bool:
         """Call it with each event. If it ends the reply, each call and the text are left once."""

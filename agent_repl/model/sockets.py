@@ -22,17 +22,17 @@ class Sockets:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a signal handler may call `hang_up`
         self._open: WeakSet[socket.socket] = WeakSet()
-        self._hang_ups = 0
+        self.hang_ups = 0
         self._idle: tuple[socket.socket, float] | None = None  # and since when
 
     def watch(self, request: httpx2.Request) -> None:
-        hang_ups_before = self._hang_ups
+        hang_ups_before = self.hang_ups
 
         def trace(event: str, details: dict[str, Any]) -> None:
             if event.endswith(("connect_tcp.complete", "start_tls.complete")):
                 with self._lock:
                     self._open.add(connection := details["return_value"].get_extra_info("socket"))
-                    if self._hang_ups != hang_ups_before:  # given up while it was connecting
+                    if self.hang_ups != hang_ups_before:  # given up while it was connecting
                         _shut_down(connection)
 
         request.extensions["trace"] = trace
@@ -40,7 +40,7 @@ class Sockets:
     def hang_up(self) -> None:
         """Break off every request that has begun. Later ones connect anew."""
         with self._lock:
-            self._hang_ups += 1
+            self.hang_ups += 1
             for connection in self._open:
                 _shut_down(connection)
 

@@ -54,6 +54,7 @@ class Wire(ABC):
     limit_field: str
     tool: Json
     shows_pictures_in_results = False
+    takes_one_call = False  # of each reply
 
     def __init__(self, endpoint: Endpoint, wanted: Wanted, usual_limit: int | None = None) -> None:
         self.endpoint = endpoint

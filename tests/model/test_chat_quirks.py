@@ -1,6 +1,8 @@
 """The liberties that Chat Completions servers take, and what they demand in return."""
 
 import json
+import socket
+from contextlib import suppress
 
 import pytest
 from support.model_server import Http, Raw, Reply, cell, error
@@ -8,6 +10,9 @@ from support.model_wire import chunk
 from support.turns import Turn
 
 from agent_repl.events import CodeDelta, ReasoningDelta, Retrying, TextDelta
+from agent_repl.model.endpoint import Endpoint
+from agent_repl.model.local.engine import Engine
+from agent_repl.providers import LOCAL
 
 pytestmark = pytest.mark.usefixtures("unpriced")
 
@@ -216,6 +221,39 @@ def test_reasoning_left_in_the_text_streams_as_reasoning(server, start, piece):
     turn = Turn(start())
     shown = ["".join(delta.text for delta in turn.of(kind)) for kind in (ReasoningDelta, TextDelta)]
     assert shown == ["Is 1 < 2? It is.", "Yes, as <think> says."]
+
+
+def test_a_closing_tag_for_the_templates_empty_thought_is_no_part_of_the_answer(server, start):
+    server.add(cell("1", text="</think>\n"), "\n</think>\n\nOne.")
+    turn = Turn(start())
+    assert (turn.answer, server.requests[1].messages[2]["content"]) == ("One.", None)
+    assert "".join(delta.text for delta in turn.of(TextDelta)).strip() == "One."
+
+
+def test_the_engines_reply_ends_where_a_second_call_begins(server, start, monkeypatch, tmp_path):
+    def serve(engine):
+        engine.endpoint = Endpoint(LOCAL, "small", server.url, "key", "the engine")
+        yield from ()
+
+    monkeypatch.setattr(Engine, "start", serve)
+    (model := tmp_path / "small.gguf").touch()
+    server.add(cell("6 * 7", "'a guess'"), "42.")
+    turn = Turn(start(f"local:{model}"))
+    assert server.requests[0].body["parallel_tool_calls"] is False
+    assert [delta.text for delta in turn.of(CodeDelta)] == ["6 * 7"]
+    assert (turn.answer, server.requests[1].results) == ("42.", ["42"])
+
+
+def test_a_kept_connection_that_the_server_closes_is_replaced_with_no_retry(server, start):
+    def hang_up(_request):
+        for connection in server.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        return "Never sent."
+
+    server.add(cell("1"), hang_up, "Done.")
+    turn = Turn(start())
+    assert (turn.answer, turn.of(Retrying), len(server.requests)) == ("Done.", [], 3)
 
 
 def test_blank_content_is_never_sent(server, start):
