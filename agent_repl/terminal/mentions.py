@@ -17,9 +17,9 @@ AT = r"(?<![A-Za-z0-9_/\\@.+-])[@＠]"
 QUOTED = r"""["“]([^"”\n]{1,1000})["”]|['‘]([^'’\n]{1,1000})['’]"""
 MENTION = re.compile(rf"{AT}(?:{QUOTED}|((?:\\ |(?!{AT})\S){{1,1000}}))")
 # A name ends before punctuation, or after its ending: many languages put no space there.
-NAME_END = re.compile(r"(?=[^\w/.-]|\.(?!\w))|\.[A-Za-z0-9]{1,8}(?![A-Za-z0-9_/]|\.[A-Za-z0-9])")
+NAME_END = r"(?=[^\w/.-]|\.(?!\w))|\.[A-Za-z0-9]{1,8}(?![A-Za-z0-9_/]|\.[A-Za-z0-9])"
 # Chinese, Japanese, Korean and Thai also go on straight after a name such as Makefile.
-SCRIPT_CHANGE = re.compile(r"(?<=[A-Za-z0-9])(?=[\u0e00-\u0eff\u2e80-\ud7ff])")
+SCRIPT_CHANGE = r"(?<=[A-Za-z0-9])(?=[\u0e00-\u0eff\u2e80-\ud7ff])"
 UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 FILE_LIKE = re.compile(r"[~./].*|[\w/ -]+\.\w{1,4}")
@@ -72,7 +72,7 @@ def _words(text: str) -> Iterator[str]:
 
 def _names_starting(word: str) -> Iterator[str]:
     """The names that the word may stand for, the longest first, as a disk may spell them."""
-    ends = {it.end() for pattern in (NAME_END, SCRIPT_CHANGE) for it in pattern.finditer(word)}
+    ends = {it.end() for pattern in (NAME_END, SCRIPT_CHANGE) for it in re.finditer(pattern, word)}
     for end in sorted({len(word), *sorted(ends)[:MOST_ENDS]}, reverse=True):
         name = word[:end]
         yield from dict.fromkeys([name, *(unicodedata.normalize(it, name) for it in UNICODE_FORMS)])

@@ -12,16 +12,13 @@ from agent_repl.sandbox.git_settings import HARMLESS_GIT_SETTINGS
 
 SECTION = r'\[([\w-]+)(?: "([^"\\]*)")?\]'
 SETTING = r"([\w-]+) *= *(.*)"
-HARMLESS = re.compile(
-    rf"""{HARMLESS_GIT_SETTINGS}
+HARMLESS = rf"""(?x){HARMLESS_GIT_SETTINGS}
     | core\.(repositoryformatversion|bare|sparsecheckout|sparsecheckoutcone)
     | extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees|partialclone)
     | branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)
     | remote\..+\.(fetch|push|tagopt|prune|prunetags|mirror|promisor|partialclonefilter)
     | submodule\.(active|.+\.(active|branch|ignore|shallow)) | lfs\.repositoryformatversion
-    """,
-    re.VERBOSE,
-)
+"""
 HARMLESS_WITH_VALUE = re.compile(
     r"(commit|tag)\.gpgsign\nfalse|submodule\..+\.update\n(checkout|rebase|merge|none)"
     r"|(branch\..+\.(remote|pushremote)|remote\.pushdefault)\n(\.|\w[\w-]*)"
@@ -93,7 +90,7 @@ def _settings(config: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _runs_nothing(key: str, value: str, folder: str, can_write: Callable[[str], bool]) -> bool:
-    if HARMLESS.fullmatch(key) or HARMLESS_WITH_VALUE.fullmatch(f"{key}\n{value}"):
+    if re.fullmatch(HARMLESS, key) or HARMLESS_WITH_VALUE.fullmatch(f"{key}\n{value}"):
         return True
     path = PATH.fullmatch(value)
     if key == "core.worktree":  # a submodule's: git would check files out there
