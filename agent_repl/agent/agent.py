@@ -231,7 +231,7 @@ class Agent:
         from agent_repl.agent.undo import patch_of
 
         with self._runner.reserved():
-            return patch_of(self.session.transcript.last_turn(), self.session.watcher)
+            return patch_of(self.session.transcript.live, self.session.watcher)
 
     def changed_texts(self, most: int | None = None) -> list[tuple[str, str | None, str]]:
         """For each text file that the last turn changed: its path, its old text and its new."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from itertools import pairwise
 from time import time
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from agent_repl.agent.latest import Action
 from agent_repl.errors import Failure
 from agent_repl.events import (
     CellStarted,
@@ -21,9 +22,7 @@ from agent_repl.events import (
     TurnUndone,
     UserMessage,
 )
-from agent_repl.memory.format import Timeline, read_transcript
-from agent_repl.memory.store import Store
-from agent_repl.memory.transcript import InUse, Transcript
+from agent_repl.memory.transcript import Transcript
 from agent_repl.safe_files import shown_path
 from agent_repl.sandbox.kernel import Kernel
 from agent_repl.workspace.plan import Plan
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from agent_repl.agent.jobs import Jobs
     from agent_repl.sandbox.job import Job
     from agent_repl.skills.book import SkillBook
-
-Action = Literal["undo", "redo"]
 
 DEEDS = {"request": "sent", "package": "installed", "function": "called"}
 SKILL_VERBS = {
@@ -268,71 +265,15 @@ def summary(records: Iterable[Record]) -> str:
     return line if len(line) <= 66 else f"{line[:65]}…"
 
 
-def patch_of(records: list[Record], watcher: WorkspaceWatcher) -> str:
-    if not records:
-        raise Failure("There is no turn to show.")
-    return watcher.diff(_id(records)) if _ran_code(records) else ""
-
-
-def last_turn_in(store: Store, folder: str) -> list[Record]:
-    """The folder's last turn, in whichever conversation. It only reads that."""
-    path = _latest(store, folder, _last_turn_time, look_at_all=False)
-    live = Timeline(read_transcript(path).records).live if path else []
-    return live[
-        max((at for at, it in enumerate(live) if isinstance(it, TurnStarted)), default=len(live)) :
-    ]
-
-
-def open_to_undo(store: Store, folder: str) -> Transcript:
-    """The folder's conversation that has its last turn."""
-    return _open(_latest(store, folder, _last_turn_time, look_at_all=False), "undo")
-
-
-def open_to_redo(store: Store, folder: str, turn: str, halfway: set[str]) -> Transcript:
-    """The one with the last undo, or with a turn that an undo or a redo has left `halfway`."""
-
-    def last_undo(timeline: Timeline) -> float:
-        if (last := timeline.last_turn_id()) in halfway and last.startswith(turn):
-            return time()
-        undone = (it for name, it in timeline.undone.items() if name.startswith(turn))
-        return max((it.time or 1 for it in undone), default=0)
-
-    return _open(_latest(store, folder, last_undo, look_at_all=bool(halfway)), "redo")
-
-
-def _last_turn_time(timeline: Timeline) -> float:
-    return max((it.time for it in timeline.live if isinstance(it, TurnStarted)), default=0)
-
-
-def _latest(
-    store: Store, folder: str, when: Callable[[Timeline], float], *, look_at_all: bool
-) -> Path | None:
-    latest, found = 0.0, None
-    # A routine may run at any moment, and its turn is never the one that the user means.
-    paths = (path for path in store.in_folder(folder) if "-routine-" not in path.name)
-    for written, path in sorted(map(_dated, paths), reverse=True):
-        if written + 2 < latest and not look_at_all:  # some file systems round times down by 2 s
-            break
-        if (moment := when(Timeline(read_transcript(path).records))) > latest:
-            latest, found = moment, path
-    return found
-
-
-def _open(found: Path | None, action: Action) -> Transcript:
-    what = "turn" if action == "undo" else "undo"
-    if found is None:
-        raise Failure(f"There is no {what} to {action}.")
-    try:
-        return Transcript.open(found)
-    except InUse:
-        raise Failure(
-            f"This folder's last {what} is in a conversation that another agent-repl has open. "
-            f"Type /{action} there, or close it first."
-        ) from None
-
-
-def _dated(path: Path) -> tuple[float, Path]:
-    return path.stat().st_mtime, path
+def patch_of(live: list[Record], watcher: WorkspaceWatcher) -> str:
+    """Of the last turn, passing over those in which a job's end only woke the model to speak."""
+    starts = [at for at, record in enumerate(live) if isinstance(record, TurnStarted)]
+    for start, end in reversed(list(pairwise([*starts, len(live)]))):
+        if _ran_code(records := live[start:end]):
+            return watcher.diff(_id(records))
+        if not (isinstance(first := opening(records), UserMessage) and first.role == "waking"):
+            return ""
+    raise Failure("There is no turn to show.")
 
 
 def _id(records: list[Record]) -> str:

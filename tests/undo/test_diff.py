@@ -123,3 +123,14 @@ def test_scattered_edits_in_a_long_file_are_counted_exactly():
     old = [f"{number}\n" for number in range(20_000)]
     new = [line if number % 2 else f"new {line}" for number, line in enumerate(old)]
     assert LineDiff(old, new).counts() == (10_000, 10_000)
+
+
+def test_a_jobs_end_does_not_hide_the_changes_of_the_turn_that_started_it(server, workspace):
+    starts = "open('a', 'w').write('new\\n'); jobs.start('until [ -e go ]; do sleep 0.01; done')"
+    server.add(cell(starts), "Started.", "It has ended.", "Hello.")
+    with Agent(**server.options) as agent:
+        list(agent.turn("Go"))
+        (workspace / "go").touch()
+        assert list(agent.wait())[-1].outcome == "done"
+        assert "+new" in agent.diff()
+        assert (agent.ask("Hi"), agent.diff()) == ("Hello.", "")

@@ -3,7 +3,8 @@
 import sys
 from typing import TYPE_CHECKING
 
-from agent_repl.agent.undo import last_turn_in, patch_of
+from agent_repl.agent.latest import records_to_diff
+from agent_repl.agent.undo import patch_of
 from agent_repl.terminal.commands.arguments import CommandParser
 from agent_repl.terminal.drawing.style import Style, paint
 
@@ -24,7 +25,7 @@ def show_in_folder(agent: "Agent", screen: "Screen", words: list[str]) -> None:
     """From the shell: this folder's last turn, even if its conversation is open elsewhere."""
     PARSER.parse_args(words)
     session = agent.session
-    _show(screen, patch_of(last_turn_in(session.store, session.folder), session.watcher))
+    _show(screen, patch_of(records_to_diff(session.store, session.folder), session.watcher))
 
 
 def _show(screen: "Screen", patch: str) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agent_repl.agent.undo import UndoReport, open_to_redo, open_to_undo, opening
+from agent_repl.agent.latest import open_to_redo, open_to_undo
+from agent_repl.agent.undo import UndoReport, opening
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import CellStarted
 from agent_repl.safe_files import shown_path
