@@ -13,6 +13,7 @@ import operator
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import AuthenticationError, current_process
 from multiprocessing.connection import Connection, Listener
@@ -32,26 +33,31 @@ def main_script() -> str:
     path = f"{listener.address}.py"
     with open(path, "w", encoding="utf-8") as file:
         file.write(SCRIPT.format(path=WORKERS_HALF, address=listener.address))
-    threading.Thread(target=_accept, args=(listener,), daemon=True).start()
+    answer(listener, lambda name: getattr(sys.modules["__main__"], name))
     return path
 
 
-def _accept(listener: Listener) -> None:
+def answer(listener: Listener, find: Callable[[str], object]) -> None:
+    """From now on, send whoever connects what `find` gives for the names that they ask for."""
+    threading.Thread(target=_accept, args=(listener, find), daemon=True).start()
+
+
+def _accept(listener: Listener, find: Callable[[str], object]) -> None:
     while True:
         with suppress(AuthenticationError, ConnectionError, EOFError):  # a worker that was ended
-            threading.Thread(target=_answer, args=(listener.accept(),), daemon=True).start()
+            threading.Thread(target=_answer, args=(listener.accept(), find), daemon=True).start()
 
 
-def _answer(worker: Connection) -> None:
+def _answer(worker: Connection, find: Callable[[str], object]) -> None:
     """One pickler serves all of a worker's requests, so that what it gets shares its globals."""
     stream = io.BytesIO()
-    pickler = _Pickler(stream)
+    pickler = Pickler(stream)
     with worker, suppress(EOFError, OSError):
         while name := worker.recv_bytes().decode():
             stream.seek(0)
             stream.truncate()
             try:
-                pickler.dump(getattr(sys.modules["__main__"], name))
+                pickler.dump(find(name))
             except Exception as error:
                 worker.send(str(error))
                 return
@@ -59,7 +65,7 @@ def _answer(worker: Connection) -> None:
             worker.send_bytes(stream.getvalue())
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Also sends a cached function by value. It would go by name, which the worker cannot find."""
 
     def reducer_override(self, value: Any) -> Any:
