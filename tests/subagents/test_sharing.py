@@ -77,6 +77,30 @@ def test_they_share_the_turns_cost_limit(server):
         assert agent.session.model.status(agent.session.transcript).turn.cost > 0.75
 
 
+def test_side_by_side_they_pass_the_cost_limit_no_further_than_one_would(server):
+    def costly(_request):
+        time.sleep(0.3)  # long enough for the others to ask too
+        return Reply(cells=("1",), usage=(100_000, 0, 1))
+
+    server.default = with_parent(cell(side_by_side(8, "subagent('Go.', int)")), subagents=costly)
+    with Agent(base_url=server.url, model="gpt-4o", max_cost=1.1) as agent:
+        assert Turn(agent).outcome == "limit"
+    assert sum(map(is_subagent, server.requests)) == 5
+
+
+def test_far_from_the_cost_limit_they_still_run_side_by_side(server):
+    together = threading.Barrier(4, timeout=60)
+
+    def reply(request):
+        if request is not server.requests[0]:
+            together.wait()
+        return follow_task(request)
+
+    server.default = reply
+    with Agent(base_url=server.url, model="gpt-4o", max_cost=5) as agent:
+        assert value(agent, side_by_side(5, ECHO)) == "[0, 2, 4, 6, 8]"
+
+
 def test_a_cheaper_model(server):
     with Agent(**server.options, subagent_model="small") as agent:
         value(agent, f"subagent({task('done(None)')}, None)")

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from agent_repl.agent.cells import Cells, Exhibits
+from agent_repl.agent.subagents.budget import Budget
 from agent_repl.agent.subagents.cells import ForkedKernel, SubagentCells
 from agent_repl.agent.subagents.subagent import Loop, Order, Subagent
 from agent_repl.cancellation import Cancellation
@@ -23,6 +24,7 @@ from agent_repl.events import (
     Notice,
     Record,
     Retrying,
+    SideRequest,
     SubagentEnded,
     SubagentEvent,
     SubagentStarted,
@@ -85,6 +87,7 @@ class Subagents(Struct, kw_only=True):
     _places: list[threading.Semaphore] = field(
         default_factory=lambda: [threading.Semaphore(MOST_AT_ONCE) for _ in range(DEEPEST)]
     )
+    _budget: Budget = field(default_factory=Budget)
     _running: dict[threading.Thread, _Caller] = {}
     _as_callers: dict[threading.Event, _Caller] = {}
     _count: tuple[str, int] = ("", 0)  # of this turn
@@ -208,7 +211,8 @@ class Subagents(Struct, kw_only=True):
             self.system_prompt(),
             connection,
             cells,
-            model.spent,
+            self._spent,
+            lambda: self._budget.request(self._money_left, cancellation),
             lambda: model.check_budget(parent.transcript),
         )
         id, ended = transcript.header.id, TurnEnded(outcome="failed")
@@ -236,6 +240,16 @@ class Subagents(Struct, kw_only=True):
                 transcript.close_open_cells()
                 transcript.append(ended)
             post(SubagentEnded(id=id, outcome=ended.outcome, message=ended.message))
+
+    def _spent(self, request: SideRequest) -> None:
+        self.model().spent(request)
+        if request.usage and request.usage.cost is not None:
+            self._budget.note(request.usage.cost)
+
+    def _money_left(self) -> float | None:
+        if (limit := self.cells.settings().max_cost) is None:
+            return None
+        return limit - (self.model().status(self.cells.transcript).turn.cost or 0)
 
     def _briefing(self, task: str) -> list[Note]:
         """What the parent was last told of packages, keys and facts, and the skills that fit."""

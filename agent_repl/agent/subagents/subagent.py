@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -65,8 +65,8 @@ class Order(Struct):
 class Subagent:
     """A conversation of one turn, which ends at the first `done` that fits.
 
-    `spent` is told of each request, and `check_budget` raises if no more may be made. If text was
-    asked for, a last reply with no cell will do, and is then the `answer`.
+    `spent` is told of each request, `in_budget` is held during one, and `check_budget` raises if no
+    more may be made. If text was asked for, a last reply with no cell will do as the `answer`.
     """
 
     def __init__(
@@ -76,6 +76,7 @@ class Subagent:
         connection: Connection,
         cells: SubagentCells,
         spent: Callable[[SideRequest], object],
+        in_budget: Callable[[], AbstractContextManager[None]],
         check_budget: Callable[[], object],
     ) -> None:
         self.answer: str | None = None
@@ -83,6 +84,7 @@ class Subagent:
         self._cells = cells
         self._transcript = cells.transcript
         self._spent = spent
+        self._in_budget = in_budget
         self._check_budget = check_budget
         self._counted = 0
         self._was_reminded = False
@@ -94,16 +96,19 @@ class Subagent:
         yield transcript.append(TurnStarted(turn=new_id(), time=time.time()))
         for record in (*briefing, UserMessage(text=self._order.message())):
             yield transcript.append(record)
-        steps = loop(self._dialogue.reply, cells.run, cells.settings().max_steps, self._may_end)
-        try:
-            with closing(steps):
-                for event in steps:
-                    self._count()
-                    yield event
-                    if cells.has_returned:
-                        return
-        finally:
-            self._count()
+        steps = loop(self._reply, cells.run, cells.settings().max_steps, self._may_end)
+        with closing(steps):
+            for event in steps:
+                yield event
+                if cells.has_returned:
+                    return
+
+    def _reply(self) -> Generator[Event, None, AssistantMessage]:
+        with self._in_budget():
+            try:
+                return (yield from self._dialogue.reply())
+            finally:
+                self._count()
 
     def _may_end(self) -> bool:
         """After a reply with no cell."""
