@@ -3,44 +3,57 @@
 from __future__ import annotations
 
 import fcntl
+import gc
 import os
 import socket
 import stat
 import sys
 import time
+import warnings
 from _thread import get_ident
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, ModuleType
+from itertools import islice
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from agent_repl.kernel import effects
+from agent_repl.kernel.forked_pools import disown_pools
 from agent_repl.kernel.names import nested_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
 OMP_PAUSE_SOFT = 1
 LONGEST_IMPORT = 30.0
-POOLS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "Pool", "ThreadPool")
-POOLS_ARE_FROM = ("concurrent.", "multiprocessing.")
+MOST_PARTS = 100  # that are looked at in one container
+MOST_OBJECTS = 20_000
+DUCKDB_MAGIC, DUCKDB_MAGIC_AT = b"DUCK", 8
 
 
-def needs_polars(values: list[object]) -> bool:
-    """Whether a copy would hang on these, for lack of the threads of polars."""
-    packages = (_module_of(it).partition(".")[0] for it in _named(values))
-    return "polars" in sys.modules and "polars" in packages
+def unsafe_packages() -> dict[str, str]:
+    """Those that a copy must not use, each with the reason.
+
+    polars would wait for ever for its threads. DuckDB would write to the kernel's database
+    without the kernel's knowing, and the two would overwrite each other.
+    """
+    found = {"polars": "polars is in use"} if "polars" in sys.modules else {}
+    if "duckdb" in sys.modules and any(map(_is_duckdb_file, _descriptors())):
+        found["duckdb"] = "a DuckDB file is open for writing"
+    return found
 
 
-def refuse_pools(values: list[object]) -> None:
-    """A copy would wait for ever on a pool, whose threads it lacks."""
-    for value in _named(values):
-        if (kind := type(value)).__name__ in POOLS and kind.__module__.startswith(POOLS_ARE_FROM):
-            raise TypeError(
-                f"A job cannot use a {kind.__name__} that was made outside it. "
-                "Make the pool inside the function."
-            )
+def why_unsafe(work: object) -> str | None:
+    """The reason, if this function leads to one of those packages."""
+    unsafe = unsafe_packages()
+    packages = (_module_of(it).partition(".")[0].lstrip("_") for it in _reached(work))
+    return next(filter(None, map(unsafe.get, packages)), None) if unsafe else None
+
+
+def fork() -> int:
+    with warnings.catch_warnings(action="ignore"):  # of threads, which the copy does not have
+        return os.fork()
 
 
 def draw_seed() -> Callable[[], object]:
@@ -74,10 +87,8 @@ def stop_sharing(own: list[socket.socket]) -> None:
     Otherwise copies that use one HTTP session would get each other's replies. Now it reconnects.
     A listening socket stays, so that a job can run a server that a cell has made.
     """
-    try:
-        numbers = [*map(int, os.listdir("/dev/fd"))]
-    except OSError:
-        numbers = [*range(1024)]
+    disown_pools()
+    numbers = _descriptors()
     dead, other_end = socket.socketpair()
     other_end.close()
     with dead:
@@ -93,6 +104,21 @@ def stop_sharing(own: list[socket.socket]) -> None:
                         os.dup2(again.fileno(), number, inheritable=False)
 
 
+def _descriptors() -> list[int]:
+    try:
+        return [*map(int, os.listdir("/dev/fd"))]
+    except OSError:
+        return [*range(1024)]
+
+
+def _is_duckdb_file(number: int) -> bool:
+    try:
+        is_written = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+        return is_written and os.pread(number, len(DUCKDB_MAGIC), DUCKDB_MAGIC_AT) == DUCKDB_MAGIC
+    except OSError:
+        return False
+
+
 def _is_listening(number: int) -> bool:
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(None)  # or wrapping it would make the kernel's socket non-blocking
@@ -105,20 +131,39 @@ def _is_listening(number: int) -> bool:
         socket.setdefaulttimeout(timeout)
 
 
-def _named(values: list[Any]) -> Iterator[Any]:
-    """These, and the globals and modules that the cells' functions among them name."""
-    seen = set(map(id, values))
-    for value in values:
+def _reached(start: object) -> Iterator[object]:
+    """What it holds or names, nearest first. Libraries' code is not looked into."""
+    found, seen = [start], {id(start)}
+    for value in islice(found, MOST_OBJECTS):
         yield value
-        if isinstance(value, FunctionType) and value.__code__.co_filename.startswith("<"):
-            names = {name for code in nested_code(value.__code__) for name in code.co_names}
-            known = (value.__globals__, sys.modules)
-            named = [space[name] for space in known for name in names if name in space]
-            values += [it for it in named if id(it) not in seen]
-            seen.update(map(id, named))
+        with suppress(Exception):  # looking at an object can run any of its code
+            new = {id(it): it for it in _parts(value) if id(it) not in seen}
+            seen.update(new)
+            found += new.values()
+
+
+def _parts(value: Any) -> Iterable[object]:
+    if isinstance(value, FunctionType | ModuleType | type):
+        if not _is_users(_module_of(value)):
+            return getattr(value, "__closure__", None) or ()  # a decorator's wrapper
+        if not isinstance(value, FunctionType):
+            return [*vars(value).values(), *getattr(value, "__bases__", ())]
+        names = {name for code in nested_code(value.__code__) for name in code.co_names}
+        known = (value.__globals__, sys.modules)
+        named = [space[name] for space in known for name in names if name in space]
+        return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__]
+    if isinstance(value, dict | list | tuple | set):
+        return [*islice(value.values() if isinstance(value, dict) else value, MOST_PARTS)]
+    return gc.get_referents(value)[:MOST_PARTS]
+
+
+def _is_users(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return module == "__main__" or bool(path and not effects.is_installed(path))
 
 
 def _module_of(value: object) -> str:
-    if isinstance(value, FunctionType):
-        return value.__module__ or ""
-    return value.__name__ if isinstance(value, ModuleType) else type(value).__module__
+    if isinstance(value, ModuleType):
+        return value.__name__
+    is_code = isinstance(value, FunctionType | BuiltinFunctionType | type)
+    return str((value if is_code else type(value)).__module__)

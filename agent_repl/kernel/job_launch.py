@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import sys
-import warnings
 from contextlib import suppress
 from functools import partial
 from json import loads  # by name, as a cell may patch the module
@@ -37,18 +36,17 @@ def launch(
         title, words = _command(work, args, kwargs)
         return _start(title, wake, partial(_spawn_keeper, words, **kwargs))
     title = f"{getattr(work, '__name__', type(work).__name__)}()"
-    fork_safety.refuse_pools([work, *args, *kwargs.values()])
-    if fork_safety.needs_polars([work, *args, *kwargs.values()]):
-        import tempfile
+    work = partial(work, *args, **kwargs)
+    if reason := fork_safety.why_unsafe(work):
+        from agent_repl.kernel.job_results import run_in_new_python
+        from agent_repl.kernel.new_python import become, pack
 
-        from agent_repl.kernel import job_process
-
-        with tempfile.TemporaryFile() as file:
-            job_process.pack(partial(work, *args, **kwargs), file)
-            return _start(title, wake, run=partial(job_process.become, file))
+        with pack(run_in_new_python, work, reason) as file:
+            fork_safety.await_imports()
+            return _start(title, wake, run=lambda *given: become(file, given[-1], *given))
     fork_safety.prepare_to_fork()
     fork_safety.await_imports()
-    run = partial(_run_in_copy, partial(work, *args, **kwargs), fork_safety.draw_seed())
+    run = partial(_run_in_copy, work, fork_safety.draw_seed())
     return _start(title, wake, run=run)
 
 
@@ -114,18 +112,13 @@ def _fork_keeper(run: Callable[[], object], line: int, output: int) -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         with open(leaving, "w"):
-            if not (keeper := _fork()):
+            if not (keeper := fork_safety.fork()):
                 _be_keeper(run, line, output, leaving)
         _keepers.add(keeper)
         os.read(has_left, 1)
     finally:
         os.close(has_left)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _fork() -> int:
-    with warnings.catch_warnings(action="ignore"):  # of threads, which the copy does not have
-        return os.fork()
 
 
 def _be_keeper(run: Callable[[], object], line: int, output: int, leaving: int) -> None:
@@ -141,7 +134,7 @@ def _be_keeper(run: Callable[[], object], line: int, output: int, leaving: int) 
             from agent_repl.kernel.confine import linux
 
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-        if job := _fork():
+        if job := fork_safety.fork():
             with suppress(OSError):  # the job may have been quicker
                 os.setpgid(job, job)
             os.set_inheritable(line, True)

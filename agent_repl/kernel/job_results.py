@@ -50,6 +50,12 @@ def run_function(
         line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))
 
 
+def run_in_new_python(
+    unpack: Callable[[], Any], name: str, line: socket.socket, switchboard: socket.socket
+) -> None:
+    run_function(lambda: unpack()[0](), name, line, switchboard)
+
+
 def store_result(name: str, value: object) -> None:
     """By name where it can be, so that an instance comes back with the cell's own class."""
     try:

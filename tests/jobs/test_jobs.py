@@ -231,7 +231,7 @@ def test_a_function_can_use_polars_after_the_kernel_has(start, kind):
     assert shown == "(True, [99998, 99999], '200\\n')"
     assert "ColumnNotFound" in run(agent, "jobs.start(lambda: frame['b']).result(60)").error
     locked = "jobs.start(lambda lock: frame, threading.Lock())"
-    assert "Make that value inside" in run(agent, locked).error
+    assert "make that value itself" in run(agent, locked).error
 
 
 def test_jobs_share_no_connection_and_no_place_in_a_file(start, workspace):
@@ -287,13 +287,9 @@ def test_each_has_its_own_random_numbers_which_follow_from_the_seed(agent):
     assert first == again and len(set(first[1:-1].split(", "))) == 3
 
 
-def test_what_could_never_end_or_start_is_refused_at_once(agent):
-    value(agent, "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor()")
-    assert "pool inside" in run(agent, "jobs.start(lambda: pool.submit(int).result())").error
+def test_what_could_never_start_is_refused_at_once(agent):
     assert "must be strings" in run(agent, "jobs.start('echo', env={'N': 1})").error
     assert not agent.jobs.all()
-    inside = "jobs.start(lambda: ThreadPoolExecutor().submit(int).result()).result()"
-    assert value(agent, inside) == "0"
 
 
 def test_a_routine_runs_none():

@@ -143,11 +143,46 @@ def test_a_users_own_subagent_and_done_keep_working(agent, server):
         assert value(later, "subagent(), done(2)") == "('mine', -2)"
 
 
-def test_polars_fails_at_once_where_it_would_hang(agent, server):
-    value(agent, "import polars as pl\nframe = pl.DataFrame({'a': range(10**5)}).sort('a')")
-    assert "cannot use polars" in run(agent, "subagent('Go.', frame=frame)").error
-    value(agent, f"subagent({task('import polars', 'done(None)')}, None)")
-    assert "cannot use polars" in server.requests[-1].results[0]
+@pytest.mark.parametrize("sandbox", LINUX_KINDS[:2])
+def test_it_can_use_polars_after_its_caller_has(server, sandbox):
+    with Agent() as earlier:
+        value(earlier, "import polars\ndef top(frame):\n    return frame.sort('a').tail(1)")
+    inner = task("done(top(frame))")
+    cells = task(
+        "secret",
+        "keep(7)",
+        f"import polars\nbest = subagent({inner}, polars.DataFrame, frame=frames[n])",
+        "done(Report(day='2024-01-02', findings=[Finding(best.item() + kept(), Level.LOW)]))",
+    )
+    with Agent(**server.options, sandbox=require(sandbox)) as agent:
+        value(agent, CLASSES)
+        value(
+            agent,
+            "import polars as pl\nsecret, KEPT = 1, []\n"
+            "frames = [pl.DataFrame({'a': range(n)}).reverse().sort('a') for n in (9, 10**5)]",
+        )
+        skills = "def keep(n): KEPT.append(n)\ndef kept(): return sum(KEPT)\n"
+        value(agent, skills + side_by_side(2, f"subagent({cells}, Report, frames=frames, n=n)"))
+        found = (
+            "[it.findings for it in results] == [[Finding(n, Level.LOW)] for n in (15, 100_006)]"
+        )
+        assert value(agent, f"{found}, type(results[0]) is Report, KEPT") == "(True, True, [])"
+        assert "NameError" in server.requests[-1].results[0]
+        in_job = f"jobs.start(lambda: subagent({inner}, pl.DataFrame, frame=frames[0])).result(60)"
+        assert value(agent, f"{in_job}.item()") == "8"
+        locked = "import threading; subagent('Go.', lock=threading.Lock())"
+        assert "make that value itself" in run(agent, locked).error
+
+
+def test_its_workers_get_its_own_functions(agent):
+    code = """
+import multiprocessing
+def which(_): return {!r}
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    got = pool.map(which, [0])
+"""
+    value(agent, code.format("the caller's"))
+    assert value(agent, f"subagent({task(code.format('own') + 'done(got)')}, list)") == "['own']"
 
 
 @pytest.mark.parametrize("sandbox", LINUX_KINDS[:2])

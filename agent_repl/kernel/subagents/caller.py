@@ -14,15 +14,15 @@ import select
 import signal
 import socket
 import threading
-import warnings
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from json import loads
-from typing import Any
+from typing import IO, Any
 
-from agent_repl.kernel import channel, effects
+from agent_repl.kernel import channel, effects, fork_safety
 from agent_repl.kernel.confine import ADMITTED, INTERRUPT, SUBAGENT
-from agent_repl.kernel.fork_safety import await_imports, draw_seed, needs_polars, prepare_to_fork
-from agent_repl.kernel.subagents.copy import POLARS, Copy
+from agent_repl.kernel.subagents.copy import Copy, serve_in_new_python
 from agent_repl.kernel.subagents.returns import Returns
 
 LONGEST_TASK = 50_000
@@ -42,26 +42,37 @@ def call(task: str, kind: Any, values: dict[str, Any]) -> Any:
     effects.note("host")
     model = values.pop("model") if isinstance(values.get("model"), str) else None
     _check(task, values)
-    if needs_polars([*values.values()]):
-        raise RuntimeError(POLARS)
-    prepare_to_fork()
+    fork_safety.prepare_to_fork()
     returns = Returns(kind)
     if not returns.is_built_in:  # it may be one that cannot be checked
         with _forking:
             returns.prepare()
     order = {"task": task, "model": model, "returns": returns.name, "schema": returns.schema()}
     order["values"] = "\n".join(f"- {name}: {_look(it)}" for name, it in values.items())
-    host = channel.dial(SUBAGENT)
-    try:
+    with ExitStack() as held:
+        # Whatever its values are, its cells or the skills that they call may use such a library.
+        reason, packed = next(iter(fork_safety.unsafe_packages().values()), None), None
+        if reason:
+            with _forking:
+                from agent_repl.kernel.new_python import pack
+            packed = held.enter_context(pack(serve_in_new_python, (kind, values), reason))
+        host = channel.dial(SUBAGENT)
+        held.callback(_hang_up, host)
         host.settimeout(None)
         host.sendall(channel.encode(order))
         if not _takes(host, ADMITTED):
             _hear(host)
         with _forking:
             returns.prepare()
-        return _run(host, Copy(returns, values, classes := _classes()), classes)
-    finally:
-        _hang_up(host)
+        classes = _classes()
+        serve = partial(_move, packed) if packed else Copy(returns, values, classes).serve
+        return _run(host, serve, classes)
+
+
+def _move(packed: IO[bytes], *lines: socket.socket) -> None:
+    from agent_repl.kernel.new_python import become
+
+    become(packed, lines[1], *lines)
 
 
 def _check(task: object, values: dict[str, Any]) -> None:
@@ -98,8 +109,8 @@ def _classes() -> dict[int, type]:
     return found
 
 
-def _run(host: socket.socket, copy: Copy, classes: dict[int, type]) -> Any:
-    child, results = _fork(host, copy)
+def _run(host: socket.socket, serve: Callable[..., None], classes: dict[int, type]) -> Any:
+    child, results = _fork(host, serve)
     try:
         data, answer = _await_end(host, results, child)
     finally:
@@ -117,20 +128,19 @@ def _run(host: socket.socket, copy: Copy, classes: dict[int, type]) -> Any:
     return Unpickler(data).load() if answer is None else answer
 
 
-def _fork(host: socket.socket, copy: Copy) -> tuple[int, socket.socket]:
+def _fork(host: socket.socket, serve: Callable[..., None]) -> tuple[int, socket.socket]:
     with _forking:
         (control, line, output, results), theirs = zip(
             *(socket.socketpair() for _ in range(4)), strict=True
         )
-        await_imports()
-        reseed = draw_seed()
+        fork_safety.await_imports()
+        reseed = fork_safety.draw_seed()
         try:
-            with warnings.catch_warnings(action="ignore"):  # that there are threads
-                child = os.fork()
-            if not child:
+            if not (child := fork_safety.fork()):
                 try:
                     reseed()
-                    copy.serve(*theirs)
+                    os.setpgid(0, 0)
+                    serve(*theirs)
                 finally:
                     os._exit(1)
             with suppress(OSError):  # the copy then finds that the host has hung up

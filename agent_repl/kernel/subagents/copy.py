@@ -1,4 +1,4 @@
-"""A sub-agent's kernel: a forked copy of its caller, which runs cells in a namespace of its own."""
+"""A sub-agent's kernel: a copy of its caller, which runs cells in a namespace of its own."""
 
 from __future__ import annotations
 
@@ -21,19 +21,13 @@ import cloudpickle  # type: ignore[import-untyped]
 from agent_repl.kernel import cells, channel, display, effects, tracebacks
 from agent_repl.kernel.fork_safety import stop_sharing
 from agent_repl.kernel.jobs import Jobs
-from agent_repl.kernel.skills.address import Address
-from agent_repl.kernel.skills.places import ABSENT, Variable
+from agent_repl.kernel.subagents import skill_lookup
+from agent_repl.kernel.subagents.returns import Returns
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from agent_repl.kernel.skills.keeper import Keeper
-    from agent_repl.kernel.subagents.returns import Returns
-
-POLARS = (
-    "A sub-agent cannot use polars once its caller has imported it, as a copy lacks its threads. "
-    "Use pandas: the caller can pass frame.to_pandas() or frame.to_dicts()."
-)
+    from agent_repl.kernel.new_python import Unpack
 
 
 class Done(BaseException):
@@ -43,18 +37,16 @@ class Done(BaseException):
 class Copy:
     """The kernel of one sub-agent. It records nothing, so what its cells define ends with it.
 
-    `classes` are those that the caller has too, by id.
+    `classes` are those that the caller has too, by the ids that they have there.
     """
 
     def __init__(self, returns: Returns, values: dict[str, Any], classes: dict[int, type]) -> None:
         self._returns = returns
         self._classes = classes
-        self._keeper: Keeper = vars(builtins)["<keeper>"]
         self._main = ModuleType("__main__")
         self._names = vars(self._main)
         self._names |= returns.classes | values | {"done": self.done, "__builtins__": builtins}
         self._result: bytes | None = None
-        self._has_polars = "polars" in sys.modules
         self._excuse: str | None = None
         self._is_interruptible = False
 
@@ -63,11 +55,12 @@ class Copy:
         if isinstance(value, Exception) and type(value) not in self._returns.classes.values():
             self._excuse = str(value)
             raise Done
-        classes, value = self._classes, self._returns.checked(value)
+        value = self._returns.checked(value)
+        callers_ids = {id(kind): number for number, kind in self._classes.items()}
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def persistent_id(self, part: object) -> int | None:
-                return id(part) if id(part) in classes else None
+                return callers_ids.get(id(part))
 
         Pickler(data := io.BytesIO()).dump(value)
         self._result = self._result or data.getvalue()
@@ -101,7 +94,6 @@ class Copy:
     ) -> list[object]:
         """Return the caller's objects that are replaced here, and must not be finalised."""
         gc.freeze()  # a collection would copy every page that holds an object
-        os.setpgid(0, 0)
         inherited = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__, cells.disown_loop()]
         channel.connect(line)
         output.setblocking(True)
@@ -112,7 +104,7 @@ class Copy:
             vars(sys).update({name: stream, f"__{name}__": stream})
         self._names["__getattr__"] = self._callers_definition
         self._callers, sys.modules["__main__"] = sys.modules["__main__"], self._main
-        self._keeper.running, self._keeper.ledger.notes = None, {}
+        skill_lookup.leave_callers_cell()
         vars(builtins)["done"] = self.done
         Jobs.start = _no_jobs  # type: ignore[method-assign]
         _thread.start_new_thread(_end_with_host, (control,))
@@ -137,26 +129,23 @@ class Copy:
             if not (isinstance(error, Done) or (isinstance(error, SystemExit) and not error.code)):
                 reply |= display.fitted("error", tracebacks.describe(error))
         effects.reset()
-        notes, self._keeper.ledger.notes = self._keeper.ledger.notes, {}
-        return reply | {"notes": [*notes.values()]}
+        return reply | {"notes": skill_lookup.take_notes()}
 
     @contextmanager
     def _around(self, statement: cells.Statement) -> Iterator[cells.Run]:
-        """Give it the skills that it names. They go on using the globals that they were made in."""
-        if self._has_polars and "polars" in statement.names.mentioned:
-            raise ImportError(POLARS)
-        wanted = [Address.of("", it) for it in statement.names.borrowed if it not in self._names]
-        self._keeper.loader.load(wanted, wanted)
-        for found in map(self._keeper.ledger.places.get, wanted):
-            is_skill = isinstance(found, Variable) and (found.skill or found.link)
-            if is_skill and isinstance(found, Variable) and found.value is not ABSENT:
-                self._names[found.name] = found.value
+        borrowed = statement.names.borrowed
+        self._names |= skill_lookup.find([it for it in borrowed if it not in self._names])
         with effects.Watch():  # its end flushes the files that are left open
             yield cells.Run(self._names)
 
     def _interrupt(self, _number: int, _frame: object) -> None:
         if self._is_interruptible:
             raise KeyboardInterrupt
+
+
+def serve_in_new_python(unpack: Unpack, *lines: socket.socket) -> None:
+    (kind, values), classes = unpack()
+    Copy(Returns(kind), values, classes).serve(*lines)
 
 
 def _no_jobs(*_arguments: Any, **_options: Any) -> NoReturn:
