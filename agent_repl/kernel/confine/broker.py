@@ -47,7 +47,8 @@ class Broker:
         self._own_files = OwnFiles(plan, family)
         self._lookout = Lookout(plan)
         is_plain = plan.kind == "landlock" and not plan.above_home
-        self._plainly_readable = tuple(map(os.fsencode, self._lookout.readable)) if is_plain else ()
+        starts = [*self._lookout.readable, *(path + "\0" for path in plan.readable)]
+        self._plainly_readable = tuple(map(os.fsencode, starts)) if is_plain else ()
         try:  # noqa: SIM105  (contextlib is slow to import)
             fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)
         except OSError:

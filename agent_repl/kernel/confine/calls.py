@@ -49,15 +49,15 @@ def receive(listener: int) -> tuple[int, ...]:
     return NOTICE.unpack(notice)
 
 
-def let_pass(listener: int, notice: tuple[int, ...], folders: tuple[bytes, ...]) -> bool:
-    """Let the call go on if it opens a file to read, in these folders or below the current one.
+def let_pass(listener: int, notice: tuple[int, ...], starts: tuple[bytes, ...]) -> bool:
+    """Let the call go on if it opens a file to read, by a relative path or one that starts so.
 
     It is for speed, and decides nothing: Landlock still judges the call.
     """
     identity, pid, _flags, number, _machine, _address, _folder, address, flags = notice[:9]
     if number != OPENAT or flags & WRITING or not (path := linux.read_memory(pid, address, 128)):
         return False
-    if not path.startswith(folders) and path.startswith((b"/", b"..")):
+    if not path.startswith(starts) and path.startswith((b"/", b"..")):
         return False
     fcntl.ioctl(listener, ANSWER, bytearray(REPLY.pack(identity, 0, 0, GO_ON)))
     return True
