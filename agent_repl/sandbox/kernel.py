@@ -152,16 +152,16 @@ class Kernel:
         changed = {name: new for name, new in told.environment.items() if known.get(name) != new}
         return dict.fromkeys(known.keys() - told.environment.keys()) | changed
 
-    def can_widen(self, grants: Grants) -> bool:
+    def can_widen(self, grants: Grants, *, lend: bool) -> bool:
         from agent_repl.sandbox.widening import additions
 
-        return self.greeted and additions(self.start(), grants) is not None
+        return self.greeted and additions(self.start(), grants, lend=lend) is not None
 
-    def widen(self, settings: Settings, grants: Grants) -> bool:
+    def widen(self, settings: Settings, grants: Grants, *, lend: bool) -> bool:
         """Give the running kernel these grants. If that fails, it must be replaced."""
         from agent_repl.sandbox.widening import widen
 
-        if news := self.greeted and widen(self.start(), settings, grants):
+        if news := self.greeted and widen(self.start(), settings, grants, lend=lend):
             self._widened.append(news)
         return bool(news)
 
