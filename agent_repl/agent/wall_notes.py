@@ -19,7 +19,7 @@ from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.launch import KernelProcess
 from agent_repl.sandbox.wall_guesses import Guesses
 from agent_repl.sandbox.walls import Clues, Wall
-from agent_repl.user import Question
+from agent_repl.user import YES_OR_NO, Question
 
 MOST_WALLS = 4
 # Code can bring about a question, so none is put about these. The user can still name one.
@@ -40,6 +40,7 @@ FOR_GOOD = {
     "other project": "{} is in another project's home folder, which code here cannot reach.",
 }
 VERBS = {"read": "read", "write": "write to", "run": "run"}
+ONLY_LENT = "Programs cannot read {} until the kernel restarts. A cell's own Python can."
 OWN_HOME = (
     "To code, ~ is a folder of this project's own, not the user's home: ~/{} is at {}. "
     "Save what is for the user in the workspace."
@@ -61,6 +62,10 @@ class WallNotes(Struct, kw_only=True):
         """`told` is the cell's output, value and error. If a wall is opened, the kernel may end."""
         sightings, sees_writes = process.take_sightings(), process.kind in WITH_RECORD
         walls = Clues(process.grants, code, told, sees_writes=sees_writes).walls(sightings)
+        if process.lent:  # what programs were given, or complained of, by the rules that they have
+            given = [it for it in sightings if it[0] == "argument"]
+            theirs = Clues(process.first_grants, "", told, sees_writes=True).walls(given)
+            walls += [it for it in theirs if self.allowed().is_lent(*map(real, it.paths))]
         notes = [it for it in _misplaced_files(process, code) if it not in self.said_once]
         self.said_once.update(notes)
         if process.kind != "bubblewrap":  # code can see for itself which paths exist
@@ -81,11 +86,14 @@ class WallNotes(Struct, kw_only=True):
         is_settled = not paths or wall.paths in self.declined or self._obstacle(wall, paths)
         if not ask or is_secret or is_settled:
             return None
-        allowed = self.allowed()
-        answer = self.user.ask(_question(wall, allowed.cost(*wall.paths, write=write)))
+        allowed, to_run = self.allowed(), wall.kind == "run"
+        cost = allowed.cost(*wall.paths, write=write, to_run=to_run)
+        answer = self.user.ask(_question(wall, cost, is_lent=allowed.is_lent(*paths)))
         if answer in ("yes", "always"):
-            always = answer == "always" or wall.kind == "run"
-            done = allowed.allow(*wall.paths, write=write, always=always, tell_model=False)
+            always = answer == "always" or to_run
+            done = allowed.allow(
+                *wall.paths, write=write, always=always, tell_model=False, to_run=to_run
+            )
             return f"{_stopped(wall)} The user has now allowed it, so try again. {done}"
         if answer is not None:
             self.declined.add(wall.paths)
@@ -98,6 +106,8 @@ class WallNotes(Struct, kw_only=True):
         stopped, write = _stopped(wall), wall.kind == "write"
         if obstacle := self._obstacle(wall, wall.paths if is_guess else map(real, wall.paths)):
             return f"{stopped} {obstacle}"
+        if wall.kind == "read" and self.allowed().is_lent(*map(real, wall.paths)):
+            return ONLY_LENT.format(wall.what)
         if is_guess:
             stopped += " It seems missing whether or not it exists." * (not write)
             stopped += " Do not try another way there."
@@ -129,12 +139,14 @@ def _opens(wall: Wall, guess: Wall) -> bool:
     return is_same or any(real(Path(guess.what)).is_relative_to(real(it)) for it in wall.paths)
 
 
-def _question(wall: Wall, cost: str) -> Question:
+def _question(wall: Wall, cost: str, *, is_lent: bool) -> Question:
     paths = [real(path) for path in wall.paths]
     what = ", ".join(f"everything in {path}" if path.is_dir() else str(path) for path in paths)
     if wall.kind == "run":
         text = f"Let code run your {os.path.basename(wall.what)}, and read {what}?"
         choices = {"yes": "yes, in this project from now on", "no": "no"}
+    elif wall.kind == "read" and is_lent:
+        text, choices = f"Let programs too read {what}?", YES_OR_NO
     else:
         text = f"Let code {'change' if wall.kind == 'write' else 'read'} {what}?"
         text += " Undo does not cover that." * (wall.kind == "write")

@@ -70,7 +70,8 @@ class KernelProcess:
 
     def __init__(self, settings: Settings, grants: Grants, trial: object = None) -> None:
         self.settings = settings
-        self.grants = grants
+        self.grants = self.first_grants = grants
+        self.lent: list[str] = []  # see `widening`
         self._untried = backends.candidates(settings)
         self._warden: subprocess.Popen[bytes] | None = None
         self._ready = False

@@ -44,6 +44,7 @@ def plan(
         "protected_names": [grants.writable, grants.tops, grants.git_folders],
         "unprotected": grants.unprotected,
         "granted": grants.granted,
+        "lent": [],
         "home": grants.home,
         "own_home": grants.own_home,
         "users_home": grants.users_home,

@@ -1,7 +1,8 @@
 """Lets a running kernel do more with files, as far as its sandbox can grow.
 
 Bubblewrap's gets new mounts, and under `container` the warden alone decides. Landlock's rules
-cannot grow, so there only the question about a protected file can be lifted.
+cannot grow, so there the question about a protected file can be lifted, and a path can be lent:
+the warden opens its files for the kernel to read. It does not see every open of other programs.
 """
 
 import os
@@ -18,7 +19,7 @@ from agent_repl.settings import Settings
 MOUNT = "from agent_repl.kernel.confine.mounting import add; add({}, {!a}, {!a}, {!a})"
 
 
-def additions(process: KernelProcess, grants: Grants) -> dict[str, bool] | None:
+def additions(process: KernelProcess, grants: Grants, *, lend: bool) -> dict[str, bool] | None:
     """The new paths, and whether each is writable. None if they need a new kernel."""
     old = process.grants
     had, wanted = _reachable(old), _reachable(grants)
@@ -38,20 +39,27 @@ def additions(process: KernelProcess, grants: Grants) -> dict[str, bool] | None:
         would_cover = any(within(path, *added) for path in own)
         is_possible = not would_cover and (process.holds_changes or not needs_warden)
     else:
-        is_possible = process.kind == "container" or (process.kind == "landlock" and not added)
+        needs_rules = any(added.values()) if lend else bool(added)
+        is_possible = process.kind == "container" or (
+            process.kind == "landlock" and not needs_rules
+        )
     outermost = {it: added[it] for it in added if added[it] or not within(it, *set(added) - {it})}
     return outermost if is_possible else None
 
 
-def widen(process: KernelProcess, settings: Settings, grants: Grants) -> dict[str, Any] | None:
+def widen(
+    process: KernelProcess, settings: Settings, grants: Grants, *, lend: bool
+) -> dict[str, Any] | None:
     """Return what the kernel must be told, or None if it needs replacing after all."""
-    added = additions(process, grants)
+    added = additions(process, grants, lend=lend)
     if added is None:
         return None
     before, after = environment(process.settings, process.grants), environment(settings, grants)
     if process.kind == "bubblewrap" and not _mount(process, grants, added, before):
         return None
-    plan = preparation.plan(process.kind, settings, grants)
+    if process.kind == "landlock":
+        process.lent += added
+    plan = preparation.plan(process.kind, settings, grants) | {"lent": process.lent}
     process.widen_warden({name: plan[name] for name in WIDENED_FIELDS})
     process.settings, process.grants = settings, grants
     changed = {name: (before.get(name), it) for name, it in after.items() if before.get(name) != it}

@@ -1,6 +1,8 @@
 import os
 import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 from support.cells import ScriptedUser, run, value
@@ -134,6 +136,50 @@ def test_the_user_is_asked_and_no_variable_is_lost(start, outside):
     assert f"read {outside}/secret.txt?" in asked.questions[0].text
     assert value(agent, f"rows, {reading}") == "([1, 2], 'secret')"
     assert value(start(), reading) == "'secret'"
+
+
+def test_reading_is_allowed_without_losing_what_cannot_be_stored(start, outside, succeeding):
+    (outside / "data").mkdir()
+    (outside / "data/a.txt").write_text("a")
+    (outside / "data/link").symlink_to(outside / "secret.txt")
+    with closing(sqlite3.connect(outside / "data/b.db")) as database:
+        database.execute("create table t as select 7")
+    asked = ScriptedUser("yes")
+    agent = start(user=asked)
+    value(agent, "import os, sqlite3, subprocess; cat = subprocess.Popen('cat', stdin=-1)")
+    assert "try again" in notes(agent, f"os.listdir(folder := '{outside}/data')")[0]
+    code = f"""(cat.poll(), sorted(os.listdir(folder)), open(folder + "/a.txt").read(),
+        os.path.exists("{outside}/data/a.txt"),
+        sqlite3.connect(f"file:{{folder}}/b.db?mode=ro", uri=True)
+        .execute("select * from t").fetchone())"""
+    assert run(agent, code).text() == "(None, ['a.txt', 'b.db', 'link'], 'a', True, (7,))"
+    assert [question.text for question in asked.questions] == [
+        f"Let code read everything in {outside}/data?"
+    ]
+    attempts = """
+        open(folder + "/link")
+        open(folder + "/../secret.txt")
+        os.open("../secret.txt", os.O_RDONLY, dir_fd=os.open(folder, os.O_RDONLY))
+        open(folder + "/a.txt", "r+")
+        open("/proc/self/fd/%d" % os.open(folder + "/a.txt", os.O_RDONLY), "w")
+        os.fchmod(os.open(folder + "/a.txt", os.O_RDONLY), 0o777)
+        open(folder + "/new", "w")"""
+    assert succeeding(agent, attempts) == []
+
+
+def test_programs_get_a_lent_path_with_a_new_kernel(outside):
+    asked = ScriptedUser("yes", None, "yes")
+    search = f"os.system('grep -rh secret {outside} 2>/dev/null')"
+    with Agent(sandbox=require("landlock"), user=asked) as agent:
+        value(agent, "import os, subprocess; child = subprocess.Popen(['cat'], stdin=-1)")
+        assert "only its own Python" in notes(agent, f"os.listdir('{outside}')")[0]
+        assert "until the kernel restarts" in notes(agent, search)[0]
+        assert "try again" in notes(agent, search)[0]
+        assert asked.questions[2].text == (
+            f"Let programs too read everything in {outside}? "
+            "The kernel will restart, and code must make child again."
+        )
+        assert run(agent, search).output == "secret\n"
 
 
 def test_a_no_is_not_asked_again_and_credentials_are_never_offered(start, outside, user, kind):

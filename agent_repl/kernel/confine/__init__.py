@@ -15,7 +15,7 @@ INTERRUPT = b"i"
 END, RETIRE = b"e", b"k"  # end all, or only the kernel
 READY = b"r"
 WIDEN = b"w"  # then a length in four bytes, and these fields of the plan as JSON
-WIDENED_FIELDS = ("readable", "writable", "protected_names", "unprotected", "in_tmp")
+WIDENED_FIELDS = ("readable", "writable", "protected_names", "unprotected", "in_tmp", "lent")
 ADMITTED = b"+"  # the host has a place for a sub-agent
 # What the kernel wants a new connection to the host for.
 CALL, GATE, VALUES, JOB, SUBAGENT = b"c", b"g", b"v", b"j", b"a"
@@ -57,6 +57,7 @@ class Plan:
     protected_names: list[list[str]]
     unprotected: list[str]
     granted: list[str]
+    lent: list[str]  # readable, but granted after Landlock's rules were made
     home: str
     own_home: str = ""
     users_home: str

@@ -82,7 +82,11 @@ class Broker:
         if self._family.is_ending and not self._may_outlive_kernel(call):
             raise failure(errno.EPERM)
         if call.is_opening:
-            if (opened := self._own_files.open(call)) is not None:
+            if (
+                opened := self._own_files.open(call, by_kernel=self._witness.is_kernel)
+            ) is not None:
+                if call.is_reading:
+                    observed.see_reading(call, self._witness, *call.opening)
                 return opened
             if call.is_reading and self._plan.kind != "container" and not self._witness.watching:
                 return None

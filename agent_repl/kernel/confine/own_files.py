@@ -1,7 +1,8 @@
 """The files that Landlock cannot grant, so that the warden opens them.
 
 Code's own terminals and folders in /proc do not exist yet when the rules are made. A rule to list a
-folder that holds the agent's home would list the home too.
+folder that holds the agent's home would list the home too. And no rule can be added for a path that
+the user allows later, which is so only lent to the kernel.
 """
 
 from __future__ import annotations
@@ -9,9 +10,10 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import stat
 import struct
 
-from agent_repl.kernel.confine import Plan
+from agent_repl.kernel.confine import Plan, may_read, within
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.rules import AT_FDCWD
@@ -26,24 +28,27 @@ class OwnFiles:
     """The handler of opens of such files."""
 
     def __init__(self, plan: Plan, family: Family) -> None:
+        self._plan = plan
         self._has_namespaces = plan.kind == "bubblewrap"
         self._family = family
         self._above_home = plan.above_home if plan.kind == "landlock" else []
         # Each stands for one terminal, and leads nowhere once another has been given its number.
         self._terminals: dict[str, int] = {}
 
-    def open(self, call: Call) -> int | None:
+    def open(self, call: Call, *, by_kernel: bool) -> int | None:
         """The result of the call, or None if it is for another file."""
         _folder, address, flags = call.opening
         try:
             path = call.text(address)
         except OSError:
             return None
-        if path.startswith("/proc"):
+        if within(path, "/proc"):
             is_served = call.is_reading and not self._has_namespaces
             return self._open_in_proc(call, path, flags) if is_served else None
-        if self._above_home and call.is_reading and flags & os.O_DIRECTORY:
-            return self._open_above_home(call, path, flags)
+        lent = self._plan.lent if by_kernel else []
+        may_lack_rule = call.is_reading and (lent or (self._above_home and flags & os.O_DIRECTORY))
+        if may_lack_rule and (opened := self._open_without_rule(call, path, lent)) is not None:
+            return opened
         if path == "/dev/tty" and (path := _terminal_of(call)) not in self._terminals:
             raise failure(errno.ENXIO)
         if path in NEW_TERMINAL:
@@ -60,15 +65,17 @@ class OwnFiles:
         self._terminals[path] = os.open(path, os.O_PATH)
         return call.return_descriptor(master, flags)
 
-    def _open_above_home(self, call: Call, path: str, flags: int) -> int | None:
-        folder = call.opening[0]
+    def _open_without_rule(self, call: Call, path: str, lent: list[str]) -> int | None:
+        folder, _address, flags = call.opening
         start = call.proc + ("/cwd" if folder == AT_FDCWD else f"/fd/{folder}")
         try:
             found = call.hold(os.open(os.path.join(start, path), os.O_PATH | flags & os.O_NOFOLLOW))
         except OSError:
             return None
-        pinned = f"/proc/self/fd/{found}"
-        return _open_for(call, pinned, flags) if os.readlink(pinned) in self._above_home else None
+        real = os.readlink(pinned := f"/proc/self/fd/{found}")
+        is_given = real in self._above_home or may_read(real, lent, self._plan.home)
+        is_ordinary = stat.S_IFMT(os.fstat(found).st_mode) in (stat.S_IFREG, stat.S_IFDIR)
+        return _open_for(call, pinned, flags) if is_given and is_ordinary and path else None
 
     def _open_in_proc(self, call: Call, path: str, flags: int) -> int | None:
         first, _slash, rest = path.removeprefix("/proc").lstrip("/").partition("/")
