@@ -208,7 +208,7 @@ def serve(options: dict[str, Any]) -> None:
     try:
         asyncio.run(main())
     except* BrokenPipeError:  # the client has left in mid-call
-        pass
+        sys.unraisablehook = lambda _: None  # the SDK's file fails again as it is finalised
 
 
 def _schema(arguments: type) -> dict[str, Any]:

@@ -170,7 +170,11 @@ def test_a_client_that_leaves_in_mid_cell_leaves_a_turn_to_undo(ending, workspac
         while not (workspace / "a.txt").exists() and process.poll() is None:
             time.sleep(0.05)
         process.stdout.close()
-        (process.stdin.close if ending == "close" else process.terminate)()
+        if ending == "close":
+            send(id=3, method="ping")  # its answer finds no reader
+            process.stdin.close()
+        else:
+            process.terminate()
         process.wait(30)
         assert not (said := process.stderr.read()), said
     assert agent_repl("undo", "--yes").stderr == ""
