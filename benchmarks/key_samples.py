@@ -10,6 +10,8 @@ import string
 import uuid
 from collections.abc import Callable
 
+from benchmarks.password_samples import sets
+
 ALNUM = string.ascii_letters + string.digits
 URL_SAFE = ALNUM + "-_"
 HEX = "0123456789abcdef"
@@ -81,7 +83,10 @@ _ALONE = """
     brave github openai anthropic deepseek google hugging stripe perplexity xai tavily jwt telegram
     vendor mixed32 mixed40 safe43
 """
+_MORE = sets("key_samples.txt")
+
 PASTES = {
+    "handed over": _MORE["handed over"],
     "English": [
         "here's my Brave key <brave>, search for tide tables",
         "use <hex32> as the api key for openweathermap",
@@ -297,6 +302,7 @@ REPLIES = [
 ]
 
 ORDINARY = {
+    "talk with ids": _MORE["talk with ids"],
     "talk": [
         "revert commit «hex40» please",
         "«hex40»",

@@ -38,8 +38,8 @@ def _password(kind: str, chance: random.Random) -> str:
     )
 
 
-def sets() -> dict[str, list[str]]:
-    text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
+def sets(file: str = "password_samples.txt") -> dict[str, list[str]]:
+    text = Path(__file__).with_name(file).read_text(encoding="utf-8")
     parts = (part.splitlines() for part in re.split(r"(?m)^## ", text)[1:])
     return {
         title: [line.replace("\\n", "\n").replace("\\t", "\t") for line in lines]

@@ -54,7 +54,7 @@ _CURLY_QUOTES = "“”‘’"
 _VALUES = {
     "quoted": r"""(?:(?!\\?QUOTE)[^\r\n“”‘’])""",
     "variable": r"""[^\s"'`\\]""",
-    "password": r"""(?:[!#-%(-+\--:=?-\[\]^_a-~]|&(?!\w+=))""",
+    "password": r"""(?:(?![&|]\w+=)[!#-&(-+\--:=?-\[\]^_a-~])""",
     "bare": r"""[!#-%(-+\--:=?-\[\]^_a-~]""",  # printable, but for quotes and `&,;<>\`
 }
 
@@ -199,7 +199,7 @@ def _is_key(label: _Labelled, value: str) -> bool:
     said_to_be_key = label.variable or label.style in ("query", "prose")
     if not (is_secret or (said_to_be_key and pattern(_MAYBE_SECRET).search(name))):
         return False
-    if name == "pwd" and pattern(r"[/~]|\w:").match(value):  # the working folder
+    if name == "pwd" and pattern(r"[/~]|\w:(?:[\\/]|$)").match(value):  # the working folder
         return False
     if pattern(NOT_SECRET + "$").search(name) or is_placeholder(value):
         return False

@@ -83,6 +83,13 @@ _TYPED_FORMS = (
     r"""mc (?:alias set|config host add) \S+ http\S+ \S+ ["']?([^\s"']+)""",
     r"(?i:\bpin)(?: code)?(?: (?:for|of) [\w .-]{1,30}?)?(?: is:?|:) (\d{4,8})(?![\w-]|[.,]\d)",
 )
+# A connection string: fields, in any order, between spaces or signs.
+_PASSWORD_FIELD = (
+    r"""(?i)(?<![^\s;&,|"'`])(?:pass(?:word|wd)?|pwd?)=(?!["'{=]|[/~][a-z/]*(?!\S))"""
+    r"""([^\s"'`]{1,256}?)(?=[;&,|] ?[a-z][\w ]{1,30}=|[;,.]?[\s"'`]|[;,.?]?\Z)"""
+)
+_SERVER_FIELD = r"(?i)(?<![\w.-])(?:user(?: ?id|name)?|uid|login|host|server|dbname|database)=\S"
+_IN_A_CALL = r"""\w\((?:[^"']|"[^"]*"|'[^']*')*+$|, $"""
 # ODBC's quotes, but not a field of a template.
 _IN_BRACES = (
     r"=\{(?<=(?i:pwd|ord)=\{)(?!(?:[a-z_][a-z\d_.]*|[A-Za-z_.]+)[}\[(])([^\s{}]{1,256}+)\}(?=;)"
@@ -106,6 +113,7 @@ def find_logins(text: str, *, is_typed: bool = False) -> Iterator[Found]:
     shortest = SHORTEST_PASSWORD if is_typed else SHORTEST_KEY
     sources = (_IN_BRACES, *_TYPED_FORMS) if is_typed else (_IN_BRACES,)
     matched = [(*it.span(1), it[1]) for form in sources for it in pattern(form).finditer(text)]
+    matched += _in_connection_strings(text) if is_typed else ()
     for start, end, secret in (*_in_forms(text), *_in_addresses(text), *matched):
         if shortest <= end - start <= LONGEST_PASSWORD and not is_sample_password(secret):
             yield Found(start, end, secret, "PASSWORD")
@@ -146,6 +154,16 @@ def _in_forms(text: str) -> Iterator[tuple[int, int, str]]:
             ):
                 typed = value[0].rstrip(";,")
                 yield start, start + len(typed), pattern(r"\\(.)").sub(r"\1", typed)
+
+
+def _in_connection_strings(text: str) -> Iterator[tuple[int, int, str]]:
+    """Beside a user's or a host's field, a password need not look like one."""
+    for field in pattern(_PASSWORD_FIELD).finditer(text):
+        before = text[max(field.start() - _LINE, 0) : field.start()].rpartition("\n")[2]
+        after = text[field.end() : field.end() + _LINE].partition("\n")[0]
+        is_argument = pattern(_IN_A_CALL).search(before)
+        if pattern(_SERVER_FIELD).search(f"{before} {after}") and not is_argument:
+            yield *field.span(1), field[1]
 
 
 def _in_addresses(text: str) -> Iterator[tuple[int, int, str]]:

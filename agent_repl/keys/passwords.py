@@ -198,7 +198,7 @@ def _is_given(text: str, word: _Word, link: str) -> bool:
 
 def _ends_clause(text: str, word: _Word) -> bool:
     return bool(
-        pattern(r"""["'`]?(?:[.,;]?[ \t]*(?:\r?\n|\Z)|[.,;] | and | ?[^\0-~])""").match(
+        pattern(r"""["'`]?(?:[.,;]?[ \t]*(?:\r?\n|\Z)|[.,;] | and | \w+: | ?[^\0-~])""").match(
             text, word.end
         )
     )

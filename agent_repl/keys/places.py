@@ -34,7 +34,7 @@ _PORT_SETTING = (
 _USER = (
     r"(?:://|:[\d*]+:[^\s:]+:)([^\s:/]+):\0"
     r"|(?<!\S)(?:-[uU] ?|--user(?:name)?[ =])([\w.@-]+)(?=\s|$)"
-    r"|(?i:(?<![\w.])(?:user(?: ?id|name)?|uid)=)([\w.@%-]+)(?=[\s;&]|$)"
+    r"|(?i:(?<![\w.])(?:user(?: ?id|name)?|uid)=)([\w.@%-]+)(?=[\s;&,|]|$)"
 )
 _VERIFIED_TLS = r"(?i)ssl.?mode\W{1,4}verify|ssl.verify.(?:server.cert|identity)"
 _ENDINGS = (

@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator
 
 from agent_repl.keys.labels import NOT_SECRET, variable_named
-from agent_repl.keys.tokens import LONGEST_KEY, Found, is_hash, is_marked, looks_random, pattern
+from agent_repl.keys.tokens import (
+    LONGEST_KEY,
+    Found,
+    is_hash,
+    is_marked,
+    is_wordy,
+    looks_random,
+    pattern,
+)
 
 REACH = 120
 
@@ -42,15 +50,36 @@ _INTRODUCED = (
 # In a short message any mention will do, but for "the key points" and the like.
 _MENTION = (
     r"""(?<![\w.,'"/-])"""
-    r"(?:(?:x-)?(?:api-)?key(?:s|'s)?|token|secrets?|password|access code|api(?=:? \S{16}))\b"
+    r"(?:(?:x-)?(?:api-?)?key(?:s|'s)?|(?:[a-z]+-)?token|secrets?|password|access code|bearer|pat"
+    r"|(?:api|access)(?=:? \S{16})|creds|credentials?)\b"
     r"""(?![=,'"\]]| (?!was|has|works)(?:[a-z]{3,15}s|change|point|idea|file|signature|count)\b)"""
 )
+# An id is introduced by what it identifies or by what to do with it: "playlist X", "decode X".
+# These words say neither, and only hand something over.
 _HANDED_OVER = (
-    r"(?i)(?:\b(?:api|authenticate|connect)\b[^.\n]{0,40} (?:with|using)"
-    r"|\buse (?:this|it)(?: one)?(?: (?:for|to|instead)\b[^.:\n]{0,40})?:|here you (?:go|are)[:,]?)"
-    r"""\s+["'`‹]?\Z"""
+    r"""(?i)(?:(?<!["'])[:>→](?=\s)|：| = |(?:client|init)\("""
+    r"|\b(?:use|using|try|take|me|us|one|this|here|got|go|instead|generated|sent|needs|switch to"
+    r"|(?:it|mine|ours|ones?|here|this|new)(?:'s| is| was))"
+    r"""|(?:\A|\b(?:again|up|it|try|api|connect|authenticate|log.?in)\b[^.\n]{0,40})\bwith)"""
+    r"""[\s"'`‹(]*\Z"""
 )
-_AS_IN_GIT = r"[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f-]{36}"
+_STANDS_APART = r"""(?:\A|\n|[.,;!?—–-] )[\s"'`]*\0[\s"'`]*?(?:\n|<-|[—–]|[.,]?\Z)"""
+_ABOUT_ACCESS = (
+    r"(?i)api\b|\b(?:(?:un)?auth(?:[eo][nr]\w+)?|access|licen[cs]e|log.?in|rotated|(?:re)?generated?"
+    r"|developer|dashboard|integration|40[13])\b"
+)
+_ABOUT_DATA = (
+    r"(?i)\b(?:(?:de|en)(?:cod|crypt)\w*|base.?\d\d|hex|\w*hash\w*|checksum|md5|sha\d*|commits?|[cu]?ids?"
+    r"|string|value(?=:)|(?:spread)?sheet|doc(?:ument)?|folder|playlist|parcel|tracking|serial"
+    r"|event|incident|run|code|what is)\b|\0\W{0,2}(?:is|as) (?:the|an?|my|our) (?!\w* ?one\b)"
+)
+# Git's hashes and UUIDs, which fill ordinary talk.
+_AS_IN_GIT = r"(?:0x)?(?:[0-9a-f]{40}|[0-9a-f]{64})|[0-9a-f-]{36}"
+# Ids that say what they are: Stripe's and AWS's, ULIDs, IBANs and parcels' numbers.
+_SHAPED_AS_AN_ID = (
+    r"(?:cus|ch|pi|in|sub|evt|req|price|prod|acct|msg|org|usr|run|i|vol|sg|ami|vpc|subnet)[_-]\w+"
+    r"|01[0-9A-Z]{24}|[A-Z]{2}\d\d[A-Z]{0,4}\d{10,}|1Z[0-9A-Z]{16}"
+)
 _PREPOSITION = r"(?i)\b(?:in|of|on|at|to|for|from|by|with|after|before|since|and|about)\W*$"
 # `/keys add NAME SECRET` is a mistake, but its secret must not reach the input history.
 _KEY_AS_ARGUMENT = (
@@ -84,15 +113,11 @@ def _called_tokens(text: str, reply: str) -> Iterator[Found]:
                 yield Found(start, start + len(token), token, name, doubtful=True)
     if command := pattern(_KEY_AS_ARGUMENT).match(text):
         yield Found(*command.span(2), command[2], command[1], doubtful=True)
-    alone = text.strip()
-    if _is_lone_token(alone):
-        start = text.index(alone)
-        yield Found(start, start + len(alone), alone, "API_KEY", doubtful=True)
-    elif len(text) <= _LONGEST_PROSE:
-        yield from _in_prose(text, 0, len(text))
+    if len(text) <= _LONGEST_PROSE:
+        yield from _in_prose(text, 0, len(text), reply)
     else:
-        yield from _in_prose(text, 0, LONGEST_KEY)
-        yield from _in_prose(text, len(text) - LONGEST_KEY, len(text))
+        yield from _in_prose(text, 0, LONGEST_KEY, reply)
+        yield from _in_prose(text, len(text) - LONGEST_KEY, len(text), reply)
 
 
 def _passwords(text: str, reply: str) -> Iterator[Found]:
@@ -111,19 +136,16 @@ def _passwords(text: str, reply: str) -> Iterator[Found]:
         yield key._replace(start=tail.end() + key.start, end=tail.end() + key.end)
 
 
-def _is_lone_token(text: str) -> bool:
-    is_token = 20 <= len(text) <= 200 and text.replace("-", "").replace("_", "").isalnum()
-    return is_token and looks_random(text) and not is_hash(text)
-
-
-def _in_prose(text: str, start: int, end: int) -> Iterator[Found]:
-    is_short = len(text) <= _SHORT_MESSAGE
+def _in_prose(text: str, start: int, end: int, reply: str) -> Iterator[Found]:
     for place, token in _tokens(text, start, end):
         past = place + len(token)
         before, after = text[max(place - REACH, 0) : place], text[past : past + REACH]
+        may_be_implied = len(text) <= _SHORT_MESSAGE and token not in reply
         if name := _name_in_sentence(before, token, after):
             yield Found(place, past, token, name, doubtful=True)
-        elif _is_hinted(before, token, after) or (is_short and _is_implied(before, token, after)):
+        elif _is_hinted(before, token, after) or (
+            may_be_implied and _is_implied(before, token, after)
+        ):
             yield Found(place, past, token, "API_KEY", doubtful=True)
 
 
@@ -160,22 +182,39 @@ def _is_hinted(before: str, token: str, after: str) -> bool:
 
 def _is_implied(before: str, token: str, after: str) -> bool:
     """Whether a short message mentions a key, or hands the token over as one would a key."""
-    is_handed_over = not pattern(_AS_IN_GIT).fullmatch(token) and pattern(_HANDED_OVER).search(
-        before
-    )
-    return bool(is_handed_over) or _is_mentioned(before, token, after)
-
-
-def _is_mentioned(before: str, token: str, after: str) -> bool:
+    around = f"{before}\0{after}"
+    if pattern(_SHAPED_AS_AN_ID).fullmatch(token) or pattern(NOT_SECRET).search(before.lower()):
+        return False
+    if _holds_key(around):
+        return False
+    is_as_in_git = pattern(_AS_IN_GIT).fullmatch(token)
+    if _is_handed_over(before, token, around):
+        return not is_as_in_git or _mentions_a_key(around) or _is_about_access(around)
     if pattern(r"""(?:[,=:'"]|\b(?:in|of) )\Z""").search(before):
         return False
-    if pattern(NOT_SECRET).search(before.lower()) or _holds_key(f"{before} {after}"):
-        return False
-    if pattern(_AS_IN_GIT).fullmatch(token):  # the mention must lead straight to it
+    if is_as_in_git:  # the mention must lead straight to it
         if pattern(_PREPOSITION).search(before):
             return False
         before, after = " ".join(before.rpartition("\n")[2].split()[-2:]) + " ", ""
-    return bool(pattern(_MENTION).search(f"{before}{token} {after}".lower()))
+    return _mentions_a_key(f"{before}{token} {after}")
+
+
+def _is_handed_over(before: str, token: str, around: str) -> bool:
+    is_name = is_wordy(token, 0.5) and pattern(r"[_/-]").search(token)
+    if is_name or not pattern(r"[\w+/=-]+").fullmatch(token) or pattern(_ABOUT_DATA).search(around):
+        return False
+    is_stated = pattern(r"\bis \Z").search(before) and _is_about_access(before)
+    return bool(
+        is_stated or pattern(_HANDED_OVER).search(before) or pattern(_STANDS_APART).search(around)
+    )
+
+
+def _is_about_access(words: str) -> bool:
+    return bool(pattern(_ABOUT_ACCESS).search(words))
+
+
+def _mentions_a_key(words: str) -> bool:
+    return bool(pattern(_MENTION).search(words.lower()))
 
 
 def _could_be_key(token: str) -> bool:

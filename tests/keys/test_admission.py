@@ -46,6 +46,11 @@ def test_a_key_as_people_paste_it_is_the_clean_key(keys, frame):
         ("call the shop API with {}", "API_KEY"),
         ("Use this for the shop: {}", "API_KEY"),
         ("here you go {}", "API_KEY"),
+        ("they gave me {} today", "API_KEY"),
+        ("for Acme use {} and list the deals", "API_KEY"),
+        ("Acme: {}", "API_KEY"),
+        ("I rotated it. {}", "API_KEY"),
+        ("{}", "API_KEY"),
         ("The key for the weather service on port 80 is {}", "API_KEY"),
         ("my Acme key, {}, is new", "ACME_API_KEY"),
         ("set ACME_TOKEN={}.", "ACME_TOKEN"),
@@ -80,6 +85,12 @@ def test_a_token_that_is_called_a_key_is_stored_unbound(keys, frame, name, secre
         "/keys add ACME --host api.example.com",
         f"The token for CI expired after {HASH}",
         HASH,
+        f"try again with {HASH}",
+        f"find the row with {PLAIN}",
+        f"here's the spreadsheet: {PLAIN}",
+        f"use {PLAIN} as the tenant",
+        f"use cus_{token(16)}",
+        f'{{"etag2": "{PLAIN}"}}',
     ],
 )
 def test_ordinary_talk_is_left_alone(keys, user, text):
@@ -94,6 +105,11 @@ def test_a_token_after_the_key_is_no_second_key(keys, user, key):
     assert keys.admit(text).text == text
     assert text.endswith(PLAIN)
     assert not user.questions
+
+
+def test_a_token_that_the_model_offered_is_no_key(keys):
+    text = f"use {PLAIN}"
+    assert keys.admit(text, reply=f"There are two: {PLAIN} and the old one.").text == text
 
 
 def test_not_a_key_is_asked_once_and_respected(keys, user):

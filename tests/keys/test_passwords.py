@@ -107,6 +107,16 @@ def test_where_it_starts_and_ends(keys, frame, secret):
     assert (key.secret, text) == (secret, frame.replace("§", key.stand_in))
 
 
+@pytest.mark.parametrize("gap", " ;&,|")
+@pytest.mark.parametrize("secret", ["swordfish", "48291377", "Blue_Sky", "/x9Kq3a", "a:9KqZt3a"])
+def test_any_value_of_a_connection_strings_field_is_one(keys, gap, secret):
+    frame = gap.join(["pwd={}", "user=sam", "host=db.test"])
+    text = keys.admit(frame.format(secret)).text
+    (key,) = keys.all()
+    assert (key.secret, key.user, key.hosts) == (secret, "sam", ("db.test",))
+    assert text == frame.format(key.stand_in)
+
+
 def test_an_answer_to_a_request_for_a_password(keys):
     assert "tiger" not in keys.admit("sure, tiger42", reply="What is the password?").text
 
@@ -137,6 +147,8 @@ def test_output_is_masked_however_it_is_cut(keys, frame, password, size):
         "app.py:1204:def:name:other_name",
         "user alice123 can't log in on Safari17",
         "PWD=/work/app2",
+        "PWD=/srv USER=sam",
+        'connect(user="sam",password=settings.word)',
     ],
 )
 def test_ordinary_text_is_left_alone(keys, text):
