@@ -146,7 +146,10 @@ class Exchange(Struct):
         self, headers: Headers, body: Iterator[bytes], login: HttpLogin
     ) -> tuple[Headers, Iterator[bytes]]:
         is_grant = login.sign_in and login.sign_in.is_grant
-        if not (is_grant or MAY_HOLD_TOKENS.match(header(headers, b"content-type"))):
+        content_type = header(headers, b"content-type")
+        # Scripts often send JSON as text. Text of no stated length may be a stream.
+        is_text = content_type.startswith(b"text/") and header(headers, b"content-length")
+        if not (is_grant or is_text or MAY_HOLD_TOKENS.match(content_type)):
             return headers, body
         body = self._checked(masking.plain_body(body, headers))
         start, is_whole = gather(body, LARGEST_MESSAGE)
