@@ -2,11 +2,12 @@
 
 import re
 from contextlib import AbstractContextManager, nullcontext
+from urllib.parse import unquote
 
-from agent_repl.gate import computed_logins, oauth
+from agent_repl.gate import computed_logins, oauth, token_replies
 from agent_repl.gate.assertions import Assertion
 from agent_repl.gate.handing import offer_to_hand
-from agent_repl.gate.http_peer import Headers, Request, header
+from agent_repl.gate.http_peer import Headers, Request, header, without
 from agent_repl.gate.masking import knows_a_key
 from agent_repl.gate.sigv4 import Signature, Signer
 from agent_repl.gate.substitution import Substitution, Use
@@ -88,7 +89,13 @@ class HttpLogin:
         identity = f"{owner.slot} {self._destination}".encode() + sign_in.identity(claims)
         renewed = use.key.name if (use := self._renewed()) else ""
         # Code that was handed a key gets its tokens too, but the next start needs the renewed one.
-        rewritten, tokens = oauth.take_tokens(reply, identity, renewed, only_that=owner.in_code)
+        rewritten, tokens = token_replies.take_tokens(
+            reply,
+            identity,
+            renewed,
+            only_that=owner.in_code,
+            may_be_token=self._is_new if sign_in.is_log_in else None,
+        )
         if tokens:
             self._keys.keep_tokens(owner, tokens)
             self._keys.consent.unused_tokens.add(owner.name)
@@ -96,21 +103,28 @@ class HttpLogin:
         return rewritten if self.masks() else reply
 
     def keep_cookies(self, headers: Headers) -> Headers:
-        """Save the session cookies that a log-in gets, or that replace such ones."""
-        sign_in, owner = self.sign_in, self._owner() if header(headers, b"set-cookie") else None
+        """Save the sessions that a reply's headers start or renew, in cookies or by themselves."""
+        sign_in, given = self.sign_in, self._given
+        owner = self._owner() if sign_in or header(headers, b"set-cookie") else None
         if not owner or owner.in_code:
             return headers
-        sent = header(self._given.headers, b"cookie")
+        sent = header(given.headers, b"cookie").replace(b'"', b"")
 
-        def name_for(cookie: bytes) -> str | None:
+        def name_for(label: bytes, value: str) -> str | None:
             for use in self._swaps.granted.values():
-                is_it = b"%b=%b" % (cookie, use.key.stand_in.encode()) in sent
+                is_it = b"%b=%b" % (label, use.key.stand_in.encode()) in sent
                 if is_it and use.key is not use.owner:
                     return use.key.name
-            whose = f"{owner.slot} {self._destination} {cookie!r}".encode()
-            return issued.token_name("COOKIE", whose + sign_in.identity()) if sign_in else None
+            if not (
+                self._is_new(value) and (sign_in or token_replies.NAMES_A_SESSION.search(label))
+            ):
+                return None
+            who = sign_in.identity() if sign_in else header(given.headers, b"authorization")
+            whose = f"{owner.slot} {self._destination} {label!r}".encode()
+            return issued.token_name("COOKIE", whose + who)
 
-        headers, tokens = oauth.take_cookies(headers, name_for)
+        is_log_in = bool(sign_in and sign_in.is_log_in)
+        headers, tokens = token_replies.take_from_headers(headers, name_for, is_log_in=is_log_in)
         if tokens:
             self._keys.keep_tokens(owner, tokens)
         return headers
@@ -140,6 +154,17 @@ class HttpLogin:
             with swaps.waiting():
                 offer_to_hand(self._keys, swaps.allowed, swaps.reports, candidates, why)
         return None
+
+    def _is_new(self, value: str) -> bool:
+        """Whether the server made it. A key that it repeats must not go where tokens may."""
+        given = self._given
+        body = given.body if isinstance(given.body, bytes) else b""
+        parts = (given.target, body, *(text for _, text in without(given.headers, b"cookie")))
+        is_repeated = any(value.encode() in part for part in parts)
+        keys = (use.owner.secret for use in self._swaps.granted.values())
+        return not (
+            is_repeated or any(secret in unquote(value) or secret in value for secret in keys)
+        )
 
     def _confirm_hosts(self) -> None:
         """The keys that got tokens are for this host, if a sentence had only suggested it."""

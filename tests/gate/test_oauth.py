@@ -27,7 +27,8 @@ from support.web_server import Reply
 from agent_repl.gate.assertions import Assertion
 from agent_repl.gate.computed_logins import computed_part
 from agent_repl.gate.http_peer import Request
-from agent_repl.gate.oauth import SignIn, take_tokens
+from agent_repl.gate.oauth import SignIn
+from agent_repl.gate.token_replies import take_tokens
 from agent_repl.keys import Key, Keys, issued
 from agent_repl.keys.marks import stand_in
 from agent_repl.user import Nobody
@@ -399,7 +400,7 @@ def test_malformed_messages_raise_nothing(query, body, content_type):
     assert not sign_in.is_grant or sign_in.is_credential(Key("ABSENT", "not-in-the-body"))
     assert Assertion.of(body, []) is None
     computed_part(request, trust_url=True)
-    reply, tokens = take_tokens(body, sign_in.identity(b"claims"))
+    reply, tokens = take_tokens(body, sign_in.identity(b"claims"), may_be_token=bool)
     assert all(token.isprintable() for token in tokens.values())
     assert tokens or reply == body
 
