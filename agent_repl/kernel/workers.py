@@ -17,9 +17,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import AuthenticationError, current_process
 from multiprocessing.connection import Connection, Listener
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
+
+from agent_repl.kernel.skills.imports import SCRIPT as SKILL_SCRIPT
 
 CACHED_FUNCTION = type(functools.cache(len))
 WORKERS_HALF = os.path.join(os.path.dirname(__file__), "worker_main.py")
@@ -66,11 +69,14 @@ def _answer(worker: Connection, find: Callable[[str], object]) -> None:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also sends a cached function by value. It would go by name, which the worker cannot find."""
+    """Also sends cached functions and skill folders' code by value, as no worker can find them."""
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CACHED_FUNCTION and value.__module__ == "__main__":
             return operator.call, (_CacheDecorator(**value.cache_parameters()), value.__wrapped__)
+        name = str(value.__module__) if isinstance(value, FunctionType | type) else ""
+        if name.startswith(SKILL_SCRIPT) and name in sys.modules and not sys.modules[name].__spec__:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
         return super().reducer_override(value)
 
 
