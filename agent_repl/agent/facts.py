@@ -9,12 +9,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent_repl.errors import Failure, UsageError
 from agent_repl.events import Compaction, FactChanged, Note, Notice, Record
 from agent_repl.keys import Keys
 from agent_repl.mailbox import Mailbox
-from agent_repl.memory.fact_rows import IN_FORCE
+from agent_repl.memory.fact_rows import IN_FORCE, REPLACED_BY
 from agent_repl.memory.store import Store, new_id
 from agent_repl.memory.transcript import Transcript
 from agent_repl.memory.words import key_words
@@ -108,13 +109,19 @@ class Facts(Struct, kw_only=True):
         text = self._typed(text)
         same = next(iter(self._copies(text)), None)
         everywhere = everywhere or bool(same and same.everywhere)
-        self._write(_change(text, everywhere, same, "user"), self.index.project)
+        self._write(self.index.project, _change(text, everywhere, same, "user"))
 
     def edit(self, fact: Fact, text: str) -> None:
-        self._write(_change(self._typed(text), fact.everywhere, fact, "user"), fact.project)
+        """What it had replaced stays replaced, even if the turn that did so is undone."""
+        change = _change(self._typed(text), fact.everywhere, fact, "user")
+        older = [
+            replace(change, id=new_id()[:8], text="", replaces=id)
+            for (id,) in self.index.query(REPLACED_BY, fact=fact.id)
+        ]
+        self._write(fact.project, change, *older)
 
     def forget(self, fact: Fact) -> None:
-        self._write(_change("", fact.everywhere, fact, "user"), fact.project)
+        self._write(fact.project, _change("", fact.everywhere, fact, "user"))
 
     def briefing(self, message: str) -> list[Note]:
         """Each fact is sent once. If they do not all fit, those that share words go first."""
@@ -149,10 +156,11 @@ class Facts(Struct, kw_only=True):
             raise UsageError(f"A fact can have at most {LONGEST_FACT} bytes. Shorten or split it.")
         return self.keys.mask(line) if mask else line
 
-    def _write(self, change: FactChanged, project: str) -> None:
+    def _write(self, project: str, *changes: FactChanged) -> None:
         """In a transcript of its own, or undoing some turn would bring a forgotten fact back."""
         with closing(self.store.start(project, "api")) as transcript:
-            transcript.append(change)
+            for change in changes:
+                transcript.append(change)
             transcript.save()
         os.utime(transcript.path, (0, 0))  # it is not one to continue
         self.index.announce(transcript.path)

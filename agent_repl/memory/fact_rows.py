@@ -23,6 +23,9 @@ IN_FORCE = """SELECT id, text, everywhere, folder, conversation, by, time, min(i
             facts.everywhere, iif(:all_projects, NULL, :project), facts.folder
         ))
     ) GROUP BY id ORDER BY time"""
+REPLACED_BY = """WITH RECURSIVE older (id) AS (
+    SELECT :fact UNION SELECT replaces FROM facts JOIN older USING (id) WHERE replaces != ''
+) SELECT id FROM older WHERE id != :fact"""
 
 
 def add_fact(

@@ -148,3 +148,12 @@ def test_the_list_of_all_has_a_fact_that_only_this_project_has_corrected():
         value(agent, "remember('Coffee.', replaces='tea')")
         assert [it.text for it in agent.facts.listing(all_projects=True)] == ["Tea.", "Coffee."]
     assert texts() == ["Coffee."]
+
+
+def test_undoing_a_correction_that_the_user_has_edited_brings_no_rival_back():
+    with Agent() as agent:
+        value(agent, "remember('In euros.')")
+        value(agent, "remember('In pounds.', replaces='euros')")
+        agent.facts.edit(agent.facts.find("pounds"), "In yen.")
+        agent.undo()
+    assert texts() == ["In yen."]
