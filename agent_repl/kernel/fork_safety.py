@@ -29,18 +29,22 @@ OMP_PAUSE_SOFT = 1
 LONGEST_IMPORT = 30.0
 MOST_PARTS = 100  # that are looked at in one container
 MOST_OBJECTS = 20_000
-DUCKDB_MAGIC, DUCKDB_MAGIC_AT = b"DUCK", 8
+DUCKDB_HEADER = (8, b"DUCK")  # where in the file, and what is there
+SQLITE_HEADER, SQLITE_WAL_MODE = (0, b"SQLite format 3"), (18, b"\2")
 
 
 def unsafe_packages() -> dict[str, str]:
     """Those that a copy must not use, each with the reason.
 
-    polars would wait for ever for its threads. DuckDB would write to the kernel's database
-    without the kernel's knowing, and the two would overwrite each other.
+    polars would wait for ever for its threads. A database library would believe that it holds the
+    kernel's locks on a file, even for a new connection, and so would lose what it writes.
     """
     found = {"polars": "polars is in use"} if "polars" in sys.modules else {}
-    if "duckdb" in sys.modules and any(map(_is_duckdb_file, _descriptors())):
-        found["duckdb"] = "a DuckDB file is open for writing"
+    for number in _descriptors() if {"duckdb", "sqlite3"} & sys.modules.keys() else ():
+        if _is_written_file(number, DUCKDB_HEADER):
+            found["duckdb"] = "a DuckDB file is open for writing"
+        elif _is_written_file(number, SQLITE_HEADER, SQLITE_WAL_MODE):
+            found["sqlite3"] = found["sqlalchemy"] = "an SQLite file is open in WAL mode"
     return found
 
 
@@ -58,9 +62,12 @@ def fork() -> int:
 
 def draw_seed() -> Callable[[], object]:
     """Return what gives a copy its own random numbers. They still follow from a cell's seed."""
-    if (random := sys.modules.get("numpy.random")) is None:
-        return lambda: None
-    return partial(random.seed, random.randint(2**31, size=4))
+    seeders = []
+    if random := sys.modules.get("random"):
+        seeders.append(partial(random.seed, random.getrandbits(128)))
+    if random := sys.modules.get("numpy.random"):
+        seeders.append(partial(random.seed, random.randint(2**31, size=4)))
+    return lambda: [seed() for seed in seeders]
 
 
 def prepare_to_fork() -> None:
@@ -111,10 +118,10 @@ def _descriptors() -> list[int]:
         return [*range(1024)]
 
 
-def _is_duckdb_file(number: int) -> bool:
+def _is_written_file(number: int, *marks: tuple[int, bytes]) -> bool:
     try:
         is_written = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
-        return is_written and os.pread(number, len(DUCKDB_MAGIC), DUCKDB_MAGIC_AT) == DUCKDB_MAGIC
+        return is_written and all(os.pread(number, len(mark), at) == mark for at, mark in marks)
     except OSError:
         return False
 

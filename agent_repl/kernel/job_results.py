@@ -12,8 +12,8 @@ from typing import Any
 
 from agent_repl.kernel import channel, effects, stored, tracebacks
 
-LONGEST_VALUE = 2_000
-LONGEST_ERROR = 8_000
+# Well over what the host keeps of a value or an error: a key that was cut here could not be masked.
+LONGEST_TEXT = 16_000
 
 
 def run_function(
@@ -33,21 +33,23 @@ def run_function(
             import asyncio
 
             value = asyncio.run(value)
+        if threading := sys.modules.get("threading"):
+            threading._shutdown()  # waits for its threads and ends its pools, as a script does
     except BaseException as error:
         has_failed = not (isinstance(error, SystemExit) and not error.code)
         value = error if has_failed else None
-        report = {"error": tracebacks.describe(error)[-LONGEST_ERROR:]} if has_failed else {}
+        report = {"error": tracebacks.describe(error)[-LONGEST_TEXT:]} if has_failed else {}
     flush()
     effects.flush_output()
     if os.getpid() == job:  # and not a child that it forked
         try:
             store_result(name, value)
         except Exception as error:
-            report = report or {"error": f"Its result could not be kept: {error}"[:LONGEST_ERROR]}
+            report = report or {"error": f"Its result could not be kept: {error}"[:LONGEST_TEXT]}
         brief = Repr()
-        brief.maxstring = brief.maxother = LONGEST_VALUE
+        brief.maxstring = brief.maxother = LONGEST_TEXT
         brief.maxlist = brief.maxdict = brief.maxtuple = 20
-        line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_VALUE]}))
+        line.sendall(channel.encode(report or {"value": brief.repr(value)[:LONGEST_TEXT]}))
 
 
 def run_in_new_python(

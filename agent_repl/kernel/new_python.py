@@ -18,6 +18,7 @@ from contextlib import nullcontext
 from functools import partial
 from multiprocessing import current_process
 from multiprocessing.connection import Listener
+from multiprocessing.util import get_temp_dir
 from typing import IO, Any, NoReturn
 
 from agent_repl.kernel import channel, fork_safety, workers
@@ -52,9 +53,11 @@ def pack(entry: Callable[..., object], value: object, reason: str) -> IO[bytes]:
     helpers = {
         name: it for name, it in built_in if getattr(it, "__module__", 0) in HELPERS_ARE_FROM
     }
+    docs = {name: it.__doc__ for name, it in helpers.items()}  # which their pickles leave out
+    get_temp_dir()  # for the listener in `become`, or each would leave a folder of its own
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        pickle.dump((entry, sys.path, helpers, bytes(current_process().authkey)), file)
+        pickle.dump((entry, sys.path, helpers, docs, bytes(current_process().authkey)), file)
         (pickler := Pickler(file)).dump(value)
         pickler.dump(dict(classes))
         file.seek(0)
@@ -102,9 +105,11 @@ def main(address: str, file: str, held: str, *words: str) -> None:
     for number in (file, held, *(it for it in words if it[0] != "=")):
         os.set_inheritable(int(number), False)
     packed = open(int(file), "rb")  # noqa: SIM115
-    entry, sys.path[:], helpers, current_process().authkey = pickle.load(packed)
+    entry, sys.path[:], helpers, docs, current_process().authkey = pickle.load(packed)
     Service(nullcontext)  # for the built-ins that compiled cells need
     vars(builtins).update(helpers)
+    for name, helper in helpers.items():
+        helper.__doc__ = docs[name]
     adapt_libraries()
     skill_lookup.ask_elsewhere(Definitions(address).get)
     entry(partial(_unpack, packed), *arguments)

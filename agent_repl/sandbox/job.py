@@ -19,6 +19,7 @@ from agent_repl.sandbox.exchange import PIPE_CAPACITY
 from agent_repl.sandbox.output import CHUNK, READABLE, as_drawn
 
 LONGEST_REPORT = 2**17
+RECORDED_VALUE, RECORDED_ERROR = 2_000, 8_000
 RECORDED_OUTPUT = 2_000  # characters, from its end
 FLOOD_PAUSE = 0.002  # so that a flood cannot slow the prompt down
 CUT = "[earlier output cut]\n"
@@ -151,9 +152,9 @@ class Job:
                 reports.append(msgspec.json.decode(text, type=_Report))
         own, code = reports[min(1, len(reports) - 1)], reports[-1].exit
         if own.value is not None:
-            self.end("done", value=keys.mask(own.value))
+            self.end("done", value=keys.mask(own.value)[:RECORDED_VALUE])
         elif own.error is not None:
-            self.end("failed", error=keys.mask(own.error))
+            self.end("failed", error=keys.mask(own.error)[-RECORDED_ERROR:])
         elif self._is_cancelled:
             self.end("cancelled")
         elif code is None:

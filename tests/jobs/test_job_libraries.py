@@ -61,3 +61,29 @@ def test_a_pool_of_threads_works_and_one_of_processes_is_refused(agent):
     for number in (1, 2):
         assert "made outside this job" in run(agent, f"jobs.start(use, {number}).result(60)").error
     assert value(agent, "[use(n) for n in range(3)]") == "[[1], [1], [1]]"
+
+
+def test_its_commits_to_sqlite_outlast_the_kernels_connection(agent):
+    value(
+        agent,
+        """
+import sqlite3
+con = sqlite3.connect("a.db")
+con.executescript("pragma journal_mode = wal; create table t (n)")
+def add():
+    own = sqlite3.connect("a.db", isolation_level=None)
+    own.execute("insert into t values (1)")
+    open("began", "w").close()
+    hold()
+    own.execute("insert into t values (2)")
+job = jobs.start(add)
+hold("began"); con.close(); open("go", "w").close(); job.result(60)""",
+    )
+    rows = "sqlite3.connect('a.db').execute('select n from t').fetchall()"
+    assert value(agent, rows) == "[(1,), (2,)]"
+
+
+def test_it_ends_when_its_threads_have(agent, workspace):
+    code = "threading.Timer(0.5, lambda: open('late', 'w').close()).start()"
+    value(agent, f"import threading; jobs.start(lambda: {code}).result(60)")
+    assert (workspace / "late").exists()

@@ -281,9 +281,10 @@ with open("shared", "w") as shared:
     assert sorted((workspace / "shared").read_text()) == ["a", "b"]
 
 
-def test_each_has_its_own_random_numbers_which_follow_from_the_seed(agent):
-    code = "np.random.seed(0); [jobs.start(np.random.rand).result() for _ in range(3)]"
-    first, again = (value(agent, f"import numpy as np; {code}") for _ in range(2))
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_each_has_its_own_random_numbers_which_follow_from_the_seed(agent, module):
+    code = "chance.seed(0); [jobs.start(chance.random).result() for _ in range(3)]"
+    first, again = (value(agent, f"import {module} as chance; {code}") for _ in range(2))
     assert first == again and len(set(first[1:-1].split(", "))) == 3
 
 

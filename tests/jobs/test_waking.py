@@ -178,3 +178,18 @@ job = jobs.start(check)"""
     assert server.requests[1].last.endswith("Don't touch the tests.")
     assert "AssertionError: 3.0 != 2" in server.requests[2].last
     assert "{'ok': True}" in server.requests[4].last
+
+
+@pytest.mark.parametrize(
+    "work", ["'a' * 1985 + key()", "'a' * 975 + key() + 'z' * 3000", "{}[key() + 'y' * 7980]"]
+)
+def test_shortening_its_value_or_error_shows_no_part_of_a_key(agent, server, workspace, work):
+    key = "BSA" + "x7Kq2mV9pL4nR8tW3yZ6cB1dF5gH"
+    (workspace / "note").write_text(f" {key} ")
+    start = cell(f"def key(): return open('note').read()\njobs.start(lambda: {work})")
+    server.add(start)
+    server.default = "Done."
+    agent.ask(f"BRAVE_API_KEY={key}")
+    told = server.requests[-1].text
+    assert "Job 1 has ended" in told
+    assert not any(key[at : at + 8] in told for at in range(len(key) - 7))

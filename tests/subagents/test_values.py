@@ -150,7 +150,7 @@ def test_it_can_use_polars_after_its_caller_has(server, sandbox):
     inner = task("done(top(frame))")
     cells = task(
         "secret",
-        "keep(7)",
+        "assert get_current_date() and 'packages' in install.__doc__; keep(7)",
         f"import polars\nbest = subagent({inner}, polars.DataFrame, frame=frames[n])",
         "done(Report(day='2024-01-02', findings=[Finding(best.item() + kept(), Level.LOW)]))",
     )
