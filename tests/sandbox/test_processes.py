@@ -220,6 +220,8 @@ for raising in (
     found.append(resource.getrlimit(DATA)[0] >> 20)
 first[0] >> 20, found, int(subprocess.getoutput("ulimit -d unlimited; ulimit -d")) >> 10"""
     assert value(agent, code) == "(300, [200, 300, 300, 300], 300)"
+    zero = "ulimit -Sd 0; exec python -Sc 'print(len(bytearray(400 << 20)))'"
+    assert str(400 << 20) not in value(agent, f"subprocess.getoutput({zero!r})")
     assert "MemoryError" in run(agent, "bytearray(400 * 2**20)").error
 
 

@@ -38,7 +38,8 @@ def change(call: Call, plan: Plan, family: Family) -> int:
     soft, hard = LIMITS.unpack(call.read(new, LIMITS.size))
     before = resource.prlimit(pid or call.pid, resource.RLIMIT_DATA)
     most = min(max(before[0], plan.memory_mb << 20), 2**62)
-    resource.prlimit(pid or call.pid, resource.RLIMIT_DATA, (min(soft % 2**64, most), hard))
+    soft = min(soft % 2**64, most) or int(hard != 0)  # Linux takes 0 to mean the hard limit
+    resource.prlimit(pid or call.pid, resource.RLIMIT_DATA, (soft, hard))
     if old:
         call.write(old, LIMITS.pack(*before), by_file=plan.kind == "container")
     return 0
