@@ -25,6 +25,7 @@ T = TypeVar("T")
 # in the second kind libraries also try paths of their own accord.
 DATA_FOLDERS = ("/data", "/media", "/mnt", "/srv")
 SYSTEM_FOLDERS = ("/etc", "/home", "/opt", "/root", "/run", "/tmp", "/var")
+CHANGING_FOLDER = r"\bcd |\bcwd\b|chdir| -C "
 
 
 class Guesses(Clues):
@@ -47,6 +48,8 @@ class Guesses(Clues):
         return [self._changing(self._meant(text), kind)]
 
     def _reading(self, name: str, *, is_probe: bool) -> Wall | None:
+        if name.startswith("..") and re.search(CHANGING_FOLDER, self._code):
+            return None  # it may start from a subfolder, and so stay in the workspace
         grants, (plain, *pattern) = self._grants, re.split(r"[{*?\[]", name)
         path = self._meant(os.path.dirname(plain) if pattern else name)
         if within(path, f"{grants.home}/{PROJECTS}") and not within(path, grants.own_home):

@@ -77,6 +77,7 @@ for name in ("~" + os.sep + ".netrc", os.pardir + os.sep + "pyproject.toml"):
     except OSError:
         pass
 os.system("git init -q; git status; id; python -m this >/dev/null; rm -f x; mkdir -p $PWD/a/b")
+os.system("cd a/b && ls ../b")
 print("{outside}/secret.txt", "GET /api/users: 404 Not Found", sep="\\n")
 subprocess.run(["awk", "/a/b/ {{}}", "/dev/null", "url=http://example.com/a/b"])
 os.system("cat missing" + "; echo > /tmp/f.$$; cat /tmp/f.$$" * {kind == "bubblewrap"})"""
