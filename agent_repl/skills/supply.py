@@ -127,6 +127,7 @@ def _for_another_project(entry: Entry) -> Entry:
     form = dict(entry.form)
     if form.get("background"):  # what was stored with it in the background was not looked into
         form.pop("with", None)
+    form.pop("quiet", None)
     if statements := read_form(entry).statements:
         form["statements"] = [
             {"text": it.text, "package": it.package} | ({"at": it.at} if it.crosses else {})

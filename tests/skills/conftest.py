@@ -61,6 +61,14 @@ def start():
 
 
 @pytest.fixture
+def package(workspace, request):
+    """Makes the test module's `SHELF` an installed package, and gives the cell that imports it."""
+    (folder := workspace / "site-packages").mkdir()
+    (folder / "shelf.py").write_text(request.module.SHELF)
+    return f"import sys; sys.path.append({str(folder)!r}); import shelf"
+
+
+@pytest.fixture
 def plain_python(monkeypatch):
     """Makes an interpreter that never restarts. It gives a cell's value as a kernel does."""
 

@@ -8,7 +8,9 @@ from support.sandboxes import require
 from agent_repl.attachments import Attachment
 
 ALARM = "gives other results than before the restart"
-PACKAGE = """
+TABLE = "con.sql('from t').fetchall()[0][0]"
+SHELF = """
+def count(n, _total=[0]): _total[0] += n; return _total[0]
 class Disk:
     files = {}
     def put(self, name): self.files[name] = 1
@@ -26,27 +28,25 @@ s3 = boto3.client("s3", endpoint_url="http://127.0.0.1:9", region_name="eu-west-
 def region(): return s3.meta.region_name"""
 
 
-@pytest.fixture
-def package(workspace):
-    """Makes `shelf` an installed package, and gives the cell that imports it."""
-    (folder := workspace / "site-packages").mkdir()
-    (folder / "shelf.py").write_text(PACKAGE)
-    return f"import sys; sys.path.append({str(folder)!r}); import shelf"
-
-
 @pytest.mark.parametrize("is_new", [False, True])
-def test_a_change_deep_in_a_large_module_is_reported_once(start, workspace, is_new):
-    (workspace / "big.py").write_text(
-        "ROWS = {i: {'n': 0, 's': str(i)} for i in range(60000)}\n"
-        "def bump(i): ROWS[i]['n'] += 1; return True"
-    )
+@pytest.mark.parametrize(
+    ("library", "one"),
+    [
+        ("math", "1"),
+        ("polars as pl", "pl.DataFrame({'a': [1, 0]}).lazy().sum().collect().item()"),
+        ("duckdb; con = duckdb.connect()", "con.sql('select 1').fetchall()[0][0]"),
+        ("duckdb; con = duckdb.connect(); con.sql('create table t as select 1')", TABLE),
+    ],
+)
+def test_state_that_no_look_finds_is_reported_once(start, package, library, one, is_new):
     chat = start()
-    chat("import big\ndef hits(i): return big.ROWS[i]['n']", "big.bump(30000)", "hits(30000)")
+    chat(package, f"import {library}", f"def hits(n): return shelf.count(n) * {one}")
+    chat("def hit(): return shelf.count(1)", "hit()", "hits(0)", "hits(0)")
     chat = start() if is_new else chat.restart()
-    notes = chat.notes("hits(30000)")
+    notes = chat.notes("hits(0)")
     assert f"hits {ALARM}" in notes
-    assert "hits(30000): was 1, now 0" in notes
-    assert ALARM not in chat.restart().notes("hits(30000)")
+    assert "hits(0): was 1, now 0" in notes
+    assert ALARM not in chat.restart().notes("hits(0)")
 
 
 @pytest.mark.parametrize(

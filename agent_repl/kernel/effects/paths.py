@@ -38,6 +38,11 @@ def add_users(folders: list[str]) -> None:
     _users += _prefixes(*folders)
 
 
+def users_roots() -> list[str]:
+    """The files and folders that code was given, and its own home."""
+    return [path for path in (it.rstrip("/") or "/" for it in _users) if is_users(path)]
+
+
 def is_installed(path: str) -> bool:
     """Whether a file belongs to Python, a package or the system, rather than to the user."""
     path += "/"

@@ -25,7 +25,8 @@ NAMESPACES = frozenset(["globals", "locals", "vars", "dir"])
 LISTINGS = ("dir()", "vars()", "locals()", "modules[__name__]", "import __main__", "testmod(")
 # Libraries look the names in a query up among their caller's variables.
 QUERIES = frozenset(["sql", "query", "eval", "execute", "sqldf"])
-FILLS = r"(?i)\b(create|insert|update|merge|copy|import|register|append|to_table|to_view)(\b|_)"
+_FILLS = "create|insert|update|delete|merge|copy|import|register|append|nextval|to_table|to_view"
+FILLS = rf"(?i)\b({_FILLS})(\b|_)"
 MOST_PARTS = 200  # of one value, that are looked at for the text of a query
 
 names_in = lru_cache(1000)(Names)

@@ -112,7 +112,7 @@ class Discovery:
 
     def _has_same_data(self, value: object, step: Step) -> bool:
         """Whether it has only gained connections or threads since the step took it as an input."""
-        from agent_repl.kernel.skills.pickling import copy_of
+        from agent_repl.kernel.skills.unpickling import copy_of
 
         for place, snapshot in step.inputs.items():
             is_it = isinstance(place, Variable) and place.value is value
@@ -179,7 +179,10 @@ class Discovery:
         is_code = kinds.is_users_function(value) or kinds.is_users_class(value)
         if is_code and not kinds.import_path(value):
             self.adopt([value])
-        if self._step and id(value) in self._step.registered and _has_identity(value):
+        step = self._step
+        if step and (
+            id(value) in step.kept or (id(value) in step.registered and _has_identity(value))
+        ):
             self.adopt([value], "library")
         if made := self._ledger.made_by_id.get(id(value)):
             snapshot = Snapshot(form={"object": {"at": made.address}})

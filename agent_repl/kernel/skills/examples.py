@@ -46,19 +46,30 @@ def run_examples(
     return list({outcome.pop("number"): outcome for outcome in outcomes}.values())
 
 
-def changed_calls(calls: list[list[str]], namespace: dict[str, Any]) -> list[str]:
-    """A line for each recorded call that gives another result, and the same one twice."""
+def changed_calls(calls: list[list[str]], namespace: dict[str, Any], *, forks: bool) -> list[str]:
+    """A line for each recorded call that gives another result, and the same one twice.
+
+    The calls are known to change nothing, so where a copy would hang they run in this kernel.
+    """
 
     def lines() -> Iterator[str]:
-        signal.signal(signal.SIGALRM, _too_slow)
-        signal.setitimer(signal.ITIMER_PROF, CPU_ON_RETURN)  # its signal ends the copy
-        for call, result in calls:
-            got, why = _run(call, namespace, id, set())
-            differs = not (why or got.strip() == result or got.startswith("raises NameError"))
-            if differs and got == _run(call, namespace, id, set())[0]:
-                yield f"{call}: was {result[:200]}, now {got.strip()[:200] or None}"
+        handler = signal.signal(signal.SIGALRM, _too_slow)
+        if forks:
+            signal.setitimer(signal.ITIMER_PROF, CPU_ON_RETURN)  # its signal ends the copy
+        try:
+            for call, result in calls:
+                got, why = _run(call, namespace, id, set())
+                differs = not (why or got.strip() == result or got.startswith("raises NameError"))
+                if differs and got == _run(call, namespace, id, set())[0]:
+                    yield f"{call}: was {result[:200]}, now {got.strip()[:200] or None}"
+        finally:
+            signal.signal(signal.SIGALRM, handler)
 
-    return in_a_copy(lines, SECONDS_ON_RETURN)
+    if forks:
+        return in_a_copy(lines, SECONDS_ON_RETURN)
+    with suppress(ValueError):  # only the main thread can have a timer
+        return list(lines())
+    return []
 
 
 def _outcomes(

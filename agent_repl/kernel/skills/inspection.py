@@ -25,6 +25,7 @@ NATIVE_TYPE = 1 << 7 | 1 << 8  # the flags of a type that cannot be called, or c
 _TRANSPARENT = """builtins collections functools weakref types typing operator re datetime decimal
     zoneinfo abc contextvars thread ssl socket select json struct queue asyncio pydantic_core"""
 TRANSPARENT = frozenset(_TRANSPARENT.split())
+OPAQUE = ("builtins.bytearray", "decimal.Context")  # though their modules are among those
 # Modules whose objects carry requests and jobs. Their owners make them anew as they need them.
 _PLUMBING = """httpcore httpcore2 urllib3.connectionpool urllib3.poolmanager aiohttp.connector anyio
     asyncio _asyncio threading _thread _queue ssl socket"""
@@ -36,7 +37,7 @@ SHARED = (ModuleType, CodeType, type)
 class Contents:
     """What lies inside one object, up to the other `Made` objects that it `holds`.
 
-    `is_opaque` if some of its state is in native code, where the `fingerprint` cannot see it.
+    `is_opaque` if some of its state is in `natives`, where the `fingerprint` cannot see it.
     The fingerprint's second number, like `has_opaque_data`, leaves out connections and threads.
     `functions` are the user's functions in it that have no address of their own.
     """
@@ -45,6 +46,7 @@ class Contents:
         self.ids = {id(root)}
         self.holds: dict[Made, None] = {}
         self.functions: list[FunctionType] = []
+        self.natives: list[object] = []
         self.is_opaque = self.has_descriptor = False
         kind: Any = type(root)
         self.is_native = _traits(kind)[0]
@@ -61,7 +63,9 @@ class Contents:
             pending.append({name: it for name, it in fields.items() if name not in aside})
         data = self._walk(pending, plumbing)
         self.has_opaque_data = self.is_opaque
+        natives = self.natives[:]
         self._walk(plumbing, plumbing)
+        self.natives = natives
         self.fingerprint = hash(tuple(self._marks)), hash(tuple(data))
 
     def _walk(self, pending: list[Any], plumbing: list[object]) -> list[object]:
@@ -107,6 +111,7 @@ class Contents:
             return [it for name, it in kinds.attributes(item).items() if name != "_now"]
         kinds.attributes(item)  # its attributes show otherwise until their dict is first asked for
         self.is_opaque |= is_native
+        self.natives += [item] * is_native
         self.has_descriptor |= has_descriptor
         parts = gc.get_referents(item)[:MOST_OBJECTS]
         # From Python 3.13 on, these include the attributes, which are walked by name.
@@ -140,7 +145,7 @@ def _traits(kind: Any) -> tuple[bool, bool, bool]:
         and (
             kinds.package_of(base).lstrip("_") not in TRANSPARENT
             or hasattr(base, "__next__")
-            or base is bytearray
+            or f"{base.__module__}.{base.__name__}" in OPAQUE
         )
         for base in kind.__mro__
     )

@@ -137,7 +137,7 @@ class Keeper:
         reached, cell.steady_calls = self.prepare(statement, scope), []
         self._note_use(statement, scope)
         run, step = Run(ledger.namespace(scope)), Step(statement, scope)
-        if handed := ledger.reach(self.set_up.handed)[0]:
+        if handed := ledger.reach(self.set_up.log.handed)[0]:
             step.bystanders = {*handed} - {*ledger.reach(code_names.needed_by(statement, scope))[0]}
         tracker = Tracker(ledger, step, reached)
         self.saving.note_digests(tracker.written)
@@ -157,7 +157,7 @@ class Keeper:
             raise
         finally:
             step.seconds, step.value = perf_counter() - began, run.value
-            was_quick = thread_time() - began_thinking < SLOWEST_CALL
+            step.cpu_seconds = thread_time() - began_thinking
             with self._shield():
                 self.running = None
                 if scope:
@@ -172,7 +172,7 @@ class Keeper:
                 step.value = None
         # A result that was never shown may be a secret from a file, so it stays out of the record.
         is_private = any(it.origin.private for it in reached if not _is_code(it))
-        if was_quick and not (watch.effects or watch.read or is_private):
+        if step.cpu_seconds < SLOWEST_CALL and not (watch.effects or watch.read or is_private):
             calls = self._new_calls(statement, scope)
             cell.calls += calls
             if calls and not self.modules.just_changed and is_steady(step, tracker, watch):
@@ -193,7 +193,7 @@ class Keeper:
         settings.note_settings(watch)
         self.database.note_use(step, tracker, watch)
         self.threads.note_use(step, tracker, watch)
-        self.modules.note_use(step, watch)
+        self.modules.note_use(step, watch, tracker)
         settings.note_statement(watch, self.modules.set_up)
 
     def _stand_in_for_deleted(self, statement: Statement, scope: str) -> None:

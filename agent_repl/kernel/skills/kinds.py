@@ -99,12 +99,12 @@ def package_of(value: Any) -> str:
 
 def users_function(value: object) -> FunctionType | None:
     """The function from a cell that this is, or that it wraps."""
-    functions = (layer for layer in _layers(value) if type(layer) is FunctionType)
+    functions = (layer for layer in layers(value) if type(layer) is FunctionType)
     return next((it for it in functions if it.__globals__.get("__name__") == "__main__"), None)
 
 
 def is_skill(value: object) -> bool:
-    is_partial = any(type(layer) is partial for layer in _layers(value))
+    is_partial = any(type(layer) is partial for layer in layers(value))
     return is_partial or is_users_class(value) or users_function(value) is not None
 
 
@@ -206,7 +206,7 @@ def name_in(module: str, value: object) -> str | None:
     return name if name and members.get(name) is value else None
 
 
-def _layers(value: Any) -> Iterator[object]:
+def layers(value: Any) -> Iterator[object]:
     """A callable, and each that it wraps."""
     for _layer in range(20):
         if not callable(value) or isinstance(value, type):

@@ -60,7 +60,7 @@ class Loader:
         restoration: Restoration | None = None
         try:
             while True:
-                starts += [it for it in self._set_up.handed if makes_calls and it not in starts]
+                starts += [it for it in self._set_up.log.handed if makes_calls and it not in starts]
                 reached, absent = self._ledger.reach(starts)
                 present = set(starts)
                 if wider := [

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
+from contextlib import suppress
 from types import FunctionType
 
-from agent_repl.kernel.skills import kinds, reducers, taking_apart
+from agent_repl.kernel.skills import hidden_state, kinds, reducers, state, taking_apart
 from agent_repl.kernel.skills.inspection import Contents
-from agent_repl.kernel.skills.pickling import copy_of, take
+from agent_repl.kernel.skills.pickling import take
+from agent_repl.kernel.skills.unpickling import copy_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Container, Iterable, Iterator
     from types import ModuleType
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.snapshot import Snapshot
 
-    # A slot was "bound" to a value, "filled" with contents, "altered" in place or "deleted".
+    # A slot was "bound" to a value, "filled" with contents, "altered" in place or "deleted", or
+    # is a "database" with this state.
     # If that cannot be stored it is "lost", and the second item says whether it was bound.
     Change = tuple[str, Any]
 
 COLLECTIONS = frozenset([list, dict, set, deque, defaultdict, OrderedDict, Counter])
-LARGEST_COMPARED = 2**20  # bytes. Of a larger value, only the length and a sample are compared
+LARGEST_COMPARED = 2**20  # bytes. A larger value is compared whole only if code may have used it
 
 
 class Look:
@@ -34,6 +38,7 @@ class Look:
         self.value = value
         self.mark: object = None
         self.snapshot: Snapshot | None = None
+        self.natives: list[object] = []
         if _has_no_state(value):
             return
         if type(value) is not FunctionType:  # a function's state is in its closure
@@ -42,7 +47,14 @@ class Look:
             self.mark = None if unknown else self.snapshot.digest
         if not self.mark:
             size = len(value) if type(value) in COLLECTIONS else 0
-            self.mark = Contents(value, {}).fingerprint[1], size
+            contents = Contents(value, {})
+            self.mark = contents.fingerprint[1], size
+            self.natives = contents.natives * (not contents.has_descriptor)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the value can change while the mark does not."""
+        return bool(self.natives or (self.snapshot and self.snapshot.large))
 
     def is_like(self, other: Look) -> bool:
         return self.value is other.value and self.mark == other.mark
@@ -60,6 +72,10 @@ class ModuleGlobals:
         self.changes: dict[str, Change] = {}
         self._last = self._look({})
         self._first = dict(self._last)
+        self._whole: dict[str, object] = {}  # a mark of all of each value whose look is partial
+        self._note_whole(self._last)
+        databases = (slot for slot, it in self._last.items() if state.is_sqlite(it.value))
+        self._databases = {slot: self._change(slot) for slot in databases if self._whole.get(slot)}
         self._imported = kinds.own_modules[module.__name__]
         for name, value in self._imported.items():
             if can_fill(value) and not name.startswith("__") and not kinds.import_path(value):
@@ -71,6 +87,8 @@ class ModuleGlobals:
         slots = [slot for slot in now if not (slot in last and now[slot].is_like(last[slot]))]
         slots += last.keys() - now.keys()
         self._last = now
+        if not counts:
+            self._note_whole(slots)
         for slot in slots:
             if counts or slot in self.changes:
                 self.changes[slot] = self._change(slot)
@@ -78,11 +96,39 @@ class ModuleGlobals:
                 self._first[slot] = now[slot]
         return slots
 
+    def look_closely(self, used: Callable[[], Container[str]]) -> list[str]:
+        """At the end of a cell: the slots that have changed where no other look would see it.
+
+        `used` gives the names in all the code that the cell may have run.
+        """
+        partial = [slot for slot, look in self._last.items() if look.is_partial]
+        names = used() if partial else ()
+        slots = [slot for slot in partial if slot.rpartition(".")[2] in names]
+        before = dict(self._whole)
+        self._note_whole(slots)
+        slots = [slot for slot in slots if self._whole[slot] != before.get(slot)]
+        self.changes |= {slot: self._change(slot) for slot in slots}
+        return slots
+
+    def _note_whole(self, slots: Iterable[str]) -> None:
+        for slot in slots:
+            if (look := self._last.get(slot)) and look.is_partial:
+                is_data = look.snapshot and look.snapshot.large
+                self._whole[slot] = (
+                    hidden_state.digest(look.value, self._ledger)
+                    if is_data
+                    else hidden_state.native_marks(look.natives, self._ledger)
+                )
+
     def apply(self, changes: dict[str, Change]) -> None:
         for slot, (how, given) in changes.items():
             owner, name = self._owner(slot)
             if how == "filled":
                 _fill(vars(owner)[name], given)
+            elif how == "database":
+                from agent_repl.kernel.skills.databases import set_database_state
+
+                set_database_state(vars(owner)[name], given)
             elif how in ("bound", "altered"):
                 setattr(owner, name, given)
             elif how == "deleted" and name in vars(owner):
@@ -91,6 +137,7 @@ class ModuleGlobals:
                 self._imported.pop(slot, None)
         self.changes = dict(changes)
         self._last |= {slot: it for slot, it in self._look({}).items() if slot in changes}
+        self._note_whole(slot for slot, (how, _given) in changes.items() if how == "database")
         for slot in (it for it, (how, _given) in changes.items() if how == "deleted"):
             self._last.pop(slot, None)
 
@@ -98,15 +145,22 @@ class ModuleGlobals:
         """Put the slots that have changed back as the import left them, as far as that is known."""
         for slot in self.changes:
             first = self._first.get(slot)
+            if first and slot in self._databases:
+                self.apply({slot: self._databases[slot]})
             self.apply({slot: ("bound", first.value) if first else ("deleted", None)})
-            if first and first.snapshot and (copy := copy_of(first.snapshot)) is not None:
-                self.apply({slot: ("filled" if can_fill(first.value) else "bound", copy)})
+            if first and first.snapshot and (old := copy_of(first.snapshot)) is not None:
+                self.apply({slot: ("filled" if can_fill(first.value) else "bound", old)})
         self.changes = {}
 
     def _change(self, slot: str) -> Change:
         if not (look := self._last.get(slot)):
             return "deleted", None
         is_first = slot in self._first and self._first[slot].value is look.value
+        if is_first and state.is_sqlite(look.value):
+            from agent_repl.kernel.skills.databases import database_state
+
+            with suppress(taking_apart.Unstorable):
+                return "database", copy.deepcopy(database_state(look.value))
         snapshot = look.snapshot or take(look.value, self._ledger, LARGEST_COMPARED)[0]
         if snapshot.problem or (is_first and not look.snapshot):
             return "lost", not is_first

@@ -7,7 +7,6 @@ import time
 import zlib
 from contextlib import suppress
 from enum import StrEnum
-from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ READ, SAVED = "was read from ", "was saved to "
 LARGEST_HASHED = 16 * 2**20  # a larger file is known by its size and time alone
 MOST_HASHED = 5  # files of one statement
 MOST_FILES = 50  # in one folder, before they are described together
-MOST_SEARCHED = 20_000  # files of the workspace
 LOGS = ("-wal", ".wal")
 SIDE_FILES = (*LOGS, "-shm", "-journal")  # a database removes these as it closes
 ANY = "/*"
@@ -111,11 +109,6 @@ class Origin:
                     return why
         return None
 
-    def may_have_read(self) -> list[str]:
-        """The files that have changed since its program ran, of which it knows nothing."""
-        changed = _changed_since(self.program) if self.program else []
-        return [path for path in changed if path not in self.files]
-
     def explain(self, path: str, change: Change) -> Staleness | None:
         """Nothing is lost by writing again a file that has gone."""
         was_saved, is_gone = self.private == SAVED + path, change in (Change.GONE, Change.UNSEEN)
@@ -159,25 +152,6 @@ def origin_of(
     if watch.effects & {"network", "host", "process"}:
         return Origin({}, "came from a request or a program", program)
     return NOWHERE
-
-
-def _changed_since(moment: float) -> list[str]:
-    """The workspace's files, the latest first. It passes over hidden folders and packages."""
-    found: dict[str, float] = {}
-    entries = _entries_in(workspace)
-    for entry in islice(entries, MOST_SEARCHED):
-        with suppress(OSError):
-            if not entry.is_dir(follow_symlinks=False):
-                found[relative(entry.path)] = entry.stat().st_mtime
-            elif not entry.name.startswith((".", "__", "node_modules", "venv")):
-                entries += _entries_in(entry.path)
-    return sorted((it for it in found if found[it] > moment), key=found.__getitem__, reverse=True)
-
-
-def _entries_in(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(OSError):
-        return list(os.scandir(folder))
-    return []
 
 
 def saved_to(path: str) -> Origin:

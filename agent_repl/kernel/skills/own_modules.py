@@ -6,6 +6,7 @@ import ast
 import os
 import sys
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from time import perf_counter
 
 from agent_repl.kernel.effects import Blocked, Guard, is_installed, unguarded
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.module_globals import Look, ModuleGlobals
     from agent_repl.kernel.skills.places import Step
     from agent_repl.kernel.skills.restoration import Restoration
+    from agent_repl.kernel.skills.tracker import Tracker
 
 QUICK_LOOK = 0.005  # seconds. A slower look is taken once a cell, and not after each statement
 
@@ -57,6 +59,9 @@ class OwnModules:
         self._modules: dict[str, Module] = {}
         self._depth = 0  # of imports inside one another
         self._unseen: Origin | None = None  # of the statements that have run since the last look
+        self._used: set[str] = set()  # the names in this cell's code
+        self._used_with = NOWHERE  # what that code took in
+        self._sources: dict[str, set[str]] = {}  # the names in the code that bound each variable
         self._changed: set[str] = set()
         self._restored: set[str] = set()  # scopes
         self._seconds = 0.0
@@ -79,13 +84,14 @@ class OwnModules:
         with suppress(Exception), unguarded():  # looking at an object can run any of its code
             self._add(module)
 
-    def note_use(self, step: Step, watch: Watch) -> None:
+    def note_use(self, step: Step, watch: Watch, tracker: Tracker) -> None:
         is_import = isinstance(step.statement.node, ast.Import | ast.ImportFrom)
         self.set_up, self._extended, self._is_replaying = self._extended * is_import, [], False
         self.just_changed = []
         if self._modules and step.statement.may_act:
             origin = step.origin | origin_of(watch) if watch.read else step.origin
             self._unseen = (self._unseen or NOWHERE) | origin
+            self._note_names(step, origin, tracker)
             if self._seconds < QUICK_LOOK:
                 self.just_changed = self._look()
 
@@ -93,6 +99,8 @@ class OwnModules:
         """At the end of a cell. Return the user's code that the modules now hold."""
         if self._unseen:
             self._look()
+        if self._used:
+            self._look_closely()
         own, held = Address.of("", MODULES), list[Address]()
         if own in self._ledger.known and own not in self._ledger.places and not self._restored:
             return held  # a record that is written now would replace those that have yet to load
@@ -233,6 +241,31 @@ class OwnModules:
                     self.set_up.append(name)
         self._seconds, self._unseen = perf_counter() - began, None
         return found
+
+    def _note_names(self, step: Step, origin: Origin, tracker: Tracker) -> None:
+        """A variable may be a part of any global that the code which bound it could reach."""
+        statement, namespace = step.statement, self._ledger.namespace(step.scope)
+        if isinstance(statement.node, ast.Import | ast.ImportFrom):
+            return
+        names = tracker.mentions.union(*(self._sources.get(it, ()) for it in tracker.mentions))
+        for place in tracker.written:  # it may have been imported under another name
+            names.update((place.snapshot.form or {}).get("import", ()))
+            names.update(kind.__name__ for kind in place.snapshot.classes)
+        self._used |= names
+        self._used_with |= origin
+        for name in statement.names.bound:
+            self._sources[name] = set() if kinds.is_immutable(namespace.get(name)) else names
+
+    def _look_closely(self) -> None:
+        from agent_repl.kernel.skills.hidden_state import names_run
+
+        used = cache(partial(names_run, self._used))
+        for name, module in self._modules.items():
+            with suppress(Exception):  # looking at an object can run any of its code
+                if module.slots.look_closely(used):
+                    module.origin |= self._used_with
+                    self._changed.add(name)
+        self._used, self._used_with = set(), NOWHERE
 
     def _put(self, scope: str, name: str, record: dict[str, Any]) -> list[Address]:
         ledger, discovery = self._ledger, Discovery(self._ledger)

@@ -14,9 +14,9 @@ from itertools import islice
 from time import perf_counter
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 
-from agent_repl.kernel.effects import Blocked, Guard
-from agent_repl.kernel.skills import kinds, reducers, taking_apart
+from agent_repl.kernel.skills import kinds, pickle_repair, taking_apart
 from agent_repl.kernel.skills.imports import imported
+from agent_repl.kernel.skills.reducers import set_instance
 from agent_repl.kernel.skills.snapshot import Snapshot
 from agent_repl.kernel.skills.taking_apart import Unstorable
 
@@ -58,7 +58,8 @@ class Pickler(pickle.Pickler):
         self._sets: dict[int, object] = {}
         self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
         self._never_shared: set[int] = set()
-        self._postponed: list[tuple[object, object]] | None = [] if deep else None
+        self._is_deep = deep
+        self._postponed: list[tuple[object, object]] = []  # objects with a state to set, or check
 
     def write(self, value: Any, *, parts: bool = False) -> None:
         """With `parts`, the value is a dict of several variables' values.
@@ -146,10 +147,12 @@ class Pickler(pickle.Pickler):
             self.mutable[id(value)] = value
         if traits.may_be_large and (short := self._array(value)):
             return short
+        if traits.may_be_altered and (attributes := pickle_repair.attributes_of(value)):
+            self._postponed.append((value, attributes))
         if traits.reducer:
             reduced = traits.reducer(value)
-            is_instance = traits.by_identity and reduced[-1] is reducers.set_instance
-            if is_instance and self._postponed is not None:
+            is_instance = traits.by_identity and reduced[-1] is set_instance
+            if is_instance and self._is_deep:
                 self._postponed.append((value, reduced[2]))
                 return reduced[:2]
             return reduced
@@ -159,7 +162,7 @@ class Pickler(pickle.Pickler):
             getattr(value, "__module__", "") if is_typing else fields.get("__module__")
         ) == "__main__":
             raise Unstorable(f"holds a {type(value).__name__} that no import gives")
-        return taking_apart.with_extras(value) or NotImplemented
+        return NotImplemented
 
     def _code(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
@@ -205,6 +208,7 @@ class _Traits:
         is_pandas = kinds.package_of(kind) == "pandas"
         self.is_index = is_pandas and any(it.__name__ == "Index" for it in kind.__mro__)
         has_size = hasattr(kind, "shape") or hasattr(kind, "nbytes")
+        self.may_be_altered = not self.reducer and pickle_repair.may_alter(kind)
         self.may_be_large = has_size and not self.reducer
 
 
@@ -265,24 +269,11 @@ def take_readable(value: object, ledger: Ledger, limit: int) -> tuple[Snapshot, 
     snapshot, unknown = take(value, ledger, limit)
     if snapshot.data and snapshot.classes and not unknown:
         from agent_repl.kernel.skills.trials import why_unreadable
+        from agent_repl.kernel.skills.unpickling import read_back
 
-        if problem := why_unreadable(snapshot, _read):
+        if problem := why_unreadable(snapshot, read_back):
             return Snapshot(problem=problem), []
     return snapshot, unknown
-
-
-def copy_of(snapshot: Snapshot) -> Any:
-    """None if it has no pickle, or that cannot be read."""
-    try:
-        return _read(snapshot)
-    except (Exception, Blocked):
-        return None
-
-
-def _read(snapshot: Snapshot) -> Any:
-    made = {it.address.name: it.value for it in snapshot.made}
-    with Guard():
-        return Unpickler(io.BytesIO(snapshot.data or b""), made.__getitem__).read()
 
 
 def describe_failure(error: BaseException) -> str:
@@ -291,28 +282,6 @@ def describe_failure(error: BaseException) -> str:
     if isinstance(error, TypeError) and "cannot pickle '" in str(error):
         return f"holds a {str(error).split(chr(39))[1].rpartition('.')[2]}, which cannot be stored"
     return f"cannot be stored ({type(error).__name__}: {str(error)[:200]})"
-
-
-class Unpickler(pickle.Unpickler):
-    """Reads one value. `resolve` gives the object that a `Made`'s name stands for."""
-
-    def __init__(self, file: Any, resolve: Callable[[str], object]) -> None:
-        super().__init__(file)
-        self._resolve = resolve
-
-    def read(self) -> Any:
-        with warnings.catch_warnings(action="ignore"):
-            value = self.load()
-            while batch := self.load():
-                for instance, state in batch:
-                    reducers.set_instance(instance, state)
-        return value
-
-    def persistent_load(self, reference: Any) -> object:
-        return self._resolve(reference) if type(reference) is str else reference
-
-    def find_class(self, module: str, name: str) -> Any:
-        return imported(module, name)
 
 
 def _special_float(value: float) -> tuple[Any, ...]:

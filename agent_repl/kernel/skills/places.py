@@ -131,11 +131,12 @@ class Step:
         self.has_constants = False  # what a class's body computed has become an input
         self.time = time.time_ns()
         self.folder = current_folder()
-        self.seconds = 0.0
+        self.seconds = self.cpu_seconds = 0.0
         self.value: object = None
         self.raised: type[BaseException] | None = None
         self.origin = NOWHERE
         self.registered: dict[object, str] = {}  # ids that libraries took in, with each package
+        self.kept: set[int] = set()  # ids of objects that stand for a library's own state
         self.makes: dict[Address, tuple[str, str]] = {}  # each object's scope and path
         self.problem = ""
         self.is_repeatable = True  # it had no effect, and drew on neither the clock nor chance

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import contextmanager
 
 from agent_repl.kernel.channel import update_environment
 from agent_repl.kernel.skills import origins
@@ -87,6 +88,18 @@ def seeded(ledger: Ledger, name: str) -> Address | None:
     return next(
         (Address.of(it, name) for it in ledger.scopes if name in ledger.namespace(it)), None
     )
+
+
+@contextmanager
+def generators_kept(ledger: Ledger) -> Iterator[None]:
+    """What a replay draws, the stored state of a seeded generator has had drawn already."""
+    states = {name: _generator(name) for name in GENERATORS if seeded(ledger, name)}
+    try:
+        yield
+    finally:
+        for name, state in states.items():
+            if state:
+                apply(name, {"state": state})
 
 
 def has_own_environment(ledger: Ledger) -> bool:

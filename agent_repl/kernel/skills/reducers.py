@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def set_with_extras(value: Any, parts: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    """Only values that earlier releases stored name this."""
     getattr(value, "__setstate__", kinds.attributes(value).update)(parts[0])
     kinds.attributes(value).update(parts[1])
 

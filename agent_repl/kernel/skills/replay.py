@@ -10,7 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from agent_repl.kernel import effects
 from agent_repl.kernel.cells import compile_restored, run_among
 from agent_repl.kernel.policy import Refused
-from agent_repl.kernel.skills import chance, kinds, origins
+from agent_repl.kernel.skills import chance, kinds, origins, process
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.imports import NotImportable
 from agent_repl.kernel.skills.places import ABSENT
@@ -72,7 +72,7 @@ class Replay:
                 if value is ABSENT:
                     del ledger.namespace(address.scope)[address.name]
             sys.modules["__main__"] = ledger.scopes[scope]  # where dataclasses look names up
-            with self.watch, draws:
+            with process.generators_kept(ledger), self.watch, draws:
                 run_among([statement], namespace)
         except FAILURES as error:
             self.error = error

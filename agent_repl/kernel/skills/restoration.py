@@ -20,6 +20,7 @@ from agent_repl.kernel.skills.origins import (
     origin_of,
 )
 from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
+from agent_repl.kernel.skills.program_inputs import may_have_read
 from agent_repl.kernel.skills.remaking import Remaker
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, failure_from, reason_for
 
@@ -242,19 +243,22 @@ class Restoration:
 
     def _read(self, name: str, owner: Address, *, optional: bool = False) -> Any:
         from agent_repl.kernel import stored
-        from agent_repl.kernel.skills.pickling import Unpickler
+        from agent_repl.kernel.skills.unpickling import Unpickler
 
         def resolve(object_name: str) -> object:
             return self.remaker.get(self._locate(object_name, owner)).value
 
         try:
             with stored.download(name) as file, Guard():
-                return Unpickler(file, resolve).read()
+                value = (reader := Unpickler(file, resolve)).read()
         except stored.StoreError as error:
             if optional:
                 return None
             how = "is no longer stored" if isinstance(error, stored.Missing) else "is damaged"
             raise NotRestored(f"has a value that {how}") from None
+        if dropped := list(reader.dropped)[:3]:
+            self.remarks[owner] = f"its library does not store {', '.join(dropped)}"
+        return value
 
     def _locate(self, name: str, owner: Address) -> Address:
         """A stored value names an object without its scope, as a fork has its own copy of both."""
@@ -323,10 +327,8 @@ class Restoration:
         place.may_hold = {it for it in held if isinstance(it, Made)}
         if remark := self.entries[place.address].get("remark"):
             self.remarks[place.address] = remark
-        elif not self._lenient and (files := place.origin.may_have_read()):
-            names = ", ".join(files[:3]) + f" and {len(files) - 3} more" * (len(files) > 3)
-            remark = f"a program gave it, and may have read {names}, changed since"
-            self.remarks.setdefault(place.address, remark)
+        elif not self._lenient and (files := may_have_read(place.origin)):
+            self.remarks.setdefault(place.address, f"a program gave it, and may have read {files}")
 
     def _form_at(self, address: Address) -> dict[str, Any]:
         form: dict[str, Any] = self.entries[address].get("form", {})

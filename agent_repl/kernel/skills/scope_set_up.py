@@ -1,31 +1,29 @@
-"""Records how each conversation set the process and its libraries up, and does that again."""
+"""Sets the process and its libraries up again, as each conversation had them."""
 
 from __future__ import annotations
 
 import sys
 
-from agent_repl.kernel.skills import code_names, kinds, process
+from agent_repl.kernel.skills import code_names, process
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import Origin, Staleness
-from agent_repl.kernel.skills.places import Made, shortened
-from agent_repl.kernel.skills.set_up import SET_UP, options_set
+from agent_repl.kernel.skills.places import Made
+from agent_repl.kernel.skills.set_up import SET_UP
+from agent_repl.kernel.skills.set_up_log import MOST_LISTED, SetUpLog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from agent_repl.kernel.skills.default_database import DefaultDatabase
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.own_modules import OwnModules
-    from agent_repl.kernel.skills.places import Entry, Place, Step
+    from agent_repl.kernel.skills.places import Place
     from agent_repl.kernel.skills.restoration import Restoration
 
     Item = dict[str, Any]
 
-MOST_STATEMENTS = 100
-MOST_LISTED = 12
-LONGEST = 200
+RESEEDED = "This was run again, so a generator that it seeds may start from its first number:"
 NOT_REPEATED = "This set-up was not repeated. Run again what the code relies on:"
 ENDED = "These threads ended with an earlier kernel. Start again those that the code relies on:"
 OVERRULED = "This set-up was left out, as this conversation has set the same things itself:"
@@ -35,10 +33,6 @@ HIDDEN = (*process.SETTINGS, process.MODULES, SET_UP)
 class ScopeSetUp:
     """A scope's set-up is done when its code first comes back, and a library's once it is in use.
 
-    Each item has the `package` that it is for, and is a `setting` or has the `text` of a statement.
-    A statement that can be replayed has the address of its step. `handed` is the user's code that
-    libraries were given, with the globals that it reads: any call may run it.
-
     There is one process for all scopes, so what this conversation has set itself always stands.
     """
 
@@ -47,80 +41,10 @@ class ScopeSetUp:
         self._database = database
         self._modules = modules
         self._with_modules: list[str] = []  # the scopes whose modules' state has yet to come back
-        self.handed: dict[Address, None] = {}
-        self._own: list[Item] = []
-        self.has_news = False
+        self.log = SetUpLog(ledger, modules)
         self._opened: set[str] = set()
         self._waiting: list[Item] = []
         self._readings: dict[str, list[Item]] = {}  # each scope's statements that read settings
-        self._done: set[str] = set()
-
-    def add(
-        self,
-        step: Step,
-        packages: list[str],
-        held: list[Address],
-        *,
-        can_repeat: bool,
-        crosses: bool,
-    ) -> None:
-        """With `crosses`, it only registers the user's code, and so serves other projects too.
-
-        The library has `held` on to some objects that it made, so any call may reach those.
-        """
-        text = shortened(step.source, LONGEST)
-        item: Item = {"text": text, "package": packages[0]}
-        if held:
-            item["holds"] = [{"at": address} for address in held]
-            self.note_handed(held)
-        if self._modules.just_changed:
-            item["modules"] = self._modules.just_changed
-        if can_repeat:
-            item |= {"at": self._keep(step)} | ({"crosses": True} if crosses else {})
-        self.note_handed(it.address for snapshot in step.inputs.values() for it in snapshot.made)
-        namespace = self._ledger.namespace(step.scope)
-        defined = (it for it in step.statement.names.bound if callable(namespace.get(it)))
-        self.note_handed(step.addresses(defined))
-        self.note_handed(step.addresses(step.statement.names.later))
-        parts = step.statement.parts()
-        if options := sorted({it for part in parts for it in options_set(part, namespace)}):
-            item["options"] = options
-        # With other data, the same text may set something else.
-        if all(kinds.is_code(namespace.get(it, len)) for it in step.statement.names.now):
-            self._own = [it for it in self._own if it["text"] != text]
-        self._own = [*self._own, item][-MOST_STATEMENTS - MOST_LISTED :]
-        for old in self._own[:-MOST_STATEMENTS]:
-            old.pop("at", None)  # it is only told of
-        self.has_news = True
-
-    def add_source(
-        self, step: Step, setting: str, keys: set[str], origin: Origin, *, can_repeat: bool
-    ) -> None:
-        """The step has set these parts of a setting, perhaps from files."""
-        self._note_source(setting, keys, origin.files)
-        for item in self._own:
-            if item.get("reads") == setting and not keys.isdisjoint(item["keys"]):
-                item["keys"], self.has_news = sorted({*item["keys"]} - keys), True
-        self._own = [it for it in self._own if it.get("keys") != []]
-        if origin.files:
-            item = {"text": shortened(step.source, LONGEST), "package": ""}
-            item |= {"reads": setting, "keys": sorted(keys), "files": origin.files}
-            self._own.append(item | ({"at": self._keep(step)} if can_repeat else {}))
-            self.has_news = True
-
-    def entries(self, threads: list[str]) -> Iterator[Entry]:
-        """At the end of a cell. `threads` describe those that are running."""
-        if reloaded := self._modules.reloaded:  # a replay would put back what that has cleared
-            self._own = [it for it in self._own if reloaded.isdisjoint(it.get("modules", ()))]
-            self._modules.reloaded, self.has_news = set(), True
-        if threads != [it["text"] for it in self._own if "thread" in it]:
-            self._own = [it for it in self._own if "thread" not in it]
-            self._own += [{"text": text, "package": "", "thread": True} for text in threads]
-            self.has_news = True
-        if self.has_news:
-            self.has_news = False
-            self._ledger.known.add(address := Address.of("", SET_UP))
-            yield {"address": address, "form": {"statements": self._own}}
 
     def is_due(self, reached: list[Place]) -> bool:
         if "" not in self._opened:
@@ -149,40 +73,43 @@ class ScopeSetUp:
             self._apply(address, restoration)
         self._database.before_replay(restoration)
         self._modules.before_replay()
-        repeated: list[Item] = []
-        left_out: list[Item] = []
-        overruled: list[Item] = []
-        for item in (it for it in due if "text" in it and it.get("at") not in self._done):
-            if not self._is_overruled(item):
-                (repeated if self._replay(item, restoration) else left_out).append(item)
-            else:
-                overruled.append(item)
-        theirs = [it for it in repeated if not Address(it["at"]).is_own]
-        self._tell("Its conversation's set-up was run again:", theirs)
-        self._tell(NOT_REPEATED, [it for it in left_out if "thread" not in it])
-        self._tell(ENDED, [it for it in left_out if "thread" in it])
-        self._tell(OVERRULED, overruled)
+        self._repeat([it for it in due if "setting" not in it], restoration)
         if self._with_modules and self._modules.are_in_use(names):
             scopes, self._with_modules = self._with_modules, []
             for scope in scopes:
-                self.note_handed(self._modules.restore(scope, restoration))
+                self.log.note_handed(self._modules.restore(scope, restoration))
 
     def reopen(self) -> None:
         """After an undo or a redo, which may have changed this conversation's set-up."""
         self._opened.discard("")
-        self._own = []
+        self.log.items, self.log.quiet.items = [], []
         self._with_modules += self._modules.take_back()
         if (holder := self._database.take_back()) and not holder.is_own:
             self._waiting.append({"setting": holder, "package": "duckdb"})
 
-    def _note_source(self, setting: str, keys: Iterable[str], files: Iterable[str]) -> None:
-        if setting == process.ENVIRONMENT:
-            self._ledger.environment_files |= dict.fromkeys(keys, tuple(files))
-
-    def _keep(self, step: Step) -> Address:
-        step.is_set_up, self._ledger.steps[step.address] = True, step
-        self._done.add(step.address)
-        return step.address
+    def _repeat(self, items: list[Item], restoration: Restoration) -> None:
+        repeated: list[Item] = []
+        left_out: list[Item] = []
+        overruled: list[Item] = []
+        items = [it for it in items if it.get("at") not in self.log.done]
+        restoration.fetch(Address(it["at"]) for it in items if "at" in it)
+        for item in sorted(items, key=lambda it: it.get("time", 0)):
+            if self.log.is_overruled(item):
+                overruled.append(item)
+            elif "variable" in item:
+                restoration.restore(Address(item["variable"]["at"]))
+                self.log.note_handed(self.log.quiet.with_callbacks([item]))
+                repeated.append(item)
+            elif self._replay(item, restoration):
+                repeated.append(item)
+            else:
+                left_out.append({"text": f"{item.get('call')}(...)"} | item)
+        theirs = [it for it in repeated if not Address(it.get("variable", it)["at"]).is_own]
+        self._tell("Its conversation's set-up was run again:", theirs)
+        self._tell(RESEEDED, [it for it in repeated if "seed(" in it.get("text", "")])
+        self._tell(NOT_REPEATED, [it for it in left_out if "thread" not in it])
+        self._tell(ENDED, [it for it in left_out if "thread" in it])
+        self._tell(OVERRULED, overruled)
 
     def _open(self, scope: str, restoration: Restoration) -> None:
         self._opened.add(scope)
@@ -194,8 +121,11 @@ class ScopeSetUp:
                 self._waiting += [it for it in form["statements"] if "reads" not in it]
                 self._readings[scope] = [it for it in form["statements"] if "reads" in it]
                 for item in self._readings[scope]:
-                    self._note_source(item["reads"], item["keys"], item["files"])
-                self._own = self._own if scope else [*form["statements"], *self._own]
+                    self.log.note_source(item["reads"], item["keys"], item["files"])
+                self._waiting += [it for it in form.get("quiet", ()) if "unchanged" not in it]
+                if not scope:
+                    self.log.items[:0] = form["statements"]
+                    self.log.quiet.items[:0] = form.get("quiet", ())
             elif address.name == process.MODULES:
                 self._with_modules += [scope] * bool(restoration.entries[address])
             elif form or (
@@ -212,13 +142,10 @@ class ScopeSetUp:
                 return True
             if "setting" in item:
                 return item["setting"].is_own and package in sys.modules
-            return package in sys.modules or package in sys.stdlib_module_names
+            is_standard = package in sys.stdlib_module_names and "call" not in item
+            return package in sys.modules or is_standard
 
         return [item for item in self._waiting if is_due(item)]
-
-    def _is_overruled(self, item: Item) -> bool:
-        ours = {option for it in self._own for option in it.get("options", ())}
-        return item not in self._own and not ours.isdisjoint(item.get("options", ()))
 
     def _apply(self, address: Address, restoration: Restoration) -> None:
         ledger, name = self._ledger, address.name
@@ -286,27 +213,25 @@ class ScopeSetUp:
 
         if "at" not in item:
             return False
-        self._done.add(item["at"])
-        self.note_handed(Address(it["at"]) for it in item.get("holds", ()))
+        log = self.log
+        log.done.add(item["at"])
+        log.note_handed(Address(it["at"]) for it in item.get("holds", ()))
         try:
             replay = restoration.remaker.run_step(step := Address(item["at"]))
             entry = restoration.entry(step)
-            self.note_handed(map(Address, entry.get("needs", ())))
-            later = compiled(entry["form"]["source"], False).names.later
-            self.note_handed(
-                Address.of(Address(entry["form"]["globals"]["at"]).scope, it) for it in later
-            )
+            if "call" not in item:
+                log.note_handed(map(Address, entry.get("needs", ())))
+                later = compiled(entry["form"]["source"], False).names.later
+                scope = Address(entry["form"]["globals"]["at"]).scope
+                log.note_handed(Address.of(scope, it) for it in later)
             return not replay.error
         except NotRestored:
             return False
         finally:
             restoration.finish()
 
-    def note_handed(self, addresses: Iterable[Address]) -> None:
-        self.handed |= dict.fromkeys(addresses)
-
     def _tell(self, heading: str, items: list[Item]) -> None:
-        if texts := [item["text"] for item in items]:
+        if texts := [item["text"] for item in items if "text" in item]:
             more = f"\n# and {len(texts) - MOST_LISTED} earlier" * (len(texts) > MOST_LISTED)
             self._ledger.notes[heading + texts[0]] = (
                 "\n".join([heading, *texts[-MOST_LISTED:]]) + more

@@ -101,8 +101,8 @@ class Service:
         keeper, cell = self.keeper, self.keeper.cell
         keeper.threads.note_changes()
         keeper.database.note_changes()
-        keeper.set_up.note_handed(keeper.modules.note_changes())
-        entries = [*keeper.saving.entries(), *keeper.set_up.entries(keeper.threads.running())]
+        keeper.set_up.log.note_handed(keeper.modules.note_changes())
+        entries = [*keeper.saving.entries(), *keeper.set_up.log.entries(keeper.threads.running())]
         notes, self._ledger.notes = self._ledger.notes, {}
         if data := self._ledger.restored_data:
             from agent_repl.kernel.skills.reporting import restored_data
@@ -214,9 +214,10 @@ class Service:
                 and ledger.places.get(place.address) is place
             ):
                 is_other_python = place.skill.get("python", describe.PYTHON) != describe.PYTHON
-                if changes := [*restoration.upgrades, *["Python"] * is_other_python]:
+                changes = [*restoration.upgrades, *["Python"] * is_other_python]
+                if changes and not steady_calls.needs_polars(ledger.reach([place])[0]):
                     self._check_on_return(place.address, changes)
-                elif place.address in wanted:
+                elif changes or place.address in wanted:
                     self._check_steady_calls(place.address)
 
     def _check_on_return(self, address: Address, changes: list[str]) -> None:
@@ -237,7 +238,7 @@ class Service:
                 self._ledger.notes[heading] = heading + "".join(lines[:10])
 
     def _check_steady_calls(self, address: Address) -> None:
-        if self.keeper.running or self._is_checking or self.keeper.set_up.has_news:
+        if self.keeper.running or self._is_checking or self.keeper.set_up.log.has_news:
             return
         if lines := steady_calls.differences(self._ledger, address):
             heading = (

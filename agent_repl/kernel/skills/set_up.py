@@ -39,13 +39,14 @@ ALTERS = (
 # These are kept as data, or belong to one kernel alone.
 NOT_SET_UP = ("os.environ", "sys.path.", "random.seed", "np.random.seed", "numpy.random.seed")
 NEVER_REPEATED = ("os", "posix", "signal", "atexit", "faulthandler", "resource")
+GETTERS = ("getLogger", "every")  # a setter on what these give is set-up too
 DEEPEST = 3
 
 
 def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
     """The package of each library that it sets up, following calls into the user's functions."""
     for target, method in _targets(node) + _swaps(node):
-        value = namespace.get(_root(target))
+        value = namespace.get(_root(target, through_calls=not method))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
             for inner in _body_of(function):
@@ -107,6 +108,35 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
         return None
     given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
     return _package(root) if value is None or any(map(kinds.is_skill, given)) else None
+
+
+def library_calls(
+    node: ast.AST, namespace: dict[str, Any], depth: int = 0
+) -> Iterator[tuple[ast.expr, str]]:
+    """What it calls in libraries, with each package. In a function, only for no result."""
+    for callee in (it.func for it in ast.walk(node) if isinstance(it, ast.Call)):
+        function = kinds.users_function(namespace.get(getattr(callee, "id", "")))
+        if function and depth < DEEPEST:
+            for order in (it for it in _body_of(function) if isinstance(it, ast.Expr)):
+                for inner, _name in _targets(order):
+                    alone = ast.Call(inner, [], [])
+                    yield from library_calls(alone, function.__globals__, depth + 1)
+        elif package := package_called(callee, namespace):
+            yield callee, package
+
+
+def package_called(callee: ast.expr, namespace: dict[str, Any]) -> str:
+    """The library that it starts from, if any. A module of the user's is none."""
+    root = namespace.get(_root(callee, through_calls=True))
+    package = _package(root) if _is_librarys(root) else ""
+    return "" if package in kinds.own_modules else package
+
+
+def resolved(node: ast.expr, namespace: dict[str, Any]) -> object:
+    """What a dotted name stands for, as far as that can be told without running code."""
+    if isinstance(node, ast.Attribute):
+        return kinds.attributes(resolved(node.value, namespace)).get(node.attr)
+    return namespace.get(getattr(node, "id", ""))
 
 
 def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> bool:
@@ -185,13 +215,13 @@ def _swaps(node: ast.AST) -> list[tuple[ast.expr, str]]:
     return [it for it in _targets(ast.Expr(call)) if _matches(SWAPPERS, it[1])]
 
 
-def _root(node: ast.expr) -> str:
+def _root(node: ast.expr, *, through_calls: bool = False) -> str:
     """The variable that an expression starts from."""
     match node:
         case ast.Attribute(owner) | ast.Subscript(owner):
-            return _root(owner)
-        case ast.Call(ast.Attribute(attr="getLogger" | "every") as owner):
-            return _root(owner)
+            return _root(owner, through_calls=through_calls)
+        case ast.Call(owner) if through_calls or getattr(owner, "attr", "") in GETTERS:
+            return _root(owner, through_calls=through_calls)
     return getattr(node, "id", "")
 
 

@@ -12,7 +12,10 @@ from agent_repl.kernel.skills.places import Made
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from agent_repl.kernel.effects import Watch
+    from agent_repl.kernel.skills.address import Address
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Step
     from agent_repl.kernel.skills.scope_set_up import ScopeSetUp
@@ -32,11 +35,14 @@ class SetUpWatch:
         self._settings = process.Settings(may_seed="seed" in tracker.mentions)
         code = tracker.code if code_names.runs_calls(step.statement) else {}
         self._libraries = LibraryState(code, tracker.written)
+        self._objects: dict[Address, dict[str, Any]] = {}
 
     def note_registered(self, watch: Watch) -> None:
         """A copy of an object that a library has registered would be a stranger to it."""
-        if self._step.statement.names.bound and not (watch.effects or self._step.raised):
-            self._step.registered = self._libraries.newly_held()
+        step = self._step
+        if not (watch.effects or step.raised):
+            step.registered = self._libraries.newly_held() if step.statement.names.bound else {}
+            self._objects = self._record.log.quiet.find_objects(step, self._tracker.mentions)
 
     def note_settings(self, watch: Watch) -> None:
         ledger, step = self._ledger, self._step
@@ -51,15 +57,22 @@ class SetUpWatch:
                 can_repeat &= step.seconds < SLOWEST
                 can_repeat &= not any(place.origin.files for place in step.inputs)
                 origin = step.origin | origin_of(watch)
-                self._record.add_source(
+                self._record.log.add_source(
                     step, address.name, {*values}, origin, can_repeat=can_repeat
                 )
 
     def note_statement(self, watch: Watch, own_modules: list[str]) -> None:
         """If it is set-up. It is known to be so for these modules of the user's."""
+        step, log = self._step, self._record.log
+        if not step.raised and (step.statement.names.now or own_modules):
+            self._note_set_up(watch, own_modules)
+        is_plain = not (watch.effects or step.raised or step.is_set_up or step.problem)
+        may_repeat = is_plain and not (watch.read or log.was_last(step))
+        if log.quiet.note(step, self._tracker, self._objects, may_repeat=may_repeat):
+            log.keep(step)
+
+    def _note_set_up(self, watch: Watch, own_modules: list[str]) -> None:
         step, statement = self._step, self._step.statement
-        if step.raised or not (statement.names.now or own_modules):
-            return
         packages = self._by_form(watch) or [name.partition(".")[0] for name in own_modules]
         made = (it for it in map(self._ledger.places.get, step.makes) if isinstance(it, Made))
         held = {it.address: id(it.value) for it in made if it.kind == "library"}
@@ -76,7 +89,7 @@ class SetUpWatch:
             can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
             can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             crosses = self._registers_code() and not step.origin.private
-            self._record.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
+            self._record.log.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
             step.registered = {}
 
     def _by_form(self, watch: Watch) -> list[str]:

@@ -184,7 +184,8 @@ def _has_element(value: object, whole: Place, ledger: Ledger) -> bool:
 
 
 def _stays_inside(part: object, whole: object, ledger: Ledger) -> bool:
-    from agent_repl.kernel.skills.pickling import copy_of, take
+    from agent_repl.kernel.skills.pickling import take
+    from agent_repl.kernel.skills.unpickling import copy_of
 
     copies = copy_of(take((part, whole), ledger, 2 * SMALL)[0])
     return not copies or id(copies[0]) in Contents(copies[1], ledger.made_by_id).ids

@@ -11,7 +11,7 @@ import ast
 import sys
 
 from agent_repl.kernel.channel import call_host
-from agent_repl.kernel.skills import chance, code_names, kinds
+from agent_repl.kernel.skills import chance, code_names, kinds, state
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.places import Made, Variable
 from agent_repl.kernel.skills.scope_set_up import HIDDEN
@@ -37,8 +37,9 @@ def is_steady(step: Step, tracker: Tracker, watch: Watch) -> bool:
         and step.seconds < SLOWEST
         and not (step.is_set_up or watch.listed or UNSTEADY & tracker.mentions)
         and step.inputs.keys().isdisjoint(tracker.changed)
-        and not any(isinstance(it, Made) for it in tracker.changed)
+        and all(state.is_duckdb(it.value) for it in tracker.changed if isinstance(it, Made))
         and _may_hide_state(tracker.written)
+        and not ("duckdb" in sys.modules and tracker.may_fill_table())
     )
 
 
@@ -54,11 +55,19 @@ def differences(ledger: Ledger, skill: Address) -> list[str]:
     if not (calls := call_host("_skill_steady_calls", skill, records)):
         return []
     from agent_repl.kernel.skills.examples import changed_calls
-    from agent_repl.kernel.skills.trials import CANNOT_FORK
 
-    if not CANNOT_FORK.isdisjoint([*sys.modules, *_mentioned(reached)]):
-        return []
-    return changed_calls(calls, ledger.namespace(skill.scope))
+    return changed_calls(calls, ledger.namespace(skill.scope), forks=not needs_polars(reached))
+
+
+def needs_polars(places: list[Place]) -> bool:
+    """Whether they may use its pool of native threads, which a forked copy does not have."""
+    if "polars" not in sys.modules:
+        return False
+    values = [it.value for it in places if isinstance(it, Variable | Made)]
+    values += (kind for it in places for kind in it.snapshot.classes)
+    packages = {*map(kinds.package_of, values), *_mentioned(places)}
+    has_module = not packages.isdisjoint(kinds.own_modules)
+    return has_module or "polars" in packages.union(*(it.snapshot.packages for it in places))
 
 
 def _may_hide_state(places: list[Place]) -> bool:

@@ -22,7 +22,6 @@ from agent_repl.kernel.skills.reducers import (
     named_row,
     set_each,
     set_instance,
-    set_with_extras,
     spacious_set,
 )
 
@@ -101,18 +100,6 @@ def as_view(array: Any, variables: Callable[[], list[Any]]) -> Reduced | None:
     return type(array), (array.shape, array.dtype, base, offset, array.strides)
 
 
-def with_extras(value: Any) -> Reduced | None:
-    """Add what a cell has set on a library's object, if the library's pickling leaves that out."""
-    public = {name: it for name, it in kinds.attributes(value).items() if name[:1] != "_"}
-    if not public or not any("__getstate__" in vars(it) for it in type(value).__mro__[:-1]):
-        return None
-    reduced = (*value.__reduce_ex__(5), None, None, None, None)[:6]
-    if type(state := reduced[2]) is not dict or reduced[5]:
-        return None
-    extras = {name: it for name, it in public.items() if name not in state and kinds.is_light(it)}
-    return (*reduced[:2], (state, extras), *reduced[3:5], set_with_extras) if extras else reduced
-
-
 def instance_state(value: Any) -> tuple[Any, Any]:
     """A copy, one level deep, of its attributes and of its items if it is a collection."""
     state: Any = object.__getstate__(value)
@@ -178,7 +165,12 @@ def _model_data(data: Any) -> Reduced:
     names = re.findall(r"(?<![\w.])[^\W\d]\w*", re.sub(QUOTED, "", str(formula or "")))
     if set(names) - {*map(str, columns), *FORMULA_WORDS}:
         raise Unstorable("holds a model whose formula uses a cell's names")
-    return with_extras(data) or tuple(data.__reduce_ex__(5))
+    return tuple(data.__reduce_ex__(5))
+
+
+def _response(response: Any) -> Reduced:
+    """Pickling would read the rest of a stream, which the cell means to read and may never end."""
+    return tuple(response.__reduce_ex__(5)) if response._content_consumed else _refuse(response)
 
 
 def _subclass_instance(value: Any) -> Reduced:
@@ -320,5 +312,6 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "sqlalchemy.orm.state.InstanceState": orm.tracker_of_row,
     "statsmodels.base.data.PandasData": _model_data,
     "statsmodels.base.data.PatsyData": _model_data,
+    "requests.models.Response": _response,
     "numpy.memmap": _mapped_array,
 }

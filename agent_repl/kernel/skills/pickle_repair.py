@@ -1,0 +1,72 @@
+"""Puts right what a library's own way of pickling alters in an object, or names what it drops.
+
+The attributes of each such object follow the value in its pickle, and are compared once all of the
+value has been read. Stored values name `Unstored` by this module's path, so it may not move.
+"""
+
+from __future__ import annotations
+
+from agent_repl.kernel.skills import kinds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+OWN_STATE = frozenset(["__getstate__", "__setstate__"])
+OWN_MAKING = frozenset(["__reduce__", "__reduce_ex__"])
+# Words in the name of an attribute whose value holds for one process only.
+OF_ONE_PROCESS = frozenset(["cache", "cached", "fd", "fileno", "handle", "hash", "pid", "ptr"])
+
+
+class Unstored:
+    """Stands for an attribute that is not plain data, and so is left to the library."""
+
+
+def may_alter(kind: Any) -> bool:
+    """Whether it has attributes, and pickles in its own way. A constant may be one of a kind."""
+    ways = {
+        name for base in kind.__mro__[:-1] for name in OWN_STATE | OWN_MAKING if name in vars(base)
+    }
+    can_change = kind.__hash__ in (None, object.__hash__)
+    return bool(kind.__dictoffset__ and (ways & OWN_STATE or (ways and can_change)))
+
+
+def attributes_of(value: object) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for name, item in kinds.attributes(value).items():
+        if type(name) is not str or not OF_ONE_PROCESS.isdisjoint(name.split("_")):
+            continue
+        if kinds.is_small_and_plain(item) or (name[:1] != "_" and _is_named(item)):
+            found[name] = item
+        elif not (callable(item) or hasattr(type(item), "close") or _is_empty(item)):
+            found[name] = Unstored
+        else:
+            found[f"_ {name}"] = Unstored  # a resource or a hook, which the library makes anew
+    return found
+
+
+def repair(value: object, attributes: dict[str, object]) -> list[str]:
+    """Return the public attributes that are lost, as `CLASS.NAME`."""
+    present = kinds.attributes(value)
+    others = (name for name, it in attributes.items() if it is Unstored)
+    lost = [name for name in others if _is_empty(present.get(name.removeprefix("_ ")))]
+    for name, item in attributes.items():
+        now = present.get(name, Unstored)
+        if item is Unstored or now is item:
+            continue
+        is_plain = kinds.is_small_and_plain(now)
+        if is_plain and repr(now) == repr(item):
+            continue
+        # A private one may describe what was dropped, as `_is_connected` does.
+        is_safe = name[:1] != "_" or not lost or (is_plain and now == item)
+        if is_safe and (is_plain or now is Unstored):
+            present[name] = item
+    return [f"{type(value).__name__}.{name}" for name in lost if name[:1] != "_"]
+
+
+def _is_named(item: object) -> bool:
+    return kinds.is_code(item) and bool(kinds.import_path(item) or kinds.is_skill(item))
+
+
+def _is_empty(item: Any) -> bool:
+    return item is None or (kinds.kind_of(item) in {list, dict, set, tuple} and not item)

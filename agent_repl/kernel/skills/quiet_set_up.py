@@ -1,0 +1,190 @@
+"""Finds what may have set a library up, though neither its form nor any look shows that.
+
+Native code keeps state where nothing can see it. So a quick call that gives a package only
+constants is replayed in any case: if it was merely a question, asking it again does no harm.
+An object that stands for state of the process comes back with its library, and not on first use.
+"""
+
+from __future__ import annotations
+
+import ast
+import gc
+import sys
+from itertools import islice
+
+from agent_repl.kernel.skills import kinds, set_up
+from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.discovery import is_declaration
+from agent_repl.kernel.skills.places import Made, Variable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.places import Place, Step
+    from agent_repl.kernel.skills.tracker import Tracker
+
+    Item = dict[str, Any]
+
+SLOWEST, SECONDS_IN_ALL = 0.25, 1.0  # of CPU time
+MOST_ITEMS = 50
+MOST_PARTS = 300  # of an object, that are searched for references to it
+ENTERS = frozenset(["__enter__", "enter_context"])  # outside a `with`, so the context stays open
+STARTS = frozenset(["start", "stopall"])  # as for a patch or a frozen clock
+PASSED_OVER = frozenset(["agent_repl", "duckdb", "_duckdb", "matplotlib"])  # data, or drawing
+
+
+class QuietSetUp:
+    """This conversation's `items`, which are recorded and restored with its other set-up.
+
+    Each has the `call` that made it, and the address of a step or of a `variable`. One that is
+    known to be set-up has a `text`, and an `unchanged` one need not come back with its library.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.items: list[Item] = []
+        self.has_news = False
+
+    def find_objects(self, step: Step, mentions: set[str]) -> dict[Address, Item]:
+        """For a statement with no effect: open contexts, and objects that a library only lent.
+
+        A copy of either would have no hold on the library, so the step has them made again.
+        """
+        statement, namespace = step.statement, self._ledger.namespace(step.scope)
+        found: dict[str, Item] = {}
+        if not statement.makes_calls or is_declaration(statement.node):
+            return {}
+        if (ENTERS | STARTS) & mentions:
+            named = (it for it in statement.names.now if _is_context(namespace.get(it)))
+            opened = (it for it in named if ENTERS & mentions or f"{it}.start(" in step.source)
+            found = {name: {"package": "", "text": step.summary} for name in opened}
+        match statement.node:
+            case ast.Assign([ast.Name(name)], ast.Call(callee)) if name not in found:
+                package = set_up.package_called(callee, namespace)
+                if package and package not in PASSED_OVER and _is_object(namespace.get(name)):
+                    found |= _bound_object(namespace, name, callee, package)
+        step.kept = {id(namespace[name]) for name in found}
+        return {Address.of(step.scope, name): item for name, item in found.items()}
+
+    def note(
+        self, step: Step, tracker: Tracker, objects: dict[Address, Item], *, may_repeat: bool
+    ) -> bool:
+        """After each statement. Return whether it is to be replayed."""
+        replaced = {*objects, *(it.address for it in tracker.bound)}
+        items = [it for it in self.items if _variable(it) not in replaced]
+        for number, item in enumerate(items):
+            if "unchanged" in item and any(it.history for it in self._objects(item)):
+                items[number] = {name: it for name, it in item.items() if name != "unchanged"}
+        for address, item in objects.items():
+            items.append(item | {"variable": {"at": address}, "call": address.name})
+        call = self._call(step, tracker) if may_repeat and not objects else None
+        if call:
+            items.append(call | {"at": step.address, "seconds": round(step.cpu_seconds, 3)})
+        if items != self.items:
+            self.items = _within_budget([{"time": step.time} | it for it in items])
+            self.has_news = True
+        return bool(call)
+
+    def with_callbacks(self, items: list[Item]) -> Iterator[Address]:
+        """The variables among these through which a library can run the user's code."""
+        for item in items:
+            if any(it.code or it.holds or it.may_use for it in self._objects(item)):
+                yield Address(item["variable"]["at"])
+
+    def _objects(self, item: Item) -> list[Made]:
+        variable = self._ledger.places.get(Address(_variable(item)))
+        return list(variable.snapshot.made) if variable else []
+
+    def _call(self, step: Step, tracker: Tracker) -> Item | None:
+        statement, namespace = step.statement, self._ledger.namespace(step.scope)
+        if not statement.makes_calls or is_declaration(statement.node):
+            return None
+        reached = {*tracker.written} - step.bystanders
+        if step.cpu_seconds > SLOWEST or step.large_inputs or set_up.has_figures():
+            return None
+        if any(isinstance(it, Made) and it.kind == "library" for it in reached):
+            return None  # a replay would change that very object a second time
+        if ENTERS & tracker.mentions:
+            return {"package": "", "call": step.summary}
+        if not all(map(_is_constant, reached)) or not reached.isdisjoint(
+            {*tracker.changed} - {*tracker.bound}
+        ):
+            return None
+        if any(it.snapshot.large or hasattr(type(it.value), "shape") for it in tracker.bound):
+            return None
+        for callee, package in set_up.library_calls(statement.node, namespace):
+            if package in sys.stdlib_module_names:
+                if getattr(callee, "attr", "") in STARTS:
+                    return {"package": "", "call": ast.unparse(callee)[-60:].rpartition(")")[2]}
+            elif package not in PASSED_OVER and not (
+                tracker.bound and isinstance(set_up.resolved(callee, namespace), type)
+            ):
+                name = getattr(callee, "attr", None) or getattr(callee, "id", "")
+                return {"package": package, "call": f"{package}.{name}"}
+        return None
+
+
+def _variable(item: Item) -> str:
+    return str(item["variable"]["at"]) if "variable" in item else ""
+
+
+def _within_budget(items: list[Item]) -> list[Item]:
+    """A question is asked often, or takes a while. A setter seldom does either."""
+    while len(items) > MOST_ITEMS:
+        calls = [it["call"] for it in items]
+        del items[calls.index(max(calls, key=calls.count))]
+    while sum(it.get("seconds", 0) for it in items) > SECONDS_IN_ALL:
+        items.remove(max(items, key=lambda it: it.get("seconds", 0)))
+    return items
+
+
+def _is_constant(place: Place) -> bool:
+    if not isinstance(place, Variable):
+        return True  # the user's code
+    value = place.value
+    return kinds.is_light(value) or kinds.import_path(value) is not None
+
+
+def _is_object(value: object) -> bool:
+    """Whether it is a library's, can change, and is neither a table nor something to import."""
+    kind: Any = kinds.kind_of(value)
+    is_own = kind.__module__ in ("builtins", *kinds.own_modules) or kinds.is_users_class(kind)
+    is_other = is_own or hasattr(kind, "shape") or kinds.is_code(value) or kinds.import_path(value)
+    return not is_other and kind.__hash__ in (None, object.__hash__)
+
+
+def _is_context(value: object) -> bool:
+    return hasattr(type(value), "__exit__") and _is_object(value)
+
+
+def _bound_object(
+    namespace: dict[str, Any], name: str, callee: ast.expr, package: str
+) -> dict[str, Item]:
+    """Some contexts are open as soon as they are made, as `threadpool_limits(1)` is."""
+    kind = type(namespace[name])
+    if hasattr(kind, "close"):  # a resource, which is opened again when it is used
+        return {}
+    if not isinstance(set_up.resolved(callee, namespace), type) and _is_lent(namespace, name):
+        return {name: {"package": package, "unchanged": True}}
+    is_packages = kinds.package_of(kind) not in sys.stdlib_module_names
+    return {name: {"package": package}} if is_packages and hasattr(kind, "__exit__") else {}
+
+
+def _is_lent(namespace: dict[str, Any], name: str) -> bool:
+    """Whether something refers to it besides this variable and its own parts."""
+    alone = {name: object()}
+    others = sys.getrefcount(namespace[name]) - sys.getrefcount(alone[name])
+    value = namespace[name]
+    pending, seen = [value], {id(value), *map(id, vars(type(value)).values())}
+    for item in islice(pending, MOST_PARTS if others else 0):
+        for part in gc.get_referents(item)[:MOST_PARTS]:
+            others -= part is value
+            is_shared = kinds.kind_of(part) in kinds.ATOMS or isinstance(part, type | type(sys))
+            is_shared |= type(part) is dict and "__builtins__" in part
+            if not (is_shared or id(part) in seen or kinds.import_path(part)):
+                seen.add(id(part))
+                pending.append(part)
+    return others > 0 and len(pending) <= MOST_PARTS
