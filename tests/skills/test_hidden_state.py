@@ -94,6 +94,7 @@ CONTEXTS = {
 STORE = """
     import hashlib, sqlite3
     ROWS = {i: {"n": 0, "s": str(i)} for i in range(60000)}
+    CONFIG = {"limits": {"most": 1}}
     con, sums = sqlite3.connect(":memory:"), hashlib.md5()
     con.execute("create table notes (text)")
     on_disk = sqlite3.connect("/dev/null")
@@ -114,6 +115,13 @@ MODULES = {
         ---
         store.bump(30000)
         print(store.ROWS[30000], store.ROWS[40000])""",
+    "variables that are parts of globals": """
+        import store
+        limits, row = store.CONFIG["limits"], store.ROWS[50000]
+        ---
+        limits["most"] += 1; row["n"] += 1
+        ---
+        print(store.CONFIG, store.ROWS[50000])""",
     "a database in memory": """
         import store
         store.note("a")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import pickle
 import sys
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
+
+DEEPEST = 4
 
 
 def names_run(mentions: Iterable[str]) -> set[str]:
@@ -67,6 +70,17 @@ def digest(value: object, ledger: Ledger) -> object:
         Pickler(sink, ledger, math.inf, deep=True).write(value)
         return sums[0]
     return object()
+
+
+def ids_in(value: object) -> set[int]:
+    """Of the collections and objects in the first levels of a large value."""
+    found: set[int] = set()
+    level = [value]
+    for _depth in range(DEEPEST):
+        level = [it for it in gc.get_referents(*level) if kinds.kind_of(it) not in kinds.ATOMS]
+        level = [it for it in level if id(it) not in found and not kinds.is_code(it)]
+        found.update(map(id, level))
+    return found
 
 
 def native_marks(natives: list[Any], ledger: Ledger) -> list[object]:

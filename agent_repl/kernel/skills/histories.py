@@ -6,7 +6,7 @@ import ast
 import io
 from abc import ABCMeta
 
-from agent_repl.kernel.skills import chance, kinds, orm, set_up, state
+from agent_repl.kernel.skills import chance, code_names, kinds, orm, set_up, state
 from agent_repl.kernel.skills.discovery import SMALL, is_declaration, look_inside
 
 TYPE_CHECKING = False
@@ -78,8 +78,9 @@ class Histories:
         self._hold_code(made)
         if made.kind != "library":
             if made.kind == "class" and state.is_made_by_library(made.value):
-                # It may look up the names in its annotations once they have been defined.
+                # It may look up the names in its annotations and strings once they are defined.
                 made.may_use |= dict.fromkeys(step.addresses(statement.names.now))
+                made.may_use |= dict.fromkeys(step.addresses(_classes_in_strings(statement)))
             return None
         if kinds.package_of(made.value).lstrip("_") == "duckdb":  # a relation hides its connection
             given = (it for snapshot in step.inputs.values() for it in snapshot.made)
@@ -99,8 +100,9 @@ class Histories:
         before = made.fingerprint
         contents = self._look(made)
         has_changed = made.fingerprint != before
+        self._step.changed_an_object |= has_changed
         is_used = self._step.statement.may_act and made not in self._step.bystanders
-        if not (has_changed or (contents.is_opaque and is_used)):
+        if not (has_changed or (is_used and (contents.is_opaque or _is_switch(made.value)))):
             return contents
         public = public_pickles(made, self._ledger) if has_changed else made.as_made
         if made.is_backed and kinds.package_of(made.value) == "sqlalchemy" and self._is_orm_data():
@@ -239,12 +241,24 @@ def public_pickles(made: Made, ledger: Ledger) -> dict[str, bytes]:
     return {name: it.data for name, (it, unknown) in taken if it.data and not unknown}
 
 
+def _classes_in_strings(statement: Statement) -> list[str]:
+    """As in `Nested("Author")`, by which the library finds a class that it has registered."""
+    names = (it.rpartition(".")[2] for it in code_names.strings_in(statement.program))
+    return [it for it in names if it.isidentifier() and it[0].isupper() and not it.isupper()]
+
+
 def _not_just_called(statement: Statement) -> set[str]:
     """The names in a statement, but for those that it only calls, as to make an instance."""
     nodes = list(ast.walk(statement.node))
     called = {it.func for it in nodes if isinstance(it, ast.Call)}
     names = {it.id for it in nodes if isinstance(it, ast.Name) and it not in called}
     return names.intersection(statement.names.now)
+
+
+def _is_switch(value: object) -> bool:
+    """Whether it is a package's context that is no resource, and so acts on something else."""
+    is_context = hasattr(type(value), "__exit__") and not hasattr(type(value), "close")
+    return is_context and kinds.is_from_package(value)
 
 
 def _has_position(value: object) -> bool:

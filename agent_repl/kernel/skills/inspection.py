@@ -7,7 +7,15 @@ import io
 import sys
 from functools import cache, partial
 from itertools import islice
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 
 from agent_repl.kernel.skills import kinds
 
@@ -141,7 +149,7 @@ def _items(mapping: dict[Any, Any]) -> list[object]:
 def _traits(kind: Any) -> tuple[bool, bool, bool]:
     """Whether it has native state; has a file or a socket; is shared by the whole process."""
     is_native = any(
-        (base.__flags__ & NATIVE_TYPE or type(vars(base).get("__new__")) is BuiltinFunctionType)
+        _is_compiled(base)
         and (
             kinds.package_of(base).lstrip("_") not in TRANSPARENT
             or hasattr(base, "__next__")
@@ -152,6 +160,14 @@ def _traits(kind: Any) -> tuple[bool, bool, bool]:
     in_memory = issubclass(kind, io.StringIO | io.BytesIO)
     is_shared = kind.__module__ == "logging" and kind.__name__.endswith(("Manager", "Logger"))
     return is_native, hasattr(kind, "fileno") and not in_memory, is_shared
+
+
+def _is_compiled(cls: type) -> bool:
+    if cls.__flags__ & NATIVE_TYPE or type(vars(cls).get("__new__")) is BuiltinFunctionType:
+        return True
+    return any(
+        type(it) is MethodDescriptorType and it.__objclass__ is cls for it in vars(cls).values()
+    )
 
 
 def paths_to(targets: set[int], roots: dict[str, object]) -> dict[int, tuple[str, Any]]:

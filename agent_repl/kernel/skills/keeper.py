@@ -7,12 +7,11 @@ import builtins
 import sys
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from time import perf_counter, thread_time
 
 from agent_repl.kernel.cells import CALL_HOOK, CLASS_HOOK, Run, Statement
 from agent_repl.kernel.effects import Watch, around_users_imports
 from agent_repl.kernel.names import words_in_strings
-from agent_repl.kernel.skills import code_names, describe, kinds
+from agent_repl.kernel.skills import clock, code_names, describe, kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.blame import failed_skills
 from agent_repl.kernel.skills.default_database import DefaultDatabase
@@ -145,7 +144,7 @@ class Keeper:
         self._calls, self._results = describe.plain_calls(statement, run.namespace), []
         self.running, self.found_by_name = step, []
         main, watch = sys.modules["__main__"], Watch()
-        began, began_thinking = perf_counter(), thread_time()
+        began, began_thinking = clock.seconds(), clock.cpu_seconds()
         try:
             if scope:
                 sys.modules["__main__"] = ledger.scopes[scope]  # where dataclasses look names up
@@ -156,8 +155,8 @@ class Keeper:
             cell.ran |= failed_skills(error, ledger)
             raise
         finally:
-            step.seconds, step.value = perf_counter() - began, run.value
-            step.cpu_seconds = thread_time() - began_thinking
+            step.seconds, step.value = clock.seconds() - began, run.value
+            step.cpu_seconds = clock.cpu_seconds() - began_thinking
             with self._shield():
                 self.running = None
                 if scope:

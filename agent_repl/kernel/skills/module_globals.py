@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
+    from agent_repl.kernel.skills.places import Variable
     from agent_repl.kernel.skills.snapshot import Snapshot
 
     # A slot was "bound" to a value, "filled" with contents, "altered" in place or "deleted", or
@@ -96,19 +97,25 @@ class ModuleGlobals:
                 self._first[slot] = now[slot]
         return slots
 
-    def look_closely(self, used: Callable[[], Container[str]]) -> list[str]:
-        """At the end of a cell: the slots that have changed where no other look would see it.
+    def look_closely(self, used: Callable[[], Container[str]], bound: list[Variable]) -> list[str]:
+        """At the end of a cell: the slots to be stored, though no other look saw them change.
 
-        `used` gives the names in all the code that the cell may have run.
+        `used` gives the names in all the code that the cell may have run. A slot is also stored
+        if a variable that the cell `bound` is a part of it, so that the two come back together.
         """
         partial = [slot for slot, look in self._last.items() if look.is_partial]
         names = used() if partial else ()
         slots = [slot for slot in partial if slot.rpartition(".")[2] in names]
         before = dict(self._whole)
         self._note_whole(slots)
-        slots = [slot for slot in slots if self._whole[slot] != before.get(slot)]
-        self.changes |= {slot: self._change(slot) for slot in slots}
-        return slots
+        found = [slot for slot in slots if self._whole[slot] != before.get(slot)]
+        ids = {identity for variable in bound for identity in variable.snapshot.mutable}
+        for slot, look in self._last.items() if ids else ():
+            if look.snapshot and not look.snapshot.problem:
+                inside = hidden_state.ids_in(look.value) if slot in slots else look.snapshot.mutable
+                found += [slot] * (not ids.isdisjoint(inside))
+        self.changes |= {slot: self._change(slot) for slot in found}
+        return found
 
     def _note_whole(self, slots: Iterable[str]) -> None:
         for slot in slots:

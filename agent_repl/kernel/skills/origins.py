@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import time
 import zlib
 from contextlib import suppress
 from enum import StrEnum
+
+from agent_repl.kernel.skills import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def origin_of(
     if not names:
         counted = folders if lists else folders - {"."}
         names = [folder + NAMES for folder in sorted(counted, key=len)[:MOST_FILES]]
-    program = time.time() * ("process" in watch.effects)
+    program = clock.now() * ("process" in watch.effects)
     if names:
         files = {name: stamp(name, hashed=len(paths) <= MOST_HASHED) for name in names}
         return Origin(files, READ + names[0], program)

@@ -7,10 +7,9 @@ import os
 import sys
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from time import perf_counter
 
 from agent_repl.kernel.effects import Blocked, Guard, is_installed, unguarded
-from agent_repl.kernel.skills import imports, kinds
+from agent_repl.kernel.skills import clock, imports, kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.origins import NOWHERE, Origin, is_unchanged, origin_of, stamp
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from agent_repl.kernel.effects import Watch
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.module_globals import Look, ModuleGlobals
-    from agent_repl.kernel.skills.places import Step
+    from agent_repl.kernel.skills.places import Step, Variable
     from agent_repl.kernel.skills.restoration import Restoration
     from agent_repl.kernel.skills.tracker import Tracker
 
@@ -61,6 +60,7 @@ class OwnModules:
         self._unseen: Origin | None = None  # of the statements that have run since the last look
         self._used: set[str] = set()  # the names in this cell's code
         self._used_with = NOWHERE  # what that code took in
+        self._bound: dict[Variable, None] = {}  # by that code
         self._sources: dict[str, set[str]] = {}  # the names in the code that bound each variable
         self._changed: set[str] = set()
         self._restored: set[str] = set()  # scopes
@@ -228,7 +228,7 @@ class OwnModules:
 
     def _look(self, *, counts: bool = True) -> list[str]:
         """Return the modules in which something has changed."""
-        began, found = perf_counter(), []
+        began, found = clock.seconds(), []
         seen: dict[int, Look] = {}
         for name, module in list(self._modules.items()):
             with suppress(Exception):  # looking at an object can run any of its code
@@ -239,7 +239,7 @@ class OwnModules:
                     self._changed.add(name)
                 if any(vars(sys.modules[name]).get(slot) is True for slot in slots):
                     self.set_up.append(name)
-        self._seconds, self._unseen = perf_counter() - began, None
+        self._seconds, self._unseen = clock.seconds() - began, None
         return found
 
     def _note_names(self, step: Step, origin: Origin, tracker: Tracker) -> None:
@@ -253,6 +253,7 @@ class OwnModules:
             names.update(kind.__name__ for kind in place.snapshot.classes)
         self._used |= names
         self._used_with |= origin
+        self._bound |= dict.fromkeys(tracker.bound)
         for name in statement.names.bound:
             self._sources[name] = set() if kinds.is_immutable(namespace.get(name)) else names
 
@@ -260,12 +261,13 @@ class OwnModules:
         from agent_repl.kernel.skills.hidden_state import names_run
 
         used = cache(partial(names_run, self._used))
+        bound = [it for it in self._bound if self._ledger.places.get(it.address) is it]
         for name, module in self._modules.items():
             with suppress(Exception):  # looking at an object can run any of its code
-                if module.slots.look_closely(used):
+                if module.slots.look_closely(used, bound):
                     module.origin |= self._used_with
                     self._changed.add(name)
-        self._used, self._used_with = set(), NOWHERE
+        self._used, self._used_with, self._bound = set(), NOWHERE, {}
 
     def _put(self, scope: str, name: str, record: dict[str, Any]) -> list[Address]:
         ledger, discovery = self._ledger, Discovery(self._ledger)

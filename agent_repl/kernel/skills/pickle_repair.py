@@ -22,13 +22,15 @@ class Unstored:
     """Stands for an attribute that is not plain data, and so is left to the library."""
 
 
+def has_own_way(kind: type) -> bool:
+    return any(vars(base).keys() & (OWN_STATE | OWN_MAKING) for base in kind.__mro__[:-1])
+
+
 def may_alter(kind: Any) -> bool:
     """Whether it has attributes, and pickles in its own way. A constant may be one of a kind."""
-    ways = {
-        name for base in kind.__mro__[:-1] for name in OWN_STATE | OWN_MAKING if name in vars(base)
-    }
+    sets_state = any(vars(base).keys() & OWN_STATE for base in kind.__mro__[:-1])
     can_change = kind.__hash__ in (None, object.__hash__)
-    return bool(kind.__dictoffset__ and (ways & OWN_STATE or (ways and can_change)))
+    return bool(kind.__dictoffset__ and (sets_state or (can_change and has_own_way(kind))))
 
 
 def attributes_of(value: object) -> dict[str, object]:

@@ -11,10 +11,9 @@ import warnings
 from functools import partial
 from hashlib import sha256
 from itertools import islice
-from time import perf_counter
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 
-from agent_repl.kernel.skills import kinds, pickle_repair, taking_apart
+from agent_repl.kernel.skills import arrays, clock, kinds, pickle_repair, taking_apart
 from agent_repl.kernel.skills.imports import imported
 from agent_repl.kernel.skills.reducers import set_instance
 from agent_repl.kernel.skills.snapshot import Snapshot
@@ -185,7 +184,7 @@ class Pickler(pickle.Pickler):
         """A placeholder for an array or a table that is over the limit, or else a view's parts."""
         is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
         is_exposed = is_array and id(value) in self._exposed
-        if is_exposed and (view := taking_apart.as_view(value, self._ledger.global_values)):
+        if is_exposed and (view := arrays.as_view(value, self._ledger.global_values)):
             return view
         shape = getattr(value, "shape", None)
         is_known = type(shape) is tuple and all(type(it) is int for it in shape)
@@ -208,7 +207,8 @@ class _Traits:
         is_pandas = kinds.package_of(kind) == "pandas"
         self.is_index = is_pandas and any(it.__name__ == "Index" for it in kind.__mro__)
         has_size = hasattr(kind, "shape") or hasattr(kind, "nbytes")
-        self.may_be_altered = not self.reducer and pickle_repair.may_alter(kind)
+        is_librarys_way = self.reducer in (None, taking_apart.subclass_instance)
+        self.may_be_altered = is_librarys_way and pickle_repair.may_alter(kind)
         self.may_be_large = has_size and not self.reducer
 
 
@@ -242,7 +242,7 @@ def take(
     value: object, ledger: Ledger, limit: int, *, parts: bool = False, as_copy: bool = False
 ) -> tuple[Snapshot, list[Any]]:
     """Also return the user's code in it that has no address yet. Takes a bounded time."""
-    began = perf_counter()
+    began = clock.seconds()
     for deep in (False, True):
         pickler = Pickler(buffer := _Buffer(limit), ledger, limit, deep=deep)
         snapshot, pickler.copied = pickler.snapshot, id(value) * as_copy
@@ -260,7 +260,7 @@ def take(
         snapshot.data = buffer.getvalue()
         snapshot.digest = sha256(snapshot.data).hexdigest()
     snapshot.mutable = set() if snapshot.problem else pickler.lasting_ids()
-    snapshot.seconds = perf_counter() - began
+    snapshot.seconds = clock.seconds() - began
     return snapshot, list(pickler.unknown.values())
 
 

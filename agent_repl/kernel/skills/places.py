@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-
+from agent_repl.kernel.skills import clock
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import NOWHERE, current_folder
 from agent_repl.kernel.skills.snapshot import Snapshot
@@ -129,7 +128,7 @@ class Step:
         self.large_inputs: dict[Place, object] = {}  # held until the end of the cell
         self.bystanders: set[Place] = set()  # reached only because a library was handed them
         self.has_constants = False  # what a class's body computed has become an input
-        self.time = time.time_ns()
+        self.time = clock.now_ns()
         self.folder = current_folder()
         self.seconds = self.cpu_seconds = 0.0
         self.value: object = None
@@ -140,7 +139,7 @@ class Step:
         self.makes: dict[Address, tuple[str, str]] = {}  # each object's scope and path
         self.problem = ""
         self.is_repeatable = True  # it had no effect, and drew on neither the clock nor chance
-        self.is_set_up = self.is_recorded = False
+        self.is_set_up = self.is_recorded = self.changed_an_object = False
 
     @property
     def summary(self) -> str:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import time
-
 from agent_repl.kernel.effects import is_in_own_tmp
-from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills import clock, kinds
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import Staleness
 from agent_repl.kernel.skills.places import Variable
@@ -111,7 +109,7 @@ def _data(variable: Variable, restoration: Restoration, *, with_age: bool) -> di
     if not remarks and (kinds.is_code(value) or variable.skill or is_fixed or not with_age):
         return {}
     recorded = max(entries.get(it, {}).get("time", 0) for it in inside)
-    details = "; ".join([f"{_age(time.time() - recorded)} old", *remarks[:2]])
+    details = "; ".join([f"{_age(clock.now() - recorded)} old", *remarks[:2]])
     return {f"{variable.name} ({details})": bool(remarks)}
 
 

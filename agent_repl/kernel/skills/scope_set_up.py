@@ -95,7 +95,8 @@ class ScopeSetUp:
         restoration.fetch(Address(it["at"]) for it in items if "at" in it)
         for item in sorted(items, key=lambda it: it.get("time", 0)):
             if self.log.is_overruled(item):
-                overruled.append(item)
+                lent = {"text": f"# what was set on {item['call']}"} if "variable" in item else {}
+                overruled.append(lent | item)
             elif "variable" in item:
                 restoration.restore(Address(item["variable"]["at"]))
                 self.log.note_handed(self.log.quiet.with_callbacks([item]))

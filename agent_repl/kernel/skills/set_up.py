@@ -37,7 +37,9 @@ ALTERS = (
     r"""(?is).*?\(f?["']+(\s|\\n)*(set|load|pragma|create (or replace )?(temp|secret))\w*\s.*"""
 )
 # These are kept as data, or belong to one kernel alone.
-NOT_SET_UP = ("os.environ", "sys.path.", "random.seed", "np.random.seed", "numpy.random.seed")
+NOT_SET_UP = (
+    r"(os\.environ|sys\.path\.|(np\.|numpy\.)?random\.seed).*|.*getcontext\(\)\.(prec|rounding)"
+)
 NEVER_REPEATED = ("os", "posix", "signal", "atexit", "faulthandler", "resource")
 GETTERS = ("getLogger", "every")  # a setter on what these give is set-up too
 DEEPEST = 3
@@ -51,7 +53,7 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
         if function and method and depth < DEEPEST:
             for inner in _body_of(function):
                 yield from library_set_up(inner, function.__globals__, depth + 1)
-        elif _is_librarys(value) and not ast.unparse(target).startswith(NOT_SET_UP):
+        elif _is_librarys(value) and not _matches(NOT_SET_UP, ast.unparse(target)):
             is_inside = isinstance(getattr(target, "value", None), ast.Attribute | ast.Subscript)
             mutates = method in MUTATORS and (is_inside or not kinds.is_code(value))
             is_seed = method == "seed" and kinds.package_of(value) in (
@@ -69,7 +71,7 @@ def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Ite
     import re
 
     for target, method in _targets(node) + _swaps(node):
-        value = namespace.get(root := _root(target))
+        value = namespace.get(root := _root(target, through_calls=not method))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
             for inner in _body_of(function):

@@ -124,9 +124,15 @@ class SetUpLog:
         return step.address
 
     def is_overruled(self, item: Item) -> bool:
+        if "call" in item and item in self.quiet.items:
+            return False
+        if "variable" in item:
+            changed = (it for it in (*self.items, *self.quiet.items) if "unchanged" not in it)
+            packages = {it["package"] for it in changed if "at" not in it or "text" in it}
+            packages |= {"decimal"} if process.DECIMAL in self._ledger.namespace("") else set()
+            return item["package"] in packages - {""}
         if "call" in item:
-            calls = (it["call"] for it in self.quiet.items if "at" in it)
-            return "at" in item and item not in self.quiet.items and item["call"] in calls
+            return any(it["call"] == item["call"] for it in self.quiet.items)
         ours = {option for it in self.items for option in it.get("options", ())}
         return item not in self.items and not ours.isdisjoint(item.get("options", ()))
 

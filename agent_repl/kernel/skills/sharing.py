@@ -6,7 +6,7 @@ import ast
 from contextlib import suppress
 from itertools import islice
 
-from agent_repl.kernel.skills import kinds, orm
+from agent_repl.kernel.skills import kinds, orm, pickle_repair
 from agent_repl.kernel.skills.discovery import MOST_OPAQUE, SMALL, Discovery, content_of
 from agent_repl.kernel.skills.inspection import Contents, parts_of, paths_to
 from agent_repl.kernel.skills.places import Made, Place, Variable
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 TABLES = ("numpy", "pandas", "polars", "pyarrow")
 STATELESS = ("builtins", "abc", "collections", "typing")
 LARGEST_DOCUMENT = 12 * 2**20  # bytes
+QUICK = 0.1  # CPU seconds, for a statement that is replayed only to keep two objects together
 MOST_IN_TEXT = 100  # objects in the pickle of a document that is stored as its text
 MOST_LOOKED_AT = 300  # parts of a value, in search of an element of a document
 
@@ -56,24 +57,50 @@ def suspect_in_large(places: list[Place], changed: list[Place]) -> None:
 
 
 def adopt_held(
-    inside: list[set[int]], discovery: Discovery, results: list[Variable], places: list[Place]
+    insides: dict[Made, Contents | None],
+    discovery: Discovery,
+    results: list[Variable],
+    places: list[Place],
+    step: Step,
 ) -> list[Place]:
-    """Data that lies `inside` an object that is made again must be the very object that it holds.
+    """Data that lies inside an object that is made again must be the very object that it holds.
 
-    Of the statement's `results`, only plain ones are: they are not computed again. Return the
-    places that now refer to such data.
+    One of the statement's `results` that is not plain would be computed again. That is done only
+    if it is quick, and all that went into the object is replayed. Return the places that now refer
+    to such data.
     """
     count = len(discovery.found)
+    inside = {made: contents.ids for made, contents in insides.items() if contents}
     for variable in [it for it in places if inside and isinstance(it, Variable)]:
         value, snapshot = variable.value, variable.snapshot
         if orm.is_mapped(type(value)):  # its session's state holds it
             continue
-        held = {identity for ids in inside for identity in snapshot.mutable & ids}
+        held = {identity for ids in inside.values() for identity in snapshot.mutable & ids}
         for part in _outermost(value, held) if held else ():
+            holders = [made for made, ids in inside.items() if id(part) in ids]
+            is_handle = step.cpu_seconds < QUICK and not hasattr(type(part), "shape")
+            is_handle &= not any(made.skipped or made.problem for made in holders)
             if kinds.can_refill(part):
                 discovery.adopt([part], "container")
-            elif not (snapshot.large or variable in results):
+            elif not snapshot.large and (is_handle or variable not in results):
                 discovery.adopt([part], "library")
+            for holder in holders:
+                holder.holds |= {it: None for it in discovery.found[count:] if it.value is part}
+    return _holders(discovery, count, places)
+
+
+def adopt_owners(made: Made, discovery: Discovery, places: list[Place]) -> list[Place]:
+    """A new native object may be a handle on data of its package, as a vertex is on its graph.
+
+    No look shows that, and its replay would give it a copy. Return the places that have changed.
+    """
+    count, package = len(discovery.found), kinds.package_of(made.value)
+    for variable in (it for it in places if isinstance(it, Variable) and it.snapshot.data):
+        is_given = made.maker and variable in made.maker.inputs and not is_table(variable)
+        can_change = id(variable.value) in variable.snapshot.mutable
+        if is_given and can_change and kinds.package_of(variable.value) == package:
+            discovery.adopt([variable.value], "library")
+    made.holds |= dict.fromkeys(discovery.found[count:])
     return _holders(discovery, count, places)
 
 
@@ -118,15 +145,31 @@ def put_table(made: Made, variable: Place | None, path: str) -> bool:
 
 
 def adopt_split(
-    step: Step, ledger: Ledger, discovery: Discovery, bound: list[Variable], places: list[Place]
+    step: Step,
+    ledger: Ledger,
+    discovery: Discovery,
+    bound: list[Variable],
+    places: list[Place],
+    changed: list[Place],
 ) -> list[Place]:
-    """A document that pickles as its text would come back apart from an element taken from it."""
+    """A document that pickles as its text would come back apart from an element in it."""
     count = len(discovery.found)
-    parts = [it for it in bound if not (kinds.is_light(it.value) or is_table(it))]
-    for whole in [it for it in places if parts and it not in bound and _may_split(it)]:
+    documents = [it for it in places if _may_split(it)]
+    objects = [
+        it
+        for it in places
+        if documents and isinstance(it, Variable) and not (kinds.is_light(it.value) or is_table(it))
+    ]
+    for whole in documents:
+        parts = [it for it in objects if it in bound and whole not in bound]
+        if whole in changed and whole.snapshot.data and step.cpu_seconds < QUICK:
+            # The statement may have put an older object into it.
+            apart = (it for it in objects if id(it.value) not in whole.snapshot.mutable)
+            parts += [it for it in apart if it not in bound and id(it.value) in it.snapshot.mutable]
         document = _value_of(whole)
-        inside = Contents(document, ledger.made_by_id).ids if whole.snapshot.data else set()
-        for part in parts:
+        is_seen = parts and whole.snapshot.data
+        inside = Contents(document, ledger.made_by_id).ids if is_seen else set()
+        for part in (it for it in parts if it.value is not document):
             if id(part.value) in inside and isinstance(whole, Variable):
                 is_split = not _stays_inside(part.value, document, ledger)
             else:
@@ -161,7 +204,10 @@ def _value_of(place: Place) -> object:
 
 def _may_split(place: Place) -> bool:
     """Whether it pickles in a way of its own."""
-    is_custom = any("__setstate__" in vars(it) for it in type(_value_of(place)).__mro__)
+    kind = type(_value_of(place))
+    is_custom = any("__setstate__" in vars(it) for it in kind.__mro__) or (
+        kinds.is_from_package(_value_of(place)) and pickle_repair.has_own_way(kind)
+    )
     if isinstance(place, Made):
         return is_custom and place.kind == "library"
     return is_custom and bool(place.snapshot.data or place.snapshot.large) and not is_table(place)

@@ -127,15 +127,21 @@ def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> str:
 
 
 def public_data(value: object) -> dict[str, Any]:
-    """The public attributes that hold plain data, which a cell could have set itself."""
+    """The public attributes that hold plain data, which a cell could have set itself.
+
+    A property counts if it only gives another attribute. One that did more might change the object.
+    """
     from collections.abc import Collection
 
-    found = {name: it for name, it in kinds.attributes(value).items() if name[:1] != "_"}
+    fields = kinds.attributes(value)
+    found = {name: it for name, it in fields.items() if name[:1] != "_"}
     for base in type(value).__mro__:
         for name, member in list(vars(base).items()):
             if name[:1] != "_" and type(member) is property and member.fset:
+                names = getattr(getattr(member.fget, "__code__", None), "co_names", [""])
                 with suppress(Exception):
-                    found[name] = getattr(value, name)
+                    if all(it in fields for it in names):
+                        found[name] = getattr(value, name)
     return {
         name: it
         for name, it in found.items()
@@ -227,9 +233,18 @@ def _class_attributes(cls: type) -> dict[str, Any]:
             return name != "__annotate_func__"  # its closure holds the whole namespace
         if name in MACHINERY or name in members or (name[0] == "_" and name[-1] == "_"):
             return False
-        return not by_library or not (name[0] == "_" or kinds.is_from_package(value))
+        return not by_library or not (name[0] == "_" or _is_librarys(value, cls))
 
     return {name: value for name, value in list(vars(cls).items()) if is_users(name, value)}
+
+
+def _is_librarys(value: Any, cls: type) -> bool:
+    """A table of the library's own objects is too: copies of those would be strangers to it."""
+    if type(value) not in (list, dict, set) or not value:
+        return kinds.is_from_package(value)
+    first = next(iter(value.values() if type(value) is dict else value))
+    makers = map(kinds.package_of, (type(cls), *cls.__mro__))
+    return kinds.is_from_package(first) and kinds.package_of(type(first)) in makers
 
 
 def _annotations(function: Any) -> Any:

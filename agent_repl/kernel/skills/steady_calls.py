@@ -35,7 +35,8 @@ def is_steady(step: Step, tracker: Tracker, watch: Watch) -> bool:
     return (
         isinstance(step.statement.node, ast.Expr | ast.Assign | ast.Assert)
         and step.seconds < SLOWEST
-        and not (step.is_set_up or watch.listed or UNSTEADY & tracker.mentions)
+        and not (step.is_set_up or step.changed_an_object)
+        and not (watch.listed or UNSTEADY & tracker.mentions)
         and step.inputs.keys().isdisjoint(tracker.changed)
         and all(state.is_duckdb(it.value) for it in tracker.changed if isinstance(it, Made))
         and _may_hide_state(tracker.written)

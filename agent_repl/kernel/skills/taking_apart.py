@@ -6,13 +6,12 @@ import _thread
 import copyreg
 import gc
 import io
-import sys
 import weakref
 from ast import literal_eval
 from collections import defaultdict
 from types import MappingProxyType, MethodType
 
-from agent_repl.kernel.skills import kinds, orm
+from agent_repl.kernel.skills import arrays, kinds, orm
 from agent_repl.kernel.skills.reducers import (
     cached,
     closed_file,
@@ -38,10 +37,10 @@ STATELESS = ("builtins", "abc", "collections.abc", "typing")
 PICKLING = {"__reduce__", "__reduce_ex__", "_member_map_"}  # an enum has its own way too
 # Pickle keeps only a logger's name, and a parser compares its texts with argparse's by identity.
 SPOILED = ("Logger", "ArgumentParser")
+POINTERS = ("c_void_p", "c_char_p", "c_wchar_p")  # pickle takes the address in a subclass's
 FORMULA_WORDS = ("C", "I", "Q", "Treatment", "Sum", "reference", "center", "standardize", "scale")
 QUOTED = r"""'[^']*'|"[^"]*\""""
 SLOT_SIZE = 16  # bytes, in the table of a set
-LARGEST_SHARED_BASE = 100_000  # items of an array that no variable holds, kept for a view's sake
 
 
 class Unstorable(Exception):
@@ -63,8 +62,10 @@ def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
         return _default_dict
     if any(base.__name__ in SPOILED and not kinds.is_users_class(base) for base in kind.__mro__):
         return _refuse
+    if any(base.__name__ in POINTERS and base.__module__ == "ctypes" for base in kind.__mro__):
+        return _refuse
     if kinds.is_users_class(kind):
-        return _instance if is_all_users(kind) else _subclass_instance
+        return _instance if is_all_users(kind) else subclass_instance
     if issubclass(kind, io.IOBase):
         return _file
     if issubclass(kind, tuple) and hasattr(kind, "_fields") and not kinds.import_path(kind):
@@ -73,6 +74,8 @@ def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
     is_resource = hasattr(kind, "rollback") or (
         hasattr(kind, "close") and hasattr(kind, "__exit__")
     )
+    # A finaliser frees something for which the object has only an address or a name.
+    is_resource |= hasattr(kind, "__del__") and kind.__module__ not in kinds.own_modules
     has_own_way = any(vars(it).keys() & {"__getstate__", *PICKLING} for it in kind.__mro__[:-1])
     return _refuse if is_resource and not has_own_way else None
 
@@ -83,21 +86,6 @@ def is_all_users(kind: type) -> bool:
     if any("__reduce__" in vars(base) or not issubclass(base, BaseException) for base in others):
         return False
     return all(it.__module__ in STATELESS or kinds.is_users_class(it) for it in kind.__mro__)
-
-
-def as_view(array: Any, variables: Callable[[], list[Any]]) -> Reduced | None:
-    """A NumPy view goes on sharing its base's memory. Pickle would make a copy of it."""
-    base = array.base
-    if type(base) is not type(array) or base.dtype.hasobject or not array.size:
-        return None
-    others = (it for it in variables() if type(it) is type(array) and it is not array)
-    is_shared = base.size <= LARGEST_SHARED_BASE or any(
-        base is it or base is it.base for it in others
-    )
-    if not (is_shared and base.flags.c_contiguous):
-        return None
-    offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-    return type(array), (array.shape, array.dtype, base, offset, array.strides)
 
 
 def instance_state(value: Any) -> tuple[Any, Any]:
@@ -173,7 +161,7 @@ def _response(response: Any) -> Reduced:
     return tuple(response.__reduce_ex__(5)) if response._content_consumed else _refuse(response)
 
 
-def _subclass_instance(value: Any) -> Reduced:
+def subclass_instance(value: Any) -> Reduced:
     """A library may have it made by calling its class, which would run the user's `__init__`."""
     kind, reduced = type(value), value.__reduce_ex__(5)
     if isinstance(reduced, str):
@@ -257,14 +245,6 @@ def _context_variable(variable: Any) -> Reduced:
     return context_variable, (variable.name, defaults, values)
 
 
-def _mapped_array(array: Any) -> Reduced:
-    """It goes on standing for its file. A part of one is copied, as pickle does."""
-    if array.mode not in ("r", "r+", "w+") or type(array.base).__name__ != "mmap":
-        return sys.modules["numpy"].array, (array.view(sys.modules["numpy"].ndarray),)
-    mode, order = array.mode.replace("w", "r"), "C" if array.flags.c_contiguous else "F"
-    return type(array), (array.filename, array.dtype, mode, array.offset, array.shape, order)
-
-
 def _weak_reference(reference: Any) -> Reduced:
     """A dead one is left to be made again by its statement."""
     is_proxy = type(reference) is not weakref.ReferenceType
@@ -313,5 +293,5 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "statsmodels.base.data.PandasData": _model_data,
     "statsmodels.base.data.PatsyData": _model_data,
     "requests.models.Response": _response,
-    "numpy.memmap": _mapped_array,
+    "numpy.memmap": arrays.mapped_array,
 }

@@ -125,17 +125,25 @@ class Tracker:
         self.changed += [made for made in libraries if discovery.refresh(made)]
         ledger.dirty |= dict.fromkeys(libraries)
         if can_replay:
-            self.changed += sharing.adopt_split(step, ledger, discovery, self.bound, places)
+            self.changed += sharing.adopt_split(
+                step, ledger, discovery, self.bound, places, self.changed
+            )
         results = self.bound if step.statement.makes_calls else []
         done = 0
         while insides or done < len(discovery.found):  # each look inside may find more objects
             for made in discovery.found[done:]:
                 done += 1
-                insides[made] = histories.begin(made)
+                insides[made] = contents = histories.begin(made)
+                if (
+                    can_replay
+                    and contents
+                    and contents.is_native
+                    and kinds.is_from_package(made.value)
+                ):
+                    self.changed += sharing.adopt_owners(made, discovery, places)
                 discovery.refresh(made)
             if can_replay:
-                held = [contents.ids for contents in insides.values() if contents]
-                self.changed += sharing.adopt_held(held, discovery, results, places)
+                self.changed += sharing.adopt_held(insides, discovery, results, places, step)
             for made, contents in insides.items():
                 if contents:
                     self._follow_tables(made, contents, discovery, places)

@@ -6,13 +6,12 @@ import os
 import select
 import signal
 import sys
-import time
 import warnings
 from contextlib import suppress
 from json import dumps, loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel.effects import Blocked, flush_output, unguarded
-from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills import clock, kinds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,9 +46,9 @@ def in_a_copy(work: Callable[[], Iterable[Any]], seconds: float) -> list[Any]:
             os._exit(0)
     os.close(writing)
     received = b""
-    deadline = time.monotonic() + seconds
+    deadline = clock.seconds() + seconds
     try:
-        while select.select([reading], [], [], max(deadline - time.monotonic(), 0))[0]:
+        while select.select([reading], [], [], max(deadline - clock.seconds(), 0))[0]:
             if not (data := os.read(reading, 2**16)):
                 break
             received += data
