@@ -39,6 +39,7 @@ def timed(make, rows):
     print((time.perf_counter() - began) * 1000)
     return made
 """
+FLOOR = "a bare Python that reads only that one"
 ROWS_IN_100_MB = 1_250_000
 DICT = """
 import random
@@ -155,12 +156,14 @@ def large_frame(root: Path) -> Iterator[Row]:
 
 
 def ten_variables(root: Path, kind: str) -> Iterator[Row]:
-    """Whole processes on both sides, from launch to the sum of one variable."""
+    """Whole processes, from launch to the sum of one variable. A bare Python is the floor."""
     code = PRELUDE if kind == "frame" else PRELUDE.replace(" pandas,", "")
     code += "".join(f"v{n} = {kind}({ROWS_IN_100_MB})\n" for n in range(10))
     use, session = "print(v3.sum().sum() > 0)", str(root / "session")
     process(AGENT_REPL, "eval", code)
-    process(sys.executable, "-c", f"{code}import dill\ndill.dump_module({session!r})")
+    single = str(root / "v3")
+    save = f"dill.dump_module({session!r})\npickle.dump(v3, open({single!r}, 'wb'), 5)"
+    process(sys.executable, "-c", f"{code}import dill, pickle\n{save}")
 
     def trial(*words: str) -> Callable[[], float]:
         def work() -> None:
@@ -169,7 +172,9 @@ def ten_variables(root: Path, kind: str) -> Iterator[Row]:
         return lambda: milliseconds(work)
 
     load = f"import dill\ndill.load_module({session!r})\n{use}"
+    bare = f"import pickle\nv3 = pickle.load(open({single!r}, 'rb'))\n{use}"
     trials = {
+        FLOOR: trial(sys.executable, "-c", bare),
         "agent-repl": trial(AGENT_REPL, "eval", use),
         "dill": trial(sys.executable, "-c", load),
     }
@@ -177,6 +182,7 @@ def ten_variables(root: Path, kind: str) -> Iterator[Row]:
     what = f"Continuing with ten {kind}s of 100 MB, to the first use of one"
     yield from (Row(f"{what}: {name}", it, "ms") for name, it in times.items())
     yield Row(f"{what}: faster by", times["dill"] / times["agent-repl"], "×", at_least=5)
+    yield Row(f"{what}: the bare Python is faster by", times["dill"] / times[FLOOR], "×")
 
 
 def changed_dict(root: Path) -> Iterator[Row]:

@@ -12,7 +12,7 @@ from agent_repl.kernel.skills.address import HIDDEN_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
 ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes])
@@ -165,6 +165,10 @@ def note_own_module(module: ModuleType) -> None:
 
 def members_of(module: str) -> dict[str, Any]:
     return own_modules.get(module) or (vars(sys.modules[module]) if module in sys.modules else {})
+
+
+def noted_ids() -> Iterable[int]:
+    return _imported.keys()
 
 
 def noted_path(value: object) -> tuple[str, str] | None:

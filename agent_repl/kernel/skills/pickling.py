@@ -13,7 +13,7 @@ from hashlib import sha256
 from itertools import islice
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 
-from agent_repl.kernel.skills import arrays, clock, kinds, pickle_repair, taking_apart
+from agent_repl.kernel.skills import arrays, clock, kinds, pickle_repair, plain_data, taking_apart
 from agent_repl.kernel.skills.imports import imported
 from agent_repl.kernel.skills.reducers import set_instance
 from agent_repl.kernel.skills.snapshot import Snapshot
@@ -243,6 +243,9 @@ def take(
 ) -> tuple[Snapshot, list[Any]]:
     """Also return the user's code in it that has no address yet. Takes a bounded time."""
     began = clock.seconds()
+    room = limit // BYTES_FOR_AN_OBJECT
+    if plain := plain_data.snapshot_of(value, _Buffer(limit), ledger, room):
+        return plain, []
     for deep in (False, True):
         pickler = Pickler(buffer := _Buffer(limit), ledger, limit, deep=deep)
         snapshot, pickler.copied = pickler.snapshot, id(value) * as_copy
