@@ -207,13 +207,13 @@ def test_code_can_lower_its_memory_cap_but_not_raise_it(start):
     agent = start(memory_mb=300)
     code = """
 import ctypes, os, platform, resource, subprocess
-DATA, found = resource.RLIMIT_DATA, []
-first = resource.prlimit(0, DATA, (200 << 20, -1))
+DATA, ANY, found = resource.RLIMIT_DATA, resource.RLIM_INFINITY, []
+first = resource.prlimit(0, DATA, (200 << 20, ANY))
 found.append(resource.getrlimit(DATA)[0] >> 20)
 old_call = {"x86_64": 160, "aarch64": 164}[platform.machine()]
 for raising in (
-    lambda: resource.setrlimit(DATA, (-1, -1)),
-    lambda: resource.prlimit(os.getpid(), DATA, (2**40, -1)),
+    lambda: resource.setrlimit(DATA, (ANY, ANY)),
+    lambda: resource.prlimit(os.getpid(), DATA, (2**40, ANY)),
     lambda: ctypes.CDLL(None).syscall(old_call, DATA, (ctypes.c_long * 2)(-1, -1)),
 ):
     raising()

@@ -14,7 +14,8 @@ from agent_repl.kernel.confine import Plan
 from agent_repl.kernel.confine.calls import Call, as_int, failure
 from agent_repl.kernel.confine.family import Family
 
-LIMITS = struct.Struct("qq")
+LIMITS = struct.Struct("QQ")
+UNLIMITED = 2**64 - 1  # which Python calls -1 before 3.15
 
 
 def make_room(pid: int, size: int) -> None:
@@ -38,8 +39,10 @@ def change(call: Call, plan: Plan, family: Family) -> int:
     soft, hard = LIMITS.unpack(call.read(new, LIMITS.size))
     before = resource.prlimit(pid or call.pid, resource.RLIMIT_DATA)
     most = min(max(before[0], plan.memory_mb << 20), 2**62)
-    soft = min(soft % 2**64, most) or int(hard != 0)  # Linux takes 0 to mean the hard limit
+    soft = min(soft, most) or int(hard != 0)  # Linux takes 0 to mean the hard limit
+    hard = resource.RLIM_INFINITY if hard == UNLIMITED else hard
     resource.prlimit(pid or call.pid, resource.RLIMIT_DATA, (soft, hard))
     if old:
-        call.write(old, LIMITS.pack(*before), by_file=plan.kind == "container")
+        packed = LIMITS.pack(*(limit & UNLIMITED for limit in before))
+        call.write(old, packed, by_file=plan.kind == "container")
     return 0
