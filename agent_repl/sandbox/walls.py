@@ -24,7 +24,7 @@ from agent_repl.sandbox.toolchains import folders_for
 NO_LEAK_CHECK = "leaksanitizer does not work under ptrace"
 COMPLAINTS = (
     *("no such file", "permission denied", "read-only file system", "not found", "not exist"),
-    *("enoent", "eacces", "erofs", "cannot open", "can't open", "unable to open", "cannot find"),
+    *("enoent", "eacces", "erofs", "cannot open", "can't open", "unable to ", "cannot find"),
     *("could not open", "can't cd", "not permitted", NO_LEAK_CHECK),
 )
 QUOTED = r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{1,1000})['"’”`]"""

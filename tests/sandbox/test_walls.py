@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import sqlite3
 import subprocess
@@ -303,3 +304,19 @@ def test_a_question_names_the_variables_that_a_new_kernel_would_lack(start, kind
     code = "import subprocess; kept = 1; child = subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
     run(start(user=asked), f"{code}; open('{outside}/new', 'w')")
     assert asked.questions[0].text.endswith("will restart, and code must make child again.")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_clone_that_borrows_objects_gets_them_after_one_question(outside, workspace, kind):
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        subprocess.run(["git", *identity, *words], check=True, capture_output=True)
+
+    git("init", outside)
+    git("-C", outside, "commit", "--allow-empty", "-m", "First")
+    git("clone", "--shared", outside, workspace)
+    user = ScriptedUser("yes")
+    with Agent(sandbox=kind, user=user) as agent:
+        assert "The user has now allowed it" in " ".join(notes(agent, "!git log"))
+        assert f"{outside}/.git/objects" in user.questions[0].text
+        assert "First" in run(agent, "!git log").output
