@@ -52,6 +52,15 @@ CONTEXTS = {
         patch.stop()
         ---
         print(platform.node(), name, platform.machine())""",
+    "what a patch gives as it starts": """
+        import platform
+        from unittest import mock
+        patch = mock.patch("platform.node")
+        node = patch.start()
+        ---
+        node.return_value = "there"
+        ---
+        print(platform.node())""",
     "a context that is open once it is made": """
         import polars as pl
         config = pl.Config(float_precision=2)

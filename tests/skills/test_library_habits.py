@@ -42,6 +42,10 @@ class Graph:
     def vertices(self): return Vertices(self.names)
 class Vertices(__import__("itertools").cycle):
     def __reduce__(self): raise TypeError
+class World: pass
+class Ant:
+    _counts = {}
+    def __init__(self, world): self.number = self._counts[world] = self._counts.get(world, 0) + 1
 class Frozen:
     def __exit__(self, *error): pass
     def start(self): time.time_ns = time.perf_counter = lambda: 10**9
@@ -84,6 +88,12 @@ CASES = {
         "view = numpy.frombuffer(raw, 'i', offset=4)\n---\nraw[1] = 7",
         "view.tolist()",
         "[7]",
+    ),
+    "a class's table with a row for each object": (
+        "world = shelf.World()\nants = [shelf.Ant(world)]\nants.append(shelf.Ant(world))\n"
+        "world.ants = ants",
+        "shelf.Ant(world).number",
+        "3",
     ),
     "a frozen clock": (
         "db = shelf.Database()\nfrozen = shelf.Frozen()\nfrozen.start()\ndb.tables['a'] = 1",

@@ -6,12 +6,17 @@ value has been read. Stored values name `Unstored` by this module's path, so it 
 
 from __future__ import annotations
 
+import sys
+
 from agent_repl.kernel.skills import kinds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Any
 
+TABLES = ("dict", "defaultdict", "WeakKeyDictionary")
+WITHOUT_TABLES = sys.stdlib_module_names | {"__main__", "numpy", "pandas"}  # for speed
 OWN_STATE = frozenset(["__getstate__", "__setstate__"])
 OWN_MAKING = frozenset(["__reduce__", "__reduce_ex__"])
 # Words in the name of an attribute whose value holds for one process only.
@@ -64,6 +69,23 @@ def repair(value: object, attributes: dict[str, object]) -> list[str]:
         if is_safe and (is_plain or now is Unstored):
             present[name] = item
     return [f"{type(value).__name__}.{name}" for name in lost if name[:1] != "_"]
+
+
+def side_tables(kind: type) -> list[tuple[type, str]]:
+    """Where a package's class keeps something for each of some objects, as a counter of ids."""
+    return [
+        (base, name)
+        for base in kind.__mro__
+        if kinds.package_of(base) not in WITHOUT_TABLES and base.__module__ not in kinds.own_modules
+        for name, table in vars(base).items()
+        if type(table).__name__ in TABLES and table and "cache" not in name
+        if kinds.kind_of(next(iter(table))) not in kinds.ATOMS
+    ]
+
+
+def rows_for(owner: type, name: str, ids: Container[int]) -> list[tuple[str, object, object]]:
+    """Those for these objects, whose copies the table would not know."""
+    return [(name, key, it) for key, it in list(vars(owner)[name].items()) if id(key) in ids]
 
 
 def _is_named(item: object) -> bool:

@@ -57,6 +57,7 @@ class Pickler(pickle.Pickler):
         self._sets: dict[int, object] = {}
         self._exposed: set[int] = set()  # arrays that a cell holds itself, not through a library
         self._never_shared: set[int] = set()
+        self._side_tables: dict[tuple[type, str], None] = {}
         self._is_deep = deep
         self._postponed: list[tuple[object, object]] = []  # objects with a state to set, or check
 
@@ -73,6 +74,9 @@ class Pickler(pickle.Pickler):
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.dump(value)
+                for owner, name in self._side_tables:
+                    if rows := pickle_repair.rows_for(owner, name, self.mutable):
+                        self._postponed.append((owner, rows))
                 while batch := self._postponed:
                     self._postponed = []
                     self.dump(batch)
@@ -135,6 +139,7 @@ class Pickler(pickle.Pickler):
             return lambda _function: NotImplemented
         for base in kind.__mro__ if not kinds.is_users_class(kind) else ():
             self._never_shared.update(id(it) for it in vars(base).values() if type(it) in SIZED)
+        self._side_tables |= dict.fromkeys(pickle_repair.side_tables(kind))
         return partial(self._take_apart, _Traits(kind))
 
     def _take_apart(self, traits: _Traits, value: Any) -> Any:

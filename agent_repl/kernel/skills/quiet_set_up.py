@@ -61,6 +61,9 @@ class QuietSetUp:
             named = (it for it in statement.names.now if _is_context(namespace.get(it)))
             opened = (it for it in named if ENTERS & mentions or f"{it}.start(" in step.source)
             found = {name: {"package": "", "text": step.summary} for name in opened}
+            for name in [*statement.names.bound] if found else ():  # such as a patch's mock
+                if not kinds.is_light(namespace.get(name)):
+                    found.setdefault(name, {"package": "", "unchanged": True})
         match statement.node:
             case ast.Assign([ast.Name(name)], ast.Call(callee)) if name not in found:
                 package = set_up.package_called(callee, namespace)
