@@ -16,6 +16,7 @@ from agent_repl.keys.masking import replaced
 from agent_repl.keys.naming import (
     GENERIC,
     is_common,
+    is_password,
     name_for,
     place_of,
     spelled,
@@ -191,7 +192,11 @@ class _Admission:
         known = (key for key in keys.everywhere() if key.secret == found.secret)
         old = max(known, key=lambda key: (key.serves(keys.project), key.project == keys.project))
         place = place_of(self._text, found._replace(name=old.name), self._found)
-        hosts = () if place.is_guess and old.hosts else place.hosts
+        if (
+            place.is_guess and old.hosts
+        ):  # people use one password for several servers, but no token
+            place = place._replace(hosts=place.hosts * is_password(old.name), is_guess=old.is_guess)
+        hosts = place.hosts
         if (
             keys.may_use(old)
             and set(hosts) <= set(old.hosts)

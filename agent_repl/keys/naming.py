@@ -19,10 +19,10 @@ _PASSWORD = r"PASS|PWD?(?![A-Z])"
 def place_of(text: str, key: Found, found: list[Found]) -> "Place":
     from agent_repl.keys import places
 
-    return places.place_of(text, key, found, is_password=_is_password(key.name))
+    return places.place_of(text, key, found, is_password=is_password(key.name))
 
 
-def _is_password(name: str) -> bool:
+def is_password(name: str) -> bool:
     return bool(pattern(_PASSWORD).search(name))
 
 
@@ -45,7 +45,7 @@ def spelled(key: Key, text: str, found: Found) -> Key:
 
 def with_question_mark(text: str, found: Found) -> Found:
     """It is part of a password in a setting, or in mid-sentence, where it ends no question."""
-    if found.mark or not text.startswith("?", found.end) or not _is_password(found.name):
+    if found.mark or not text.startswith("?", found.end) or not is_password(found.name):
         return found
     before = text[max(found.start - 80, 0) : found.start]
     is_setting = pattern(r"(?:\A|\n)[ \t-]*[^\s:=]+ ?[:=] ?\Z").search(before)
@@ -63,9 +63,9 @@ def name_for(found: Found, service: Service | None, place: "Place") -> str:
     if service and (service.provider or not is_own or pattern(GENERIC).fullmatch(found.name)):
         return service.name
     name = found.name if is_name(found.name) else "API_KEY"
-    is_password = _is_password(name)
-    if place.kind and (pattern(GENERIC).fullmatch(name) or (is_password and not found.is_variable)):
-        told = f"{place.kind}_{'PASSWORD' if is_password else name}"
+    for_a_user = is_password(name)
+    if place.kind and (pattern(GENERIC).fullmatch(name) or (for_a_user and not found.is_variable)):
+        told = f"{place.kind}_{'PASSWORD' if for_a_user else name}"
         if is_name(told) and told not in PROVIDER_VARIABLES:
             return told
     return name

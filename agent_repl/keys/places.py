@@ -192,7 +192,7 @@ def _is_in_group(prefix: str | None, group: str, *, alone: bool) -> bool:
 
 def _in_prose(line: str, near: str, name: str, *, is_password: bool) -> Place | None:
     """The one host that the words name. For a token, they must also tie the two together."""
-    if pattern(r"(?:export )?[\w.]+=\S*\0").match(line):
+    if pattern(r"(?:export )?[\w.]+=\S*\0").match(line) and not name.startswith("AWS_"):
         return None
     tie = _TIED_TO_AWS if name.startswith("AWS_") else _TIED_BEFORE
     for scope in (line, near):

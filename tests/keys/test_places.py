@@ -150,3 +150,20 @@ def test_one_group_of_settings_gives_no_ports_to_another(keys):
 def test_aws_keys_are_not_for_a_token_address(keys, frame):
     keys.admit(frame.format("https://auth.acme.com/token", CLIENT_SECRET, AWS_ID, AWS_SECRET))
     assert [key.hosts for key in keys.all()] == [("auth.acme.com",), (), ()]
+
+
+def test_a_sentence_adds_a_server_to_a_password_but_not_to_a_token(keys):
+    keys.admit(f"postgres://app:{PW}@db.test/shop")
+    keys.admit(f"curl -H 'X-Api-Key: {PLAIN}' https://api.acme.com")
+    keys.admit(f"my mail is at mail.test:993, password {PW}")
+    keys.admit(f"the key for other.test is {PLAIN}")
+    assert {(key.hosts, key.is_guess) for key in keys.all()} == {
+        (("db.test:5432", "mail.test:993"), False),
+        (("api.acme.com",), False),
+    }
+
+
+def test_exported_aws_keys_are_for_the_endpoint_above_them(keys):
+    lines = f"export AWS_ACCESS_KEY_ID={AWS_ID}\nexport AWS_SECRET_ACCESS_KEY={AWS_SECRET}"
+    keys.admit(f"S3 endpoint https://s3.acme.com\n{lines}")
+    assert [key.hosts for key in keys.all()] == [("s3.acme.com",)] * 2
