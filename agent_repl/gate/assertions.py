@@ -57,7 +57,10 @@ class Assertion(NamedTuple):
 
         private_key = _loaded(self.account.private_key)
         if private_key is None:
-            raise Refusal(f"The private key in {self.key.name} is damaged. Ask for it again.")
+            raise Refusal(
+                f"The private key in {self.key.name} is damaged, or is not RSA. Ask for it again. "
+                f"For another kind of key, the user can run /keys hand {self.key.name}"
+            )
         # Written anew: of two `aud` fields, a server might read the one that was not checked.
         parts = self.header | {"alg": "RS256"}, self.claims
         text = b".".join(_encoded(json.dumps(part).encode()) for part in parts)

@@ -97,12 +97,13 @@ def _serving(folder, ready, *command, stop=signal.SIGTERM, account=AS_ACCOUNT):
 
 @contextmanager
 def postgres(*, trusted=True):
-    """Also has the users `old` (MD5), `clear` (no challenge), `free` (no password) and `other`."""
+    """More users: `old` (MD5), `clear` (no challenge), `free`, `card` (a certificate), `other`."""
     with _folder(trusted=trusted) as folder:
         data, port = folder / "data", free_port()
         _run(folder, program("initdb"), "-N", "-Uroot", "-EUTF8", "--locale=C", data)
         (data / "pg_hba.conf").write_text(
             "host all old 127.0.0.1/32 md5\nhost all clear 127.0.0.1/32 password\n"
+            "hostssl all card 127.0.0.1/32 cert\n"
             "host all free 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         )
         setup = f"""
@@ -120,6 +121,7 @@ def postgres(*, trusted=True):
             "ready to accept",
             *(program("postgres"), "-D", data, "-F", "-h127.0.0.1", f"-p{port}", "-k", ""),
             *("--ssl=on", f"--ssl_cert_file={folder}/tls.pem", f"--ssl_key_file={folder}/tls.pem"),
+            f"--ssl_ca_file={folder}/tls.pem",
             stop=signal.SIGQUIT,
         ):
             yield Running(port)

@@ -100,6 +100,8 @@ def _stand_in_watch(
     prefix, explained = STAND_IN_PREFIX.encode(), set()
 
     def watch(data: bytes) -> bytes:
+        if protocol == "mysql" and _changes_user(data) and passwords.known_to_server():
+            tunnel.reports.note("A stand-in cannot log in by COM_CHANGE_USER. Connect anew.")
         for key in keys.keys_in(data) if prefix in data else ():
             if key.name in explained:
                 continue
@@ -115,3 +117,8 @@ def _stand_in_watch(
         return data
 
     return watch
+
+
+def _changes_user(data: bytes) -> bool:
+    """Whether this is one whole packet of MySQL's COM_CHANGE_USER, whose password is scrambled."""
+    return data[3:5] == b"\0\x11" and int.from_bytes(data[:3], "little") == len(data) - 4

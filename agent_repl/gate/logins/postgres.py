@@ -18,6 +18,10 @@ CANCEL, TLS, GSS = (b"\x04\xd2\x16" + bytes([last]) for last in b"\x2e\x2f\x30")
 CLEARTEXT, MD5, SASL, SASL_CONTINUE, SASL_FINAL = (n.to_bytes(4) for n in (3, 5, 10, 11, 12))
 SCRAM, BOUND_SCRAM = "SCRAM-SHA-256", "SCRAM-SHA-256-PLUS"
 REQUIRE_MAY_VERIFY = " If PGSSLROOTCERT is set, even sslmode=require verifies it."
+NO_CLIENT_CERTIFICATE = (
+    "A client certificate cannot pass the proxy that logs in with the user's keys. It steps aside "
+    "once the user has run /keys hand on each key for this host, and /keys bind on any with none."
+)
 
 
 def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
@@ -46,6 +50,8 @@ def log_in(tunnel: Tunnel, passwords: Passwords) -> None:
     elif method == SASL and mechanisms:
         _log_in_by_scram(tunnel, passwords, user, mechanisms)
     else:
+        if client.tls and b"requires a valid client certificate" in request:
+            tunnel.reports.note(NO_CLIENT_CERTIFICATE)
         server.put_back(request)  # a refusal, or a log-in that takes no password
 
 

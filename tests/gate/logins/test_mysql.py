@@ -112,3 +112,10 @@ def test_mysqls_own_program_logs_in(holding, db, mode):
         given = [*command, f"-u{user}", "-NBe", WHO]
         done = value(agent, f"subprocess.run({given} + {more}, capture_output=True)")
         assert f"stdout=b'{user}\\n'" in done
+
+
+def test_changing_the_user_is_explained(holding, db):
+    agent = holding(db.host)
+    ask(agent, db)
+    code = r"line._execute_command(0x11, b'app\0\0\0'); line._read_packet()"
+    assert "Connect anew" in run(agent, code).notes[0]

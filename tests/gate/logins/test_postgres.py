@@ -166,3 +166,8 @@ def test_a_bare_password_crosses_a_network_only_verified_or_by_agreement(
     for _ in range(2):
         assert answer(agent, self_signed, "sslmode=require", user="clear") == "clear true"
     assert len(agent.questions) == 3
+
+
+def test_a_missing_client_certificate_is_explained(holding, db):
+    result = ask(holding(db.host), db, "sslmode=require", user="card")
+    assert "client certificate cannot pass" in result.notes[0]
