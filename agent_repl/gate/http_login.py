@@ -125,6 +125,9 @@ class HttpLogin:
 
         is_log_in = bool(sign_in and sign_in.is_log_in)
         headers, tokens = token_replies.take_from_headers(headers, name_for, is_log_in=is_log_in)
+        # A session that began earlier now gives access. Code has it, but output is masked.
+        earlier = token_replies.sessions_in(sent).items() if is_log_in else ()
+        tokens = {name: it for label, it in earlier if (name := name_for(label, it))} | tokens
         if tokens:
             self._keys.keep_tokens(owner, tokens)
         return headers

@@ -162,6 +162,16 @@ def take_from_headers(
     return kept, tokens
 
 
+def sessions_in(cookies: bytes) -> dict[bytes, str]:
+    """The sessions in a request's Cookie header, by their cookies' names."""
+    found = {match["name"]: match["value"].decode() for match in COOKIE.finditer(cookies)}
+    return {
+        name: value
+        for name, value in found.items()
+        if NAMES_A_SESSION.search(name) and not IS_PUBLIC.search(name) and _is_random(value)
+    }
+
+
 def _is_random(value: str) -> bool:
     is_time = re.match(r"\d{4}-\d\d-\d\d", value)
     return (

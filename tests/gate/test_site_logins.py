@@ -93,6 +93,14 @@ def test_a_session_cookie_of_any_request_with_a_key_is_a_stand_in(agent, web):
     assert web.requests[-1].headers["Cookie"] == f"JSESSIONID={SESSION}"
 
 
+def test_a_session_from_before_the_log_in_is_masked_after_it(agent, web):
+    web.routes["/"] = Reply("ok", headers={"Set-Cookie": f"PHPSESSID={SESSION}"})
+    web.routes["/rpc"] = Reply("welcome")
+    value(agent, f"_s = Session(); _s.get(url); _s.{LOG_IN}; _s.get(url + '/rpc')")
+    assert web.requests[-1].headers["Cookie"] == f"PHPSESSID={SESSION}"
+    assert value(agent, "_s.cookies['PHPSESSID']").startswith("'standin_COOKIE_")
+
+
 def test_a_key_that_the_reply_repeats_is_no_token(agent, web, secret):
     web.routes["/login"] = Reply({"api_key": secret}, headers={"X-Auth-Token": secret})
     got = in_kernel(agent, WITH_KEY.format("/login"))
