@@ -118,6 +118,8 @@ class Clues:
     def _reading(self, name: str, *, is_probe: bool) -> Wall | None:
         if not os.path.exists(path := self._meant(name)) and re.search(r"[{*?\[]", name):
             path = self._meant(os.path.dirname(re.split(r"[{*?\[]", name)[0]))
+        # With only some of the objects that a clone borrows, git calls the others corrupt.
+        path = re.sub(r"(?<=\.git/objects)/.*", "", path)
         grants, real = self._grants, os.path.realpath(path)
         if within(real, f"{grants.home}/{PROJECTS}") and not within(real, grants.own_home):
             return Wall("other project", path) if "/home/" in real[len(grants.home) :] else None
