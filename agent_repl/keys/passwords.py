@@ -90,8 +90,6 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     for key in certain:
         letters[key.start : key.end] = _MARK * (key.end - key.start)
     text = "".join(letters)
-    found = sorted([*_words(text), *_app_passwords(text)])
-    starts = [word.start for word in found]
     kinds = {"password": words.PASSWORD, "weak": words.WEAK, "login": words.LOGIN}
     cues = [
         (kind, *cue.span())
@@ -101,6 +99,9 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
     if len(text) <= SHORT_MESSAGE:
         is_asked = _search(words.PASSWORD).search(reply[-SHORT_MESSAGE:])
         cues.append(("asked" if is_asked else "none", 0, 0))
+    in_reach = (word for lines in _lines_near(text, cues) for word in _words(text, *lines))
+    found = sorted([*in_reach, *_app_passwords(text)])
+    starts = [word.start for word in found]
     taken: dict[int, Found] = {}
     for kind, start, end in cues:
         reach = REACH if end else SHORT_MESSAGE
@@ -117,6 +118,16 @@ def find_passwords(text: str, reply: str = "") -> Iterator[Found]:
             is_sure = score >= 6 or (word.start in taken and not taken[word.start].doubtful)
             taken[word.start] = Found(word.start, word.end, word.text, "PASSWORD", (), not is_sure)
     yield from taken.values()
+
+
+def _lines_near(text: str, cues: list[tuple[str, int, int]]) -> Iterator[tuple[int, int]]:
+    """Spans of whole lines that cover each cue's reach, and do not overlap."""
+    done = 0
+    for _, start, end in sorted(cues, key=lambda cue: cue[1]):
+        if (last := end + (REACH if end else SHORT_MESSAGE)) >= done:
+            first = max(done, text.rfind("\n", done, max(start - REACH - 1, 0)) + 1)
+            done = text.find("\n", last) + 1 or len(text)
+            yield first, done
 
 
 def _generated(text: str, cue_end: int) -> _Word | None:
