@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +35,7 @@ class Grants:
     ) -> None:
         if os.path.realpath(workspace) != str(workspace) or not os.path.isdir(workspace):
             raise Failure(f"The workspace {workspace} has been moved or deleted.")
+        self._real_path: Callable[[str], str] = cache(os.path.realpath)
         self.home = str(settings.home)
         self.workspace = str(workspace)
         self.packages = str(packages_folder(settings.home))
@@ -84,7 +86,7 @@ class Grants:
 
     def resolved(self, path: str) -> str:
         """The real path. A granted path is not resolved again: code may have made it a symlink."""
-        return path if path in self.granted else os.path.realpath(path)
+        return path if path in self.granted else self._real_path(path)
 
     def replaced(self) -> str | None:
         """A granted path that now leads to another file, while the sandbox has the old one."""

@@ -13,7 +13,7 @@ _WELL_KNOWN = """
 """
 WELL_KNOWN = _WELL_KNOWN.split()
 OWN_NAME = "eval-agent-repl"
-REQUIREMENT = re.compile(rb"^Requires-Dist: *([\w.-]+)(?!.*\bextra *==)(?![\w.-])", re.MULTILINE)
+REQUIREMENT = re.compile(rb"\nRequires-Dist: *([\w.-]++)(?![^;\n]*+;.*\bextra *==)")
 LONGEST_LIST = 400
 
 
@@ -39,7 +39,7 @@ def _notable(stamps: tuple[tuple[str, int], ...]) -> list[str]:
         for entry in sorted(os.listdir(folder)):
             if entry.endswith(".dist-info"):
                 names.append(_normal(entry.partition("-")[0]))
-                with suppress(OSError), open(f"{folder}/{entry}/METADATA", "rb") as file:
+                with suppress(OSError), open(f"{folder}/{entry}/METADATA", "rb", 0) as file:
                     headers = file.read(2**17).partition(b"\n\n")[0]  # a licence may come first
                     required.update(_normal(it.decode()) for it in REQUIREMENT.findall(headers))
         installed += sorted(names, key=lambda name: name not in WELL_KNOWN)
