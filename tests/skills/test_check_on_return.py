@@ -49,6 +49,12 @@ def test_state_that_no_look_finds_is_reported_once(start, package, library, one,
     assert ALARM not in chat.restart().notes("hits(0)")
 
 
+def test_a_check_in_the_kernel_leaves_a_package_that_is_in_use_alone(start, package):
+    skill = "def ticket(): return pl.Series([shelf.count(1)]).sum()"
+    start()(package, "import polars as pl", skill, "ticket()")
+    assert start()(package, "shelf.count(10)", "ticket()") == "11"
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [

@@ -72,6 +72,42 @@ CONTEXTS = {
         old = swap(not np._core.multiarray._get_madvise_hugepage())
         ---
         print(np._core.multiarray._get_madvise_hugepage())""",
+    "a lock that was released": """
+        import threading
+        first, second = threading.Lock(), threading.Lock()
+        first.acquire()
+        second.__enter__()
+        ---
+        first.release()
+        second.release()
+        ---
+        print(first.locked(), second.locked())""",
+    "tracing that was stopped": """
+        import tracemalloc
+        tracemalloc.start()
+        ---
+        tracemalloc.stop()
+        ---
+        print(tracemalloc.is_tracing())""",
+    "a setting that was first made beside a question": """
+        import os, numpy as np
+        for mode in ["old"]: os.environ["MODE"] = mode; root = float(np.sqrt(4))
+        ---
+        os.environ["MODE"] = "new"
+        ---
+        print(np.pi, os.environ["MODE"])""",
+    "a limit on thread pools": """
+        import numpy
+        from threadpoolctl import threadpool_info, threadpool_limits
+        threadpool_limits(7)
+        ---
+        print({it["num_threads"] for it in threadpool_info()})""",
+    "a limit on thread pools that a variable holds": """
+        import numpy
+        from threadpoolctl import threadpool_info, threadpool_limits
+        limits = threadpool_limits(7)
+        ---
+        print({it["num_threads"] for it in threadpool_info()})""",
     "a part of what a call gives": """
         import decimal
         decimal.getcontext().traps[decimal.DivisionByZero] = False
@@ -138,7 +174,8 @@ MODULES = {
         print(store.note("b"), store.notes())""",
 }
 SHELF = """
-import collections
+import collections, os
+os.environ["SHELF_MODE"] = "quick"
 class Parameter:
     def __init__(self): self._value, self._steps, self.unit, self._fd = 8, (1, 2), "m", 99
     def __getstate__(self):
@@ -146,6 +183,9 @@ class Parameter:
 class Lazy:
     def __init__(self): self._is_open, self._lock = True, __import__("threading").Event()
     def __getstate__(self): return {"_is_open": False, "_lock": None}
+class Client:
+    def __init__(self): self.connected, self._line = True, __import__("threading").Event()
+    def __getstate__(self): return {"connected": False, "_line": None}
 class Model:
     def __init__(self): self.history = collections.deque([1])
     def __getstate__(self): return {"history": None}
@@ -161,13 +201,45 @@ def test_a_restart_changes_nothing(case, same_after_restarts):
         assert all(note.startswith("Restored data") for note in result.notes), result.notes
 
 
-def test_an_open_context_comes_with_a_skill_and_is_told_of(start):
+@pytest.mark.parametrize(
+    ("opening", "leaving"),
+    [
+        ("patch.start()", "patch.stop()"),
+        ("fake = patch.__enter__()", "patch.__exit__(None, None, None)"),
+        ("mock.patch('platform.node', str).start()", "mock.patch.stopall()"),
+    ],
+)
+def test_an_open_context_stays_in_its_conversation_and_is_told_of(start, opening, leaving):
+    first = start()
+    first("import platform\nfrom unittest import mock\ndef node(): return platform.node()")
+    real = first("node()")
+    first("patch = mock.patch('platform.node', str)", opening)
+    result = start().run("node()")
+    assert result.value == real
+    assert f"Run again what the code relies on:\n{opening}" in result.text()
+    first(leaving)
+    assert start().notes("node()") == ""
+
+
+def test_a_skill_brings_no_calls_to_a_package_that_it_does_not_use(start, package):
+    start()(package, "def double(x): return 2 * x", "old = shelf.swap('theirs')")
+    assert start()(package, "double(1)", "shelf.state()") == "[]"
+
+
+def test_a_call_that_waited_is_not_replayed(start, package):
+    chat = start()
+    chat(package, "import time", "old = shelf.swap(time.sleep(1.01))")
+    assert chat.restart()("shelf.state()") == "[]"
+
+
+def test_what_a_package_puts_in_the_environment_stays_with_that_package(start, package):
     start()(
-        "import numpy as np\ndef third(): return str(np.array([1 / 3]))",
-        "options = np.printoptions(precision=2)\noptions.__enter__()",
+        f"import os; {package}; os.environ['OURS'] = '1'",
+        "def double(x): return 2 * x",
     )
-    result = start().run("third()")
-    assert (result.value, "options.__enter__()" in result.text()) == ("'[0.33]'", True)
+    chat = start()
+    assert "os.environ values for OURS, now" in chat.notes("double(1)")
+    assert chat("import os", "'SHELF_MODE' in os.environ") == "False"
 
 
 def test_a_call_that_may_be_set_up_comes_with_a_skill_and_yields_to_ours(start, package):
@@ -194,6 +266,14 @@ def test_what_a_librarys_pickle_drops_is_told_of(start, package):
     chat = start()
     chat(package, "models = [shelf.Model()]")
     assert "its library does not store Model.history" in chat.restart().notes("len(models)")
+
+
+def test_a_flag_that_a_librarys_pickle_resets_with_what_it_drops_stays_so(start, package):
+    chat = start()
+    chat(package, "client = shelf.Client()")
+    result = chat.restart().run("client.connected")
+    assert result.value == "False"
+    assert "its library does not store Client.connected" in result.text()
 
 
 def test_storing_a_response_does_not_read_its_stream(start):

@@ -33,6 +33,7 @@ BUFFER_SIZE = io.DEFAULT_BUFFER_SIZE
 _python_open: Any = io.open
 _os_open = os.open
 _to_warden = -1
+_set_by_imports: dict[bytes, bytes] = {}
 
 
 def install(plan: Plan, kernels_board: board.Board | None, to_warden: int) -> None:
@@ -84,6 +85,13 @@ def around_users_imports(around: Callable[[Any], AbstractContextManager[object]]
 
     run.__code__ = run.__code__.replace(co_filename=IMPORTLIB)
     loader.exec_module = _like(execute, run)
+
+
+def take_set_by_imports() -> dict[bytes, bytes]:
+    """What installed packages have put in the environment as they loaded, since the last call."""
+    taken = dict(_set_by_imports)
+    _set_by_imports.clear()
+    return taken
 
 
 def _after_fork() -> None:
@@ -173,8 +181,14 @@ def _importing(step: Callable[..., Any], file_of: Callable[..., Any]) -> Callabl
         if (scope.watch or scope.paused) and scope.thread == _thread.get_ident():
             is_installed = paths.is_installed(str(file_of(*args)))
             if is_installed and scope.watch:
-                with Scope(None, None, paused=scope):
-                    return step(*args, **kwargs)
+                environment = getattr(os.environ, "_data", {})
+                before = dict(environment)
+                try:
+                    with Scope(None, None, paused=scope):
+                        return step(*args, **kwargs)
+                finally:
+                    if environment != before:
+                        _set_by_imports.update(environment.items() - before.items())
             if scope.paused and not is_installed:
                 with Scope(scope.paused.watch, scope.paused.guard):
                     return step(*args, **kwargs)

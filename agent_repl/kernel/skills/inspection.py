@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import sys
+from _thread import LockType, RLock
 from functools import cache, partial
 from itertools import islice
 from types import (
@@ -40,6 +41,7 @@ _PLUMBING = """httpcore httpcore2 urllib3.connectionpool urllib3.poolmanager aio
 PLUMBING = tuple(f"{name}." for name in _PLUMBING.split())
 NOTED_ON_FIRST_USE = ("_platform",)  # by the clients of model providers
 SHARED = (ModuleType, CodeType, type)
+LOCKS = (LockType, RLock)
 
 
 class Contents:
@@ -112,6 +114,8 @@ class Contents:
             return [*vars(item).values(), *item.__bases__] if kinds.is_users_class(item) else ()
         if kind is dict:
             return () if "__builtins__" in item else _items(item)
+        if is_root and issubclass(kind, LOCKS):
+            return [repr(item).startswith("<locked")]
         is_native, has_descriptor, is_shared = _traits(kind)
         if is_shared and not is_root:
             return ()

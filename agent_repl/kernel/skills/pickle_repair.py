@@ -57,6 +57,7 @@ def repair(value: object, attributes: dict[str, object]) -> list[str]:
     present = kinds.attributes(value)
     others = (name for name, it in attributes.items() if it is Unstored)
     lost = [name for name in others if _is_empty(present.get(name.removeprefix("_ ")))]
+    reset: list[str] = []
     for name, item in attributes.items():
         now = present.get(name, Unstored)
         if item is Unstored or now is item:
@@ -64,11 +65,13 @@ def repair(value: object, attributes: dict[str, object]) -> list[str]:
         is_plain = kinds.is_small_and_plain(now)
         if is_plain and repr(now) == repr(item):
             continue
-        # A private one may describe what was dropped, as `_is_connected` does.
-        is_safe = name[:1] != "_" or not lost or (is_plain and now == item)
+        # It may describe what was dropped, as `is_connected` does.
+        is_safe = not lost or (is_plain and now == item) or (name[:1] != "_" and now is Unstored)
         if is_safe and (is_plain or now is Unstored):
             present[name] = item
-    return [f"{type(value).__name__}.{name}" for name in lost if name[:1] != "_"]
+        elif is_plain:
+            reset.append(name)
+    return [f"{type(value).__name__}.{name}" for name in lost + reset if name[:1] != "_"]
 
 
 def side_tables(kind: type) -> list[tuple[type, str]]:

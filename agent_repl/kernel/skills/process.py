@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 from agent_repl.kernel.channel import update_environment
+from agent_repl.kernel.effects import take_set_by_imports
 from agent_repl.kernel.skills import origins
 from agent_repl.kernel.skills.address import Address
 
@@ -41,6 +42,7 @@ class Settings:
     """The settings as they are just before a statement. Quick enough to take for every one."""
 
     def __init__(self, *, may_seed: bool = False) -> None:
+        take_set_by_imports()  # they were not this statement's
         context = sys.modules["decimal"].getcontext() if "decimal" in sys.modules else None
         self._environment = dict(getattr(os.environ, "_data", {}))
         self._path = sys.path[:]
@@ -50,11 +52,13 @@ class Settings:
 
     def changes(self, ledger: Ledger) -> Iterator[tuple[Address, dict[str, Any]]]:
         """What the statement has changed, each with the global that keeps it."""
+        by_imports = take_set_by_imports()
         now = Settings()
         if self._environment != now._environment:
-            names = {
-                os.fsdecode(it) for it, _ in self._environment.items() ^ now._environment.items()
-            }
+            expected = (
+                self._environment | by_imports
+            )  # a package sets those again as it is imported
+            names = {os.fsdecode(it) for it, _ in expected.items() ^ now._environment.items()}
             values = {name: os.environ.get(name) for name in sorted(names)}
             # The host itself gives every kernel the stand-ins for keys.
             values = {n: it for n, it in values.items() if not str(it).startswith(f"standin_{n}_")}

@@ -28,11 +28,15 @@ if TYPE_CHECKING:
 
     Item = dict[str, Any]
 
-SLOWEST, SECONDS_IN_ALL = 0.25, 1.0  # of CPU time
+SLOWEST = 0.25  # seconds of CPU time
+SECONDS_IN_ALL = 1.0  # by the clock, as a call may sleep
 MOST_ITEMS = 50
 MOST_PARTS = 300  # of an object, that are searched for references to it
 ENTERS = frozenset(["__enter__", "enter_context"])  # outside a `with`, so the context stays open
-STARTS = frozenset(["start", "stopall"])  # as for a patch or a frozen clock
+SWITCHES = frozenset(["start", "stop", "stopall"])  # as for a patch or a frozen clock
+LEAVES = frozenset(["__exit__", "close", "stop", "stopall"])
+# threadpoolctl limits only the native thread pools that are loaded, and these modules load them.
+WITH_POOLS = ("numpy", "scipy.linalg", "sklearn", "torch")
 PASSED_OVER = frozenset(["agent_repl", "duckdb", "_duckdb", "matplotlib"])  # data, or drawing
 
 
@@ -41,6 +45,7 @@ class QuietSetUp:
 
     Each has the `call` that made it, and the address of a step or of a `variable`. One that is
     known to be set-up has a `text`, and an `unchanged` one need not come back with its library.
+    One with no `package` opens a context, which may since have been `left`.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -57,7 +62,7 @@ class QuietSetUp:
         found: dict[str, Item] = {}
         if not statement.makes_calls or is_declaration(statement.node):
             return {}
-        if (ENTERS | STARTS) & mentions:
+        if (ENTERS | SWITCHES) & mentions:
             named = (it for it in statement.names.now if _is_context(namespace.get(it)))
             opened = (it for it in named if ENTERS & mentions or f"{it}.start(" in step.source)
             found = {name: {"package": "", "text": step.summary} for name in opened}
@@ -85,7 +90,15 @@ class QuietSetUp:
             items.append(item | {"variable": {"at": address}, "call": address.name})
         call = self._call(step, tracker) if may_repeat and not objects else None
         if call:
-            items.append(call | {"at": step.address, "seconds": round(step.cpu_seconds, 3)})
+            items.append(call | {"at": step.address, "seconds": round(step.seconds, 3)})
+        if LEAVES & tracker.mentions:
+            is_switch = bool(call and not call["package"])
+            items = [
+                it | {"left": True}
+                if not it["package"] and (is_switch or it["call"] in tracker.mentions)
+                else it
+                for it in items
+            ]
         if items != self.items:
             self.items = _within_budget([{"time": step.time} | it for it in items])
             self.has_news = True
@@ -106,28 +119,47 @@ class QuietSetUp:
         if not statement.makes_calls or is_declaration(statement.node):
             return None
         reached = {*tracker.written} - step.bystanders
-        if step.cpu_seconds > SLOWEST or step.large_inputs or set_up.has_figures():
+        is_slow = step.cpu_seconds > SLOWEST or step.seconds > SECONDS_IN_ALL
+        if is_slow or step.large_inputs or set_up.has_figures():
             return None
         if any(isinstance(it, Made) and it.kind == "library" for it in reached):
             return None  # a replay would change that very object a second time
-        if ENTERS & tracker.mentions:
-            return {"package": "", "call": step.summary}
         if not all(map(_is_constant, reached)) or not reached.isdisjoint(
             {*tracker.changed} - {*tracker.bound}
         ):
             return None
+        if "__enter__" in tracker.mentions:
+            return {"package": "", "call": step.summary}
         if any(it.snapshot.large or hasattr(type(it.value), "shape") for it in tracker.bound):
             return None
+        results = [step.value, *(it.value for it in tracker.bound)]
+        # A match of a regular expression has a `start()` too.
+        asks = "print" in statement.names.now or any(type(it) is int for it in results)
         for callee, package in set_up.library_calls(statement.node, namespace):
-            if package in sys.stdlib_module_names:
-                if getattr(callee, "attr", "") in STARTS:
-                    return {"package": "", "call": ast.unparse(callee)[-60:].rpartition(")")[2]}
-            elif package not in PASSED_OVER and not (
-                tracker.bound and isinstance(set_up.resolved(callee, namespace), type)
-            ):
-                name = getattr(callee, "attr", None) or getattr(callee, "id", "")
-                return {"package": package, "call": f"{package}.{name}"}
+            name = getattr(callee, "attr", None) or getattr(callee, "id", "")
+            is_installed = package not in sys.stdlib_module_names and package not in PASSED_OVER
+            if name in SWITCHES and not asks and (is_installed or package == "unittest"):
+                return {"package": "", "call": step.summary}
+            constructs = tracker.bound and isinstance(set_up.resolved(callee, namespace), type)
+            if is_installed and not constructs:
+                return _for_package(package, step.value) | {"call": f"{package}.{name}"}
         return None
+
+
+def for_another_conversation(items: list[Item]) -> Iterator[Item]:
+    """An open context would hold for all of that conversation's code, so it is only told of."""
+    for item in items:
+        if item["package"]:
+            yield item | {"theirs": True}
+        elif "left" not in item and ("text" in item or "variable" not in item):
+            yield {"package": "", "text": item.get("text", item["call"])}
+
+
+def _for_package(package: str, result: object) -> Item:
+    """The start of an item. It `imports` the modules that must be loaded before its replay."""
+    if package == "threadpoolctl" and _is_context(result):
+        return {"package": package, "imports": [it for it in WITH_POOLS if it in sys.modules]}
+    return {"package": package}
 
 
 def _variable(item: Item) -> str:
@@ -173,7 +205,8 @@ def _bound_object(
     if not isinstance(set_up.resolved(callee, namespace), type) and _is_lent(namespace, name):
         return {name: {"package": package, "unchanged": True}}
     is_packages = kinds.package_of(kind) not in sys.stdlib_module_names
-    return {name: {"package": package}} if is_packages and hasattr(kind, "__exit__") else {}
+    is_open = is_packages and hasattr(kind, "__exit__")
+    return {name: _for_package(package, namespace[name])} if is_open else {}
 
 
 def _is_lent(namespace: dict[str, Any], name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from functools import cached_property
 from itertools import chain
 
@@ -48,6 +49,7 @@ class Restoration:
         self._ledger = ledger
         self._saving = saving
         self.remaker = Remaker(ledger, self.entry, self.load, spare)
+        self.modules_before = set(sys.modules)
         self.entries: dict[Address, Entry] = {}
         self.restored: list[Place] = []
         self.failures: dict[Address, NotRestored] = {}

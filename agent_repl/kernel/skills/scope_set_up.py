@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
-from agent_repl.kernel.skills import code_names, process
+from agent_repl.kernel.effects import Blocked, Guard
+from agent_repl.kernel.skills import code_names, imports, process
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.origins import Origin, Staleness
 from agent_repl.kernel.skills.places import Made
+from agent_repl.kernel.skills.quiet_set_up import for_another_conversation
 from agent_repl.kernel.skills.set_up import SET_UP
 from agent_repl.kernel.skills.set_up_log import MOST_LISTED, SetUpLog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from agent_repl.kernel.skills.default_database import DefaultDatabase
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.own_modules import OwnModules
-    from agent_repl.kernel.skills.places import Place
+    from agent_repl.kernel.skills.places import Entry, Place
     from agent_repl.kernel.skills.restoration import Restoration
 
     Item = dict[str, Any]
@@ -54,18 +58,18 @@ class ScopeSetUp:
         if not (self._waiting or self._with_modules):
             return False
         names = _mentioned(reached)
-        return bool(self._due(names) or (self._with_modules and self._modules.are_in_use(names)))
+        due = self._due(names, _mentioned([it for it in reached if not it.address.is_own]))
+        return bool(due or (self._with_modules and self._modules.are_in_use(names)))
 
     def catch_up(self, restoration: Restoration, reached: list[Place]) -> None:
         """Call it once the entries of what is about to be restored have been fetched."""
         found = (it for it, entry in restoration.entries.items() if entry and not it.is_from_folder)
         for scope in sorted({"", *(it.scope for it in found)} - self._opened):
             self._open(scope, restoration)
-        forms = (entry.get("form", {}) for entry in restoration.entries.values())
-        parts = (part for form in forms for part in (form, *form.get("inputs", ())))
-        modules = (it.get("module") or it.get("import") or [""] for it in parts)
-        names = _mentioned(reached) | {it[0].partition(".")[0] for it in modules}
-        due = self._due(names)
+        names = _mentioned(reached) | _imported(restoration.entries.values())
+        theirs = _mentioned([it for it in reached if not it.address.is_own])
+        theirs |= _imported(it for address, it in restoration.entries.items() if not address.is_own)
+        due = self._due(names, theirs)
         self._waiting = [it for it in self._waiting if it not in due]
         for address in sorted(
             (it["setting"] for it in due if "setting" in it), key=lambda it: not it.is_own
@@ -94,6 +98,7 @@ class ScopeSetUp:
         items = [it for it in items if it.get("at") not in self.log.done]
         restoration.fetch(Address(it["at"]) for it in items if "at" in it)
         for item in sorted(items, key=lambda it: it.get("time", 0)):
+            _import(item.get("imports", ()))
             if self.log.is_overruled(item):
                 lent = {"text": f"# what was set on {item['call']}"} if "variable" in item else {}
                 overruled.append(lent | item)
@@ -123,7 +128,8 @@ class ScopeSetUp:
                 self._readings[scope] = [it for it in form["statements"] if "reads" in it]
                 for item in self._readings[scope]:
                     self.log.note_source(item["reads"], item["keys"], item["files"])
-                self._waiting += [it for it in form.get("quiet", ()) if "unchanged" not in it]
+                quiet = [it for it in form.get("quiet", ()) if "unchanged" not in it]
+                self._waiting += for_another_conversation(quiet) if scope else quiet
                 if not scope:
                     self.log.items[:0] = form["statements"]
                     self.log.quiet.items[:0] = form.get("quiet", ())
@@ -136,10 +142,16 @@ class ScopeSetUp:
                     {"setting": address, "package": process.SETTINGS[address.name]}
                 )
 
-    def _due(self, packages: set[str]) -> list[Item]:
+    def _due(self, packages: set[str], theirs: set[str]) -> list[Item]:
+        """`theirs` are those of the packages that other conversations' code uses."""
+
         def is_due(item: Item) -> bool:
             package = item["package"]
+            if "theirs" in item:
+                return package in theirs
             if not package or package in packages:
+                return True
+            if any(it in packages or it in sys.modules for it in item.get("imports", ())):
                 return True
             if "setting" in item:
                 return item["setting"].is_own and package in sys.modules
@@ -237,6 +249,19 @@ class ScopeSetUp:
             self._ledger.notes[heading + texts[0]] = (
                 "\n".join([heading, *texts[-MOST_LISTED:]]) + more
             )
+
+
+def _import(modules: Iterable[str]) -> None:
+    for module in modules:
+        with suppress(Exception, Blocked), Guard():  # one that is gone needs no setting up
+            imports.imported(module, "")
+
+
+def _imported(entries: Iterable[Entry]) -> set[str]:
+    """The packages that they are imported from, or that their steps are given."""
+    forms = (entry.get("form", {}) for entry in entries)
+    parts = (part for form in forms for part in (form, *form.get("inputs", ())))
+    return {(it.get("module") or it.get("import") or [""])[0].partition(".")[0] for it in parts}
 
 
 def _mentioned(places: list[Place]) -> set[str]:

@@ -218,7 +218,7 @@ class Service:
                 if changes and not steady_calls.needs_polars(ledger.reach([place])[0]):
                     self._check_on_return(place.address, changes)
                 elif changes or place.address in wanted:
-                    self._check_steady_calls(place.address)
+                    self._check_steady_calls(place.address, restoration.modules_before)
 
     def _check_on_return(self, address: Address, changes: list[str]) -> None:
         """Its examples are a cheap net under an upgrade."""
@@ -237,10 +237,10 @@ class Service:
                 heading = f"{address.name} gives other results since {', '.join(changes)} changed:"
                 self._ledger.notes[heading] = heading + "".join(lines[:10])
 
-    def _check_steady_calls(self, address: Address) -> None:
+    def _check_steady_calls(self, address: Address, in_use: set[str]) -> None:
         if self.keeper.running or self._is_checking or self.keeper.set_up.log.has_news:
             return
-        if lines := steady_calls.differences(self._ledger, address):
+        if lines := steady_calls.differences(self._ledger, address, in_use):
             heading = (
                 f"{address.name} gives other results than before the restart. State that a "
                 "library or a module held may not have come back: run again what set it."

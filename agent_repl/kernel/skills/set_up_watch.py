@@ -36,6 +36,7 @@ class SetUpWatch:
         code = tracker.code if code_names.runs_calls(step.statement) else {}
         self._libraries = LibraryState(code, tracker.written)
         self._objects: dict[Address, dict[str, Any]] = {}
+        self._changed_settings = False
 
     def note_registered(self, watch: Watch) -> None:
         """A copy of an object that a library has registered would be a stranger to it."""
@@ -47,6 +48,7 @@ class SetUpWatch:
     def note_settings(self, watch: Watch) -> None:
         ledger, step = self._ledger, self._step
         for address, values in self._settings.changes(ledger):
+            self._changed_settings = True
             variable = ledger.variable(address)
             variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
             variable.origin = Origin(private="is a setting")
@@ -67,7 +69,8 @@ class SetUpWatch:
         if not step.raised and (step.statement.names.now or own_modules):
             self._note_set_up(watch, own_modules)
         is_plain = not (watch.effects or step.raised or step.is_set_up or step.problem)
-        may_repeat = is_plain and not (watch.read or log.was_last(step))
+        # Settings are data. A replay would put an old value over the one that was stored.
+        may_repeat = is_plain and not (watch.read or self._changed_settings or log.was_last(step))
         if log.quiet.note(step, self._tracker, self._objects, may_repeat=may_repeat):
             log.keep(step)
 

@@ -18,6 +18,8 @@ from agent_repl.kernel.skills.scope_set_up import HIDDEN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from agent_repl.kernel.effects import Watch
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Place, Step
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _SURROUNDINGS = """environ getenv exists is_file isfile is_dir isdir stat getsize getmtime which
     getpid getcwd cwd id psutil sample shuffle default_rng"""
 UNSTEADY = chance.NAMES | {*_SURROUNDINGS.split()}
+WITHOUT_HIDDEN_STATE = frozenset(["__main__", "numpy", "pandas", "polars", "pyarrow"])
 SLOWEST = 0.5  # seconds, as a call may sleep
 
 
@@ -44,31 +47,42 @@ def is_steady(step: Step, tracker: Tracker, watch: Watch) -> bool:
     )
 
 
-def differences(ledger: Ledger, skill: Address) -> list[str]:
-    """A line for each steady call of a skill that now gives another result."""
+def differences(ledger: Ledger, skill: Address, in_use: Container[str]) -> list[str]:
+    """A line for each steady call of a skill that now gives another result.
+
+    The modules `in_use` were loaded before it came back.
+    """
     reached, absent = ledger.reach([skill])
     if not (_may_hide_state(reached) and ledger.dirty.keys().isdisjoint(reached)):
         return []
     settings = [Address.of(scope, name) for scope in {"", skill.scope} for name in HIDDEN]
     if any(ledger.places.get(it) in ledger.dirty for it in settings):
         return []
+    forks = not needs_polars(reached)
+    others = _packages(reached) - sys.stdlib_module_names - WITHOUT_HIDDEN_STATE
+    if not forks and any(it in in_use for it in others):
+        return []  # a call in this kernel could move on a counter that other code relies on
     records = [*(place.address for place in reached), *absent, *settings]
     if not (calls := call_host("_skill_steady_calls", skill, records)):
         return []
     from agent_repl.kernel.skills.examples import changed_calls
 
-    return changed_calls(calls, ledger.namespace(skill.scope), forks=not needs_polars(reached))
+    return changed_calls(calls, ledger.namespace(skill.scope), forks=forks)
 
 
 def needs_polars(places: list[Place]) -> bool:
     """Whether they may use its pool of native threads, which a forked copy does not have."""
     if "polars" not in sys.modules:
         return False
+    return not _packages(places).isdisjoint(["polars", *kinds.own_modules])
+
+
+def _packages(places: list[Place]) -> set[str]:
+    """Those that they may use, among other names."""
     values = [it.value for it in places if isinstance(it, Variable | Made)]
     values += (kind for it in places for kind in it.snapshot.classes)
     packages = {*map(kinds.package_of, values), *_mentioned(places)}
-    has_module = not packages.isdisjoint(kinds.own_modules)
-    return has_module or "polars" in packages.union(*(it.snapshot.packages for it in places))
+    return packages.union(*(it.snapshot.packages for it in places))
 
 
 def _may_hide_state(places: list[Place]) -> bool:
