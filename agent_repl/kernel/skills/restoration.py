@@ -24,6 +24,7 @@ from agent_repl.kernel.skills.places import Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.program_inputs import may_have_read
 from agent_repl.kernel.skills.remaking import Remaker
 from agent_repl.kernel.skills.replay import FAILURES, NotRestored, failure_from, reason_for
+from agent_repl.kernel.skills.value_reader import ValueReader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ class Restoration:
         self.restored: list[Place] = []
         self.failures: dict[Address, NotRestored] = {}
         self.remarks: dict[Address, str] = {}
-        self.upgrades: dict[str, str] = {}
+        self._values = ValueReader(ledger, self.remaker, self.entries, self.remarks)
+        self.upgrades = self._values.upgrades
         self.accepted: set[str] = set()  # names whose old value is wanted, though its file changed
         self._together: dict[str, Any] = {}  # values that were stored with one that has been read
         self.mates: list[Address] = []
@@ -210,7 +212,7 @@ class Restoration:
                 if self.entries.get(used, {}).get("form", {}).keys() & LIGHT:
                     self._attempt(used)
         if "joint" in form and form["stored"] not in self._together:
-            self._together |= self._read(form["joint"], owner, optional=True) or {}
+            self._together |= self._values.read(form["joint"], owner, optional=True) or {}
             if form["stored"] in self._together:
                 self.mates += [Address(it["at"]) for it in form.get("with", ())]
         if form.get("stored") in self._together:
@@ -220,7 +222,7 @@ class Restoration:
     def load(self, form: dict[str, Any], owner: Address) -> Any:
         """The value that a form stands for, as a copy of its own if it is stored."""
         if "stored" in form:
-            return self._read(form["stored"], owner)
+            return self._values.read(form["stored"], owner)
         if form.get("format1", {}).keys() & {"at", "atom"}:
             return self.format1.value(form["format1"])
         if "object" in form:
@@ -229,43 +231,7 @@ class Restoration:
             return ast.literal_eval(form["literal"])
         if "import" not in form and "module" not in form:
             raise NotRestored("was recorded by a newer version")
-        module, name = form.get("import") or (form["module"][0], "")
-        with Guard():
-            value = imports.imported(module, name)
-            for submodule in form.get("module", ())[1:]:
-                imports.imported(submodule, "")
-                self._ledger.submodules.setdefault(module, {})[submodule] = None
-        if name:
-            kinds.note_import(value, module, name)
-        if (now := imports.version_form(module)).get("version") != form.get(
-            "version", now.get("version")
-        ):
-            self.upgrades[now.get("file") or module.partition(".")[0]] = form.get("file", "")
-        return value
-
-    def _read(self, name: str, owner: Address, *, optional: bool = False) -> Any:
-        from agent_repl.kernel import stored
-        from agent_repl.kernel.skills.unpickling import Unpickler
-
-        def resolve(object_name: str) -> object:
-            return self.remaker.get(self._locate(object_name, owner)).value
-
-        try:
-            with stored.download(name) as file, Guard():
-                value = (reader := Unpickler(file, resolve)).read()
-        except stored.StoreError as error:
-            if optional:
-                return None
-            how = "is no longer stored" if isinstance(error, stored.Missing) else "is damaged"
-            raise NotRestored(f"has a value that {how}") from None
-        if dropped := list(reader.dropped)[:3]:
-            self.remarks[owner] = f"its library does not store {', '.join(dropped)}"
-        return value
-
-    def _locate(self, name: str, owner: Address) -> Address:
-        """A stored value names an object without its scope, as a fork has its own copy of both."""
-        needs = [it for it in self.entries.get(owner, {}).get("needs", ()) if it.endswith(name)]
-        return Address(needs[0] if needs else call_host("_skill_locate", name, owner.scope))
+        return self._values.imported(form)
 
     def _fill_objects(self) -> None:
         while self._filled < len(self.remaker.made):
