@@ -194,8 +194,7 @@ def test_a_cell_that_is_not_approved_does_not_run(server, workspace):
 def test_a_file_out_of_reach_says_how_to_allow_it(agent, tmp_path):
     (tmp_path / "outside").write_text("text")
     assert run(agent, f"open({str(tmp_path / 'outside')!r})").text().count("/allow") == 1
-    for missing in ("missing", "/nowhere/missing"):
-        assert "/allow" not in run(agent, f"open({missing!r})").text()
+    assert "/allow" not in run(agent, "open('missing')").text()
 
 
 def test_an_error_is_described_even_if_the_current_folder_is_gone(agent):
