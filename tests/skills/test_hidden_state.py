@@ -327,3 +327,17 @@ def test_a_skill_is_told_of_any_file_that_its_program_could_read(
     notes = start(**settings).notes("rows()")
     assert "may have read" in notes
     assert folder.name in notes
+
+
+def test_a_package_that_was_started_still_patches_another(start, workspace):
+    (folder := workspace / "site-packages").mkdir()
+    (folder / "real.py").write_text("def get(): return 'real'")
+    (folder / "fake.py").write_text(
+        "import real\nreplies = []\n"
+        "def start(): real.get = lambda: replies[0]\n"
+        "def add(reply): replies.append(reply)"
+    )
+    chat = start()
+    chat(f"import sys; sys.path.append({str(folder)!r}); import fake, real")
+    chat("fake.start()", "fake.add('mocked')")
+    assert chat.restart()("real.get()") == "'mocked'"

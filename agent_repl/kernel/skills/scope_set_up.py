@@ -48,6 +48,7 @@ class ScopeSetUp:
         self.log = SetUpLog(ledger, modules)
         self._opened: set[str] = set()
         self._waiting: list[Item] = []
+        self._started: set[str] = set()  # packages that may have patched others, as mocks do
         self._readings: dict[str, list[Item]] = {}  # each scope's statements that read settings
 
     def is_due(self, reached: list[Place]) -> bool:
@@ -131,7 +132,8 @@ class ScopeSetUp:
                 quiet = [it for it in form.get("quiet", ()) if "unchanged" not in it]
                 self._waiting += for_another_conversation(quiet) if scope else quiet
                 if not scope:
-                    self.log.items[:0] = form["statements"]
+                    self.log.items[:0] = own = form["statements"]
+                    self._started = {it["package"] for it in own if ".start(" in it.get("text", "")}
                     self.log.quiet.items[:0] = form.get("quiet", ())
             elif address.name == process.MODULES:
                 self._with_modules += [scope] * bool(restoration.entries[address])
@@ -149,7 +151,7 @@ class ScopeSetUp:
             package = item["package"]
             if "theirs" in item:
                 return package in theirs
-            if not package or package in packages:
+            if not package or package in packages or package in self._started:
                 return True
             if any(it in packages or it in sys.modules for it in item.get("imports", ())):
                 return True
