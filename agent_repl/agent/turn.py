@@ -104,7 +104,7 @@ class Turn:
         session = self._session
         # Unlike the user's code, it stores no key: a key's host is allowed without a question.
         runs = session.keys.masker(by_shape=False).mask(code.encode(errors="replace").decode())
-        session.keys.note_public(runs)
+        session.keys.note_code(runs)
         call = Call(new_id(), session.keys.mask(runs), timeout=timeout)
         yield from self._begin()
         yield session.transcript.append(UserMessage(text="(A call from another agent.)"))

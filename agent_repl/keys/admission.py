@@ -59,7 +59,7 @@ class Keys(EditableKeyring):
         return Consent(self)
 
     def begin_cell(self, code: str) -> None:
-        self.note_public(code)
+        self.note_code(code)
         self.consent.begin_cell(code)
 
     def admit_variable(self, name: str, value: str) -> str:

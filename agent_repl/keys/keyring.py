@@ -4,13 +4,16 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from agent_repl.errors import Failure
 from agent_repl.keys import service_accounts
+from agent_repl.keys.exposed import ExposedKeys
+from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.marks import STAND_IN_PREFIX
 from agent_repl.keys.masking import ByteStream, Masker, TextStream
 from agent_repl.keys.services import BY_NAME, OFFERED_VARIABLES, PROVIDER_VARIABLES
+from agent_repl.keys.settings_files import SettingsFiles, files_named_in
 from agent_repl.keys.store import Key, KeyStore, Stored
 from agent_repl.keys.tokens import SHORTEST_KEY, Found, is_placeholder, pattern
 from agent_repl.keys.validation import clean_secret, is_name
@@ -54,6 +57,8 @@ class Keyring:
         self._offered = {key.name: key for key in _in_environment(OFFERED_VARIABLES)}
         self._given: dict[str, Key] = {}
         self._workspace = workspace
+        self._settings_files = SettingsFiles(workspace) if workspace else None
+        self._exposed = ExposedKeys()
         self._named: set[str] = set()  # other projects' keys that code here has asked for
         self._allowed = frozenset(allowed)
         self._sealed = sealed  # then only the allowed keys may be used
@@ -130,15 +135,22 @@ class Keyring:
         """Whether the key is in `keys.json`. If not, it comes from the environment."""
         return key.slot in self._view().stored and key not in self._given.values()
 
-    def note_public(self, code: str) -> None:
-        """Stop masking the key-like literals in a cell's code, such as a sample password.
+    def note_code(self, code: str) -> None:
+        """Learn the keys in the files that a cell names, and stop masking the cell's own literals.
 
-        The transcript and the model have that code already, so a mask would hide nothing.
+        The model and the transcript have such a sample password already: a mask hides nothing.
         """
         self._note_names(code)
+        self.note_settings([".env", *files_named_in(code)])
         if len(code) >= SHORTEST_KEY:
-            self._count_as_not_keys(self.masker().find(code))
+            self._count_as_not_keys(self.output_masker().find(code))
             self.not_keys.update(pattern(_LITERAL_WITH_A_DIGIT).findall(code))
+
+    def note_settings(self, paths: Iterable[str]) -> None:
+        """Learn the keys in these files of the workspace, to mask them however code prints them."""
+        if self._settings_files:
+            for text in filter(None, self._settings_files.new_texts(paths)):
+                self._exposed.add(text, self.masker().find(text))
 
     def is_still_public(self, recorded: object) -> bool:
         """Whether data from a transcript holds none of the stored keys.
@@ -157,13 +169,18 @@ class Keyring:
         masked: T = self.masker().mask_data(value)
         return masked
 
+    def mask_reply(self, reply: dict[str, Any]) -> dict[str, Any]:
+        """Mask what the kernel says of a cell. Its value and its error are output."""
+        shown = (part for part in ("value", "error") if isinstance(reply.get(part), str))
+        return self.mask_data(reply | {it: self.output_masker().mask(reply[it]) for it in shown})
+
     def mask_bytes(self, data: bytes) -> bytes:
         """Mask the stored keys only, as `byte_stream` does."""
         return self.masker(by_shape=False).mask(str(data, "latin-1")).encode("latin-1")
 
     def stream(self) -> TextStream:
-        """A masker for text that arrives in pieces, such as a cell's output."""
-        return TextStream(self.masker)
+        """A masker for code's output, which arrives in pieces."""
+        return TextStream(self.output_masker)
 
     def byte_stream(self) -> ByteStream:
         """A masker for a server's reply. It masks only stored keys: code may need other tokens."""
@@ -181,11 +198,17 @@ class Keyring:
         self._last = None
 
     def masker(self, *, by_shape: bool = True) -> Masker:
+        return Masker(self._known_values(), self.not_keys, by_shape=by_shape)
+
+    def output_masker(self) -> Masker:
+        """For text that code has had, and no other: see `ExposedKeys`."""
+        return Masker(self._known_values(), self.not_keys, by_shape=True, exposed=self._exposed)
+
+    def _known_values(self) -> KnownValues:
         try:
-            view = self._view()
+            return self._view().values
         except Failure:  # a damaged store: no cell runs, but the error's text must still be masked
-            view = self._last or self._view_of({})
-        return Masker(view.values, self.not_keys, by_shape=by_shape)
+            return (self._last or self._view_of({})).values
 
     def _note_names(self, code: object) -> None:
         with suppress(Failure):  # a damaged store is reported when the cell starts

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
+from agent_repl.keys.exposed import ExposedKeys
 from agent_repl.keys.known_values import KnownValues
 from agent_repl.keys.labels import find_labelled, unfinished_label
 from agent_repl.keys.logins import find_logins, unfinished_login
@@ -20,10 +21,19 @@ class Masker:
     """A search for keys, which replaces them with marks.
 
     It finds the `known` keys by value. With `by_shape` it also finds unknown ones, by their shape
-    or label, except for the tokens in `not_keys`.
+    or label, except for the tokens in `not_keys`. With `exposed` it finds those too, and adds what
+    it masks to them, so it is only for text that code has had.
     """
 
-    def __init__(self, known: KnownValues, not_keys: Container[str], *, by_shape: bool) -> None:
+    def __init__(
+        self,
+        known: KnownValues,
+        not_keys: Container[str],
+        *,
+        by_shape: bool,
+        exposed: ExposedKeys | None = None,
+    ) -> None:
+        self._exposed = exposed
         self._known = known
         self._not_keys = not_keys
         self._by_shape = by_shape
@@ -34,6 +44,8 @@ class Masker:
         found = list(self._known.find(text, data))
         if self._by_shape:
             more = (*find_shapes(text, data), *find_labelled(text, data), *find_logins(text), *more)
+        if self._exposed:
+            more = (*more, *self._exposed.find(text, data))
         if more:
             found += (unknown for unknown in more if unknown.secret not in self._not_keys)
         return _merged(text, found) if len(found) > 1 else found
@@ -44,12 +56,22 @@ class Masker:
         if self._by_shape:
             safe = min(safe, unfinished_shape(text), unfinished_label(text, one_byte_each(text)))
             safe = min(safe, unfinished_login(text))
+        if self._exposed:
+            safe = min(safe, self._exposed.unfinished(text))
         return safe
+
+    def find_and_learn(self, text: str, end: int) -> list[Found]:
+        """As `find`. The keys that end by `end` are whole, and from now on need no label."""
+        found = self.find(text)
+        whole = [key for key in found if key.end <= end]
+        if whole and self._exposed and self._exposed.add(text, whole):
+            return self.find(text)
+        return found
 
     def mask(self, text: str) -> str:
         if len(text) < SHORTEST_KEY:
             return text
-        found = self.find(text)
+        found = self.find_and_learn(text, len(text))
         return replaced(text, found, 0, len(text)) if found else text
 
     def mask_data(self, value: Any) -> Any:
@@ -142,7 +164,7 @@ class TextStream:
         text = self._context + self._held + more
         start = len(self._context)
         end = len(text) if final else masker.unfinished(text)
-        found = [key for key in masker.find(text) if key.end > start]
+        found = [key for key in masker.find_and_learn(text, end) if key.end > start]
         while found and found[-1].end > end:
             end = min(end, found.pop().start)
         end = max(end, start)

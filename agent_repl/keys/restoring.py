@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from agent_repl.keys.marks import STAND_IN
 from agent_repl.keys.masking import Masker, replaced
-from agent_repl.keys.tokens import pattern
+from agent_repl.keys.tokens import pattern, same_start
 
 _MARK = rf"{STAND_IN}|\[masked (\w+)\]"
 _WORD = r"\[masked \w+\]|\w+"
@@ -101,11 +101,5 @@ def _has_same_neighbours(old: _Spot, new: _Spot) -> bool:
 
 def _likeness(old: _Spot, new: _Spot) -> tuple[bool, int]:
     # The words after a mark say less: they may belong to the next entry, which can be another.
-    shared = 2 * _shared(old.before, new.before) + min(_shared(old.after, new.after), 1)
+    shared = 2 * same_start(old.before, new.before) + min(same_start(old.after, new.after), 1)
     return old.headings == new.headings, shared
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    """How many words the two start with in common."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((count for count, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -1,6 +1,7 @@
 """Tells a token that could be a key from words, references and placeholders."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -39,6 +40,12 @@ def pattern(source: str) -> re.Pattern[str]:
 def one_byte_each(text: str) -> bytes:
     """The text as bytes, one for each character: faster to search, with the same positions."""
     return text.encode("latin-1", "replace")
+
+
+def same_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many characters, or words, the two start with in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((count for count, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 _PIECE = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"

@@ -152,9 +152,9 @@ class Job:
                 reports.append(msgspec.json.decode(text, type=_Report))
         own, code = reports[min(1, len(reports) - 1)], reports[-1].exit
         if own.value is not None:
-            self.end("done", value=keys.mask(own.value)[:RECORDED_VALUE])
+            self.end("done", value=keys.output_masker().mask(own.value)[:RECORDED_VALUE])
         elif own.error is not None:
-            self.end("failed", error=keys.mask(own.error)[-RECORDED_ERROR:])
+            self.end("failed", error=keys.output_masker().mask(own.error)[-RECORDED_ERROR:])
         elif self._is_cancelled:
             self.end("cancelled")
         elif code is None:

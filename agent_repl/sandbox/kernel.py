@@ -284,7 +284,7 @@ class Kernel:
                 # A helper that the cancelling cut short can fail the cell before any signal does.
                 was_cut_short = self._cancellation.requested and body.get("error")
                 stopped = "interrupted" if was_cut_short else exchange.stopped
-                return Reply(self._keys.mask_data(body), stopped)
+                return Reply(self._keys.mask_reply(body), stopped)
             except (ValueError, RecursionError):
                 problem = "it sent a message that is not valid"
         ending = self.replace(exchange.began)

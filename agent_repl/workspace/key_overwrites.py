@@ -8,14 +8,12 @@ from pathlib import Path
 
 from agent_repl.keys import Keys
 from agent_repl.keys.marks import count_marks
-from agent_repl.keys.tokens import pattern
+from agent_repl.keys.settings_files import files_named_in
 from agent_repl.safe_files import open_file, open_real_folder, replace_file, shown_path
 from agent_repl.workspace.checkpoints import Checkpoints
 
 LARGEST_FILE = 2**20
 RECENT_CELLS = 20
-MOST_NAMED = 200
-_NAMED_FILE = r"""["'\s]([\w.~/@+-]{0,200}[./][\w.@+-]{1,99})(?=["'\s])"""
 
 
 class KeyOverwrites:
@@ -40,8 +38,7 @@ class KeyOverwrites:
         self._recent_code.appendleft(code)
         self._before = {}
         if count_marks(code):
-            names = dict.fromkeys(pattern(_NAMED_FILE).findall("\n".join(self._recent_code)))
-            for name in [".env", *names][:MOST_NAMED]:
+            for name in [".env", *files_named_in("\n".join(self._recent_code))]:
                 path = os.path.realpath(os.path.join(self._workspace, name))
                 if text := _text(path):
                     self._before[path] = text
@@ -77,14 +74,14 @@ class KeyOverwrites:
             return []
         from agent_repl.keys.restoring import restore
 
-        notes, now = [], restore(old, written, self._keys.masker())
+        notes, now = [], restore(old, written, self._keys.output_masker())
         if now != written and self._replace(path, written, now):
             notes.append(f"{shown} keeps its real keys where this cell wrote their masks.")
         else:
             now = written
         lost = {
             key.secret
-            for key in self._keys.masker().find(old)
+            for key in self._keys.output_masker().find(old)
             if old[key.start : key.end] not in now
         }
         if count_marks(now) > count_marks(old) and self._any_new(path, lost):

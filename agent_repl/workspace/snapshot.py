@@ -71,6 +71,11 @@ class Snapshot(Struct, dict=True):
         """The few paths whose names could be those of protected files."""
         return [path for path in self.stamps if path.endswith(PROTECTED_ENDINGS) and path[0] != "/"]
 
+    @cached_property
+    def env_files(self) -> list[str]:
+        """Programs read these without being told to, so no cell need name them."""
+        return [path for path in self.stamps if ".env" in path]
+
     def covers(self, folder: str) -> bool:
         return folder in self.versions and not self.versions[folder].is_skipped
 

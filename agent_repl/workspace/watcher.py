@@ -1,5 +1,6 @@
 """Watches the workspace through a turn: the only part of this package that the loop calls."""
 
+import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -58,7 +59,8 @@ class WorkspaceWatcher:
         self._overwrites.begin_turn()
 
     def before_cell(self, code: str) -> Iterator[Event]:
-        if self._code is None:
+        is_first = self._code is None
+        if is_first:
             warnings = self._git_settings.share(self._kernel.start().grants)
             yield from (Notice(text=text, level="warning") for text in warnings)
         self._code = code
@@ -71,6 +73,8 @@ class WorkspaceWatcher:
             yield from self.checkpoints.before_cell()
         self._overwrites.before_cell(code)
         snapshot, root = self.checkpoints.snapshot, self.checkpoints.root
+        if snapshot and is_first:
+            self._keys.note_settings(os.path.join(root, path) for path in snapshot.env_files)
         found = (f"{root}/{path}" for path in snapshot.notable) if snapshot else ()
         yield from self.protected_files.before_cell(code, found)
 

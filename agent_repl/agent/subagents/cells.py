@@ -81,7 +81,7 @@ class SubagentCells(Cells, kw_only=True):
         self, call: Call, by: Literal["model", "user"], runs: str, show_whole: bool
     ) -> Generator[Event, None, CellResult]:
         self.forked.connect()
-        self.keys.note_public(call.code)
+        self.keys.note_code(call.code)
         yield self.transcript.append(CellStarted(id=call.id, code=call.code))
         self.exhibits.clear()
         output, began = Output(self.keys), time.perf_counter()
@@ -116,6 +116,6 @@ class SubagentCells(Cells, kw_only=True):
         if exchange.problem is None:
             with suppress(ValueError, RecursionError):
                 body = msgspec.json.decode(exchange.received, type=dict[str, Any])
-                return Reply(self.keys.mask_data(body), exchange.stopped)
+                return Reply(self.keys.mask_reply(body), exchange.stopped)
         stopped = "interrupted" if self.cancellation.requested else exchange.stopped
         return Reply(stopped=stopped, lost=exchange.problem or "it crashed or was killed")
