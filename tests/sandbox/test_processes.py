@@ -269,3 +269,16 @@ def test_a_terminal_that_took_over_the_number_of_codes_own_is_closed_to_it(agent
     finally:
         for end in ends:
             os.close(end)
+
+
+def test_orphans_that_end_meanwhile_spoil_no_new_socket_or_file(agent):
+    code = """
+import os, socket, subprocess
+orphans = subprocess.Popen(["sh", "-c", "for n in $(seq 1500); do (true &); done"])
+numbers = set()
+while orphans.poll() is None:
+    for number in (socket.socket().detach(), os.open("file", os.O_WRONLY | os.O_CREAT)):
+        numbers.add(number)
+        os.close(number)
+min(numbers) > 2"""
+    assert value(agent, code) == "True"

@@ -43,6 +43,12 @@ def map_file(*arguments: int) -> int:
     return int(_libc.mmap(*map(ctypes.c_long, arguments)))
 
 
+def signal_descriptor(number: int) -> int:
+    """One that can be read whenever this signal is pending. The caller must block the signal."""
+    mask = (ctypes.c_uint64 * 16)(1 << number - 1)
+    return call("signalfd", -1, mask, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
 

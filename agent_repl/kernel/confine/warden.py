@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 CHECK_INTERVAL = 0.5
 MOST_PROCESSES = 1000
 TIME_TO_LEAVE = 0.2
-TIME_TO_SAVE = 3.0
+TIME_TO_SAVE = 8.0
 TIME_FOR_SPARED = 120.0
 INTERRUPT_INTERVAL = 0.005
 
@@ -63,11 +63,8 @@ class Warden:
         self._ending = ""
         self._wake_held_calls: Callable[[], None] = lambda: None
         self._learn: Callable[[Plan], None] = lambda _plan: None
-        self._bell, ringer = os.pipe()
-        os.set_blocking(ringer, False)
-        signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.watch(self._bell, lambda: os.read(self._bell, 4096) and self._family.reap())
+        bell = _when_children_end()
+        self.watch(bell, lambda: os.read(bell, 4096) and self._family.reap())
         self.watch(plan.lifeline, self._obey)
         os.set_blocking(messages, False)
         self.watch(messages, self._hear_kernel)
@@ -250,6 +247,24 @@ class Warden:
             return 0
         disks = map(os.statvfs, ["/dev/shm", *["/tmp"] * (self._plan.in_tmp is not None)])
         return sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
+
+
+def _when_children_end() -> int:
+    """A descriptor that can be read then.
+
+    On Linux no handler may run: one that interrupts the warden as it hands a descriptor over makes
+    the caller's `open()` or `socket()` fail, or return a wrong one.
+    """
+    if sys.platform == "linux":
+        from agent_repl.kernel.confine import linux
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGINT])
+        return linux.signal_descriptor(signal.SIGCHLD)
+    bell, ringer = os.pipe()
+    os.set_blocking(ringer, False)
+    signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return bell
 
 
 def _describe(status: int) -> str:
