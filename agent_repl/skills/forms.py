@@ -42,6 +42,7 @@ class Form(Struct):
     step: Reference | None = None
     inputs: list[Reference] = []
     statements: list[Reference] = []
+    quiet: list[Reference] = []
 
 
 def read_form(entry: Entry) -> Form:

@@ -127,7 +127,10 @@ def _for_another_project(entry: Entry) -> Entry:
     form = dict(entry.form)
     if form.get("background"):  # what was stored with it in the background was not looked into
         form.pop("with", None)
-    form.pop("quiet", None)
+    form.pop("linked", None)
+    if quiet := read_form(entry).quiet:  # the text of one may have a part of that project's work
+        packages = sorted({it.package for it in quiet if it.text and it.package})
+        form["quiet"] = [{"text": f"# a setting of {it}", "package": it} for it in packages]
     if statements := read_form(entry).statements:
         form["statements"] = [
             {"text": it.text, "package": it.package} | ({"at": it.at} if it.crosses else {})

@@ -39,6 +39,8 @@ def entry_for(place: Place) -> Entry:
         entry["may_use"] = _tables_named_in(place)
         if place.held_by:
             form["held_by"] = place.held_by
+        if linked := {*place.was_linked_to, *(it.name for it in place.linked)}:
+            form["linked"] = sorted(linked)
         if place.reread:
             form["reread"] = {"at": place.reread}
     else:

@@ -144,6 +144,7 @@ class Keeper:
         self._calls, self._results = describe.plain_calls(statement, run.namespace), []
         self.running, self.found_by_name = step, []
         main, watch = sys.modules["__main__"], Watch()
+        tracker.links.count()
         began, began_thinking = clock.seconds(), clock.cpu_seconds()
         try:
             if scope:
@@ -185,6 +186,7 @@ class Keeper:
         settings: SetUpWatch,
         target: Address | None,
     ) -> None:
+        tracker.links.count_again()
         had_skills = self._skills_at(step)
         settings.note_registered(watch)
         tracker.finish(watch)

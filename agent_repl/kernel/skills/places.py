@@ -64,11 +64,19 @@ class Variable(Place):
         self.source = ""  # of the statement that bound it, if that is short
         self.reread: Address | None = None  # the step that gives it again from its files
         self.held_by: list[str] = []  # the names of the objects that have it among their `tables`
+        self.linked: set[Variable] = set()  # those that share its data through native code
+        self.was_linked_to: list[str] = []  # the names of those, in an earlier kernel
         self.fixed_form: tuple[dict[str, Any], object] | None = None  # a literal or an import
 
     def links(self) -> Iterator[Place | Address]:
         yield from super().links()
         yield from [self.link] if self.link else ()
+        yield from self.linked
+
+    def unlink(self) -> None:
+        for other in self.linked:
+            other.linked.discard(self)
+        self.linked, self.was_linked_to = set(), []
 
     @property
     def value(self) -> Any:

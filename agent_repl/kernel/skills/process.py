@@ -106,6 +106,20 @@ def generators_kept(ledger: Ledger) -> Iterator[None]:
                 apply(name, {"state": state})
 
 
+@contextmanager
+def environment_as(values: Any) -> Iterator[None]:
+    """For a replay: cells have set only these values, and what it sets does not last."""
+    if not isinstance(values, dict):
+        yield
+        return
+    now = dict(os.environ)
+    update_environment(_first_environment | values)
+    try:
+        yield
+    finally:
+        update_environment(dict.fromkeys(os.environ) | now)
+
+
 def has_own_environment(ledger: Ledger) -> bool:
     return any(ENVIRONMENT in vars(scope) for scope in ledger.scopes.values())
 

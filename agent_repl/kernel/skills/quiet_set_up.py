@@ -1,8 +1,7 @@
-"""Finds what may have set a library up, though neither its form nor any look shows that.
+"""Keeps what may have set a library up, though neither its form nor any look shows that.
 
-Native code keeps state where nothing can see it. So a quick call that gives a package only
-constants is replayed in any case: if it was merely a question, asking it again does no harm.
-An object that stands for state of the process comes back with its library, and not on first use.
+That is the calls which `possible_set_up` finds, and each object that stands for state of the
+process. Such an object comes back with its library, and not on first use.
 """
 
 from __future__ import annotations
@@ -10,12 +9,13 @@ from __future__ import annotations
 import ast
 import gc
 import sys
+from collections import Counter
 from itertools import islice
 
 from agent_repl.kernel.skills import kinds, set_up
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import is_declaration
-from agent_repl.kernel.skills.places import Made, Variable
+from agent_repl.kernel.skills.places import Made
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,18 +23,19 @@ if TYPE_CHECKING:
     from typing import Any
 
     from agent_repl.kernel.skills.ledger import Ledger
-    from agent_repl.kernel.skills.places import Place, Step
+    from agent_repl.kernel.skills.places import Step
     from agent_repl.kernel.skills.tracker import Tracker
 
     Item = dict[str, Any]
 
-SLOWEST = 0.25  # seconds of CPU time
 SECONDS_IN_ALL = 1.0  # by the clock, as a call may sleep
-MOST_ITEMS = 50
+MOST_ITEMS = 50  # steps
+MOST_ALIKE = 3  # statements with the same orders, that are only told of
 MOST_PARTS = 300  # of an object, that are searched for references to it
 ENTERS = frozenset(["__enter__", "enter_context"])  # outside a `with`, so the context stays open
 SWITCHES = frozenset(["start", "stop", "stopall"])  # as for a patch or a frozen clock
 LEAVES = frozenset(["__exit__", "close", "stop", "stopall"])
+CONTEXT_CALLS = ENTERS | SWITCHES | LEAVES
 # threadpoolctl limits only the native thread pools that are loaded, and these modules load them.
 WITH_POOLS = ("numpy", "scipy.linalg", "sklearn", "torch")
 PASSED_OVER = frozenset(["agent_repl", "duckdb", "_duckdb", "matplotlib"])  # data, or drawing
@@ -78,9 +79,9 @@ class QuietSetUp:
         return {Address.of(step.scope, name): item for name, item in found.items()}
 
     def note(
-        self, step: Step, tracker: Tracker, objects: dict[Address, Item], *, may_repeat: bool
-    ) -> bool:
-        """After each statement. Return whether it is to be replayed."""
+        self, step: Step, tracker: Tracker, objects: dict[Address, Item], call: Item | None
+    ) -> None:
+        """After each statement, with what `find_objects` and `possible_set_up` have found."""
         replaced = {*objects, *(it.address for it in tracker.bound)}
         items = [it for it in self.items if _variable(it) not in replaced]
         for number, item in enumerate(items):
@@ -88,9 +89,9 @@ class QuietSetUp:
                 items[number] = {name: it for name, it in item.items() if name != "unchanged"}
         for address, item in objects.items():
             items.append(item | {"variable": {"at": address}, "call": address.name})
-        call = self._call(step, tracker) if may_repeat and not objects else None
         if call:
-            items.append(call | {"at": step.address, "seconds": round(step.seconds, 3)})
+            items = [it for it in items if not ("fixed" in call and it["call"] == call["call"])]
+            items.append(call)
         if LEAVES & tracker.mentions:
             is_switch = bool(call and not call["package"])
             items = [
@@ -102,7 +103,6 @@ class QuietSetUp:
         if items != self.items:
             self.items = _within_budget([{"time": step.time} | it for it in items])
             self.has_news = True
-        return bool(call)
 
     def with_callbacks(self, items: list[Item]) -> Iterator[Address]:
         """The variables among these through which a library can run the user's code."""
@@ -114,37 +114,6 @@ class QuietSetUp:
         variable = self._ledger.places.get(Address(_variable(item)))
         return list(variable.snapshot.made) if variable else []
 
-    def _call(self, step: Step, tracker: Tracker) -> Item | None:
-        statement, namespace = step.statement, self._ledger.namespace(step.scope)
-        if not statement.makes_calls or is_declaration(statement.node):
-            return None
-        reached = {*tracker.written} - step.bystanders
-        is_slow = step.cpu_seconds > SLOWEST or step.seconds > SECONDS_IN_ALL
-        if is_slow or step.large_inputs or set_up.has_figures():
-            return None
-        if any(isinstance(it, Made) and it.kind == "library" for it in reached):
-            return None  # a replay would change that very object a second time
-        if not all(map(_is_constant, reached)) or not reached.isdisjoint(
-            {*tracker.changed} - {*tracker.bound}
-        ):
-            return None
-        if "__enter__" in tracker.mentions:
-            return {"package": "", "call": step.summary}
-        if any(it.snapshot.large or hasattr(type(it.value), "shape") for it in tracker.bound):
-            return None
-        results = [step.value, *(it.value for it in tracker.bound)]
-        # A match of a regular expression has a `start()` too.
-        asks = "print" in statement.names.now or any(type(it) is int for it in results)
-        for callee, package in set_up.library_calls(statement.node, namespace):
-            name = getattr(callee, "attr", None) or getattr(callee, "id", "")
-            is_installed = package not in sys.stdlib_module_names and package not in PASSED_OVER
-            if name in SWITCHES and not asks and (is_installed or package == "unittest"):
-                return {"package": "", "call": step.summary}
-            constructs = tracker.bound and isinstance(set_up.resolved(callee, namespace), type)
-            if is_installed and not constructs:
-                return _for_package(package, step.value) | {"call": f"{package}.{name}"}
-        return None
-
 
 def for_another_conversation(items: list[Item]) -> Iterator[Item]:
     """An open context would hold for all of that conversation's code, so it is only told of."""
@@ -155,7 +124,7 @@ def for_another_conversation(items: list[Item]) -> Iterator[Item]:
             yield {"package": "", "text": item.get("text", item["call"])}
 
 
-def _for_package(package: str, result: object) -> Item:
+def for_package(package: str, result: object) -> Item:
     """The start of an item. It `imports` the modules that must be loaded before its replay."""
     if package == "threadpoolctl" and _is_context(result):
         return {"package": package, "imports": [it for it in WITH_POOLS if it in sys.modules]}
@@ -167,20 +136,24 @@ def _variable(item: Item) -> str:
 
 
 def _within_budget(items: list[Item]) -> list[Item]:
-    """A question is asked often, or takes a while. A setter seldom does either."""
-    while len(items) > MOST_ITEMS:
-        calls = [it["call"] for it in items]
-        del items[calls.index(max(calls, key=calls.count))]
-    while sum(it.get("seconds", 0) for it in items) > SECONDS_IN_ALL:
-        items.remove(max(items, key=lambda it: it.get("seconds", 0)))
+    """Questions go first: the most repeated, then the slowest. Orders go on being told of."""
+    while True:
+        steps = [it for it in items if "at" in it]
+        is_slow = sum(it.get("seconds", 0) for it in steps) > SECONDS_IN_ALL
+        if len(steps) <= MOST_ITEMS and not is_slow:
+            break
+        spare = [it for it in steps if it["package"] and "text" not in it] or steps
+        calls = Counter(it["call"] for it in spare)
+        item = max(spare, key=lambda it: it.get("seconds", 0) if is_slow else calls[it["call"]])
+        told = {name: it for name, it in item.items() if name not in ("at", "seconds")}
+        place = items.index(item)
+        items[place : place + 1] = [told] * ("text" in item or not item["package"])
+    told_calls = Counter(it["call"] for it in items if "at" not in it)
+    for item in [it for it in items if "at" not in it and told_calls[it["call"]] > MOST_ALIKE]:
+        if told_calls[item["call"]] > MOST_ALIKE:
+            told_calls[item["call"]] -= 1
+            items.remove(item)
     return items
-
-
-def _is_constant(place: Place) -> bool:
-    if not isinstance(place, Variable):
-        return True  # the user's code
-    value = place.value
-    return kinds.is_light(value) or kinds.import_path(value) is not None
 
 
 def _is_object(value: object) -> bool:
@@ -206,7 +179,7 @@ def _bound_object(
         return {name: {"package": package, "unchanged": True}}
     is_packages = kinds.package_of(kind) not in sys.stdlib_module_names
     is_open = is_packages and hasattr(kind, "__exit__")
-    return {name: _for_package(package, namespace[name])} if is_open else {}
+    return {name: for_package(package, namespace[name])} if is_open else {}
 
 
 def _is_lent(namespace: dict[str, Any], name: str) -> bool:

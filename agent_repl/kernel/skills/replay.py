@@ -67,12 +67,21 @@ class Replay:
             )
             for name in statement.names.bound:
                 namespace.pop(name, None)
+            environment = None
             for address, value in inputs.items():
+                if address.name == process.ENVIRONMENT:
+                    environment = value
+                    continue
                 ledger.namespace(address.scope)[address.name] = value
                 if value is ABSENT:
                     del ledger.namespace(address.scope)[address.name]
             sys.modules["__main__"] = ledger.scopes[scope]  # where dataclasses look names up
-            with process.generators_kept(ledger), self.watch, draws:
+            with (
+                process.environment_as(environment),
+                process.generators_kept(ledger),
+                self.watch,
+                draws,
+            ):
                 run_among([statement], namespace)
         except FAILURES as error:
             self.error = error

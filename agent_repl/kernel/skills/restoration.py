@@ -170,7 +170,7 @@ class Restoration:
             fixed = {it: form[it] for it in ("literal", "import") if it in form}
             version = imports.version_form(form["import"][0]) if "import" in form else {}
             variable.fixed_form = fixed | version, value
-        variable.held_by = form.get("held_by", [])
+        variable.held_by, variable.was_linked_to = form.get("held_by", []), form.get("linked", [])
         self._hold(variable, form)
         self.restored.append(variable)
         if is_reread or origin.files != entry.get("files", {}):

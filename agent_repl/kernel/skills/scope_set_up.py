@@ -87,7 +87,9 @@ class ScopeSetUp:
     def reopen(self) -> None:
         """After an undo or a redo, which may have changed this conversation's set-up."""
         self._opened.discard("")
-        self.log.items, self.log.quiet.items = [], []
+        own = [*self.log.items, *self.log.quiet.items]
+        self._waiting = [it for it in self._waiting if it not in own]
+        self.log.items, self.log.quiet.items, self._started = [], [], set()
         self._with_modules += self._modules.take_back()
         if (holder := self._database.take_back()) and not holder.is_own:
             self._waiting.append({"setting": holder, "package": "duckdb"})
@@ -131,9 +133,11 @@ class ScopeSetUp:
                     self.log.note_source(item["reads"], item["keys"], item["files"])
                 quiet = [it for it in form.get("quiet", ()) if "unchanged" not in it]
                 self._waiting += for_another_conversation(quiet) if scope else quiet
-                if not scope:
-                    self.log.items[:0] = own = form["statements"]
-                    self._started = {it["package"] for it in own if ".start(" in it.get("text", "")}
+                started = _started(form["statements"])
+                if scope:
+                    self._waiting += ({"package": "", "text": it} for it in started.values())
+                else:
+                    self.log.items[:0], self._started = form["statements"], {*started}
                     self.log.quiet.items[:0] = form.get("quiet", ())
             elif address.name == process.MODULES:
                 self._with_modules += [scope] * bool(restoration.entries[address])
@@ -147,20 +151,17 @@ class ScopeSetUp:
     def _due(self, packages: set[str], theirs: set[str]) -> list[Item]:
         """`theirs` are those of the packages that other conversations' code uses."""
 
-        def is_due(item: Item) -> bool:
-            package = item["package"]
+        def is_due(item: Item, package: str) -> bool:
             if "theirs" in item:
                 return package in theirs
             if not package or package in packages or package in self._started:
-                return True
-            if any(it in packages or it in sys.modules for it in item.get("imports", ())):
                 return True
             if "setting" in item:
                 return item["setting"].is_own and package in sys.modules
             is_standard = package in sys.stdlib_module_names and "call" not in item
             return package in sys.modules or is_standard
 
-        return [item for item in self._waiting if is_due(item)]
+        return [item for item in self._waiting if any(is_due(item, it) for it in _packages(item))]
 
     def _apply(self, address: Address, restoration: Restoration) -> None:
         ledger, name = self._ledger, address.name
@@ -251,6 +252,23 @@ class ScopeSetUp:
             self._ledger.notes[heading + texts[0]] = (
                 "\n".join([heading, *texts[-MOST_LISTED:]]) + more
             )
+
+
+def _started(statements: list[Item]) -> dict[str, str]:
+    """The packages that were started and not stopped, each with the statement that did it."""
+    found: dict[str, str] = {}
+    for item in statements:
+        if ".start(" in (text := item.get("text", "")) and "thread" not in item:
+            found[item["package"]] = text
+        elif ".stop(" in text:
+            found.pop(item["package"], None)
+    return found
+
+
+def _packages(item: Item) -> list[str]:
+    """It is due once any of these is in use."""
+    imports = () if "theirs" in item else item.get("imports", ())
+    return [item["package"], *item.get("others", ()), *imports]
 
 
 def _import(modules: Iterable[str]) -> None:

@@ -53,7 +53,7 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
         if function and method and depth < DEEPEST:
             for inner in _body_of(function):
                 yield from library_set_up(inner, function.__globals__, depth + 1)
-        elif _is_librarys(value) and not _matches(NOT_SET_UP, ast.unparse(target)):
+        elif is_librarys(value) and not _matches(NOT_SET_UP, ast.unparse(target)):
             is_inside = isinstance(getattr(target, "value", None), ast.Attribute | ast.Subscript)
             mutates = method in MUTATORS and (is_inside or not kinds.is_code(value))
             is_seed = method == "seed" and kinds.package_of(value) in (
@@ -76,7 +76,7 @@ def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Ite
         if function and method and depth < DEEPEST:
             for inner in _body_of(function):
                 yield from options_set(inner, function.__globals__, depth + 1)
-        elif _is_librarys(value) and (not method or _matches(REPLACERS, method)):
+        elif is_librarys(value) and (not method or _matches(REPLACERS, method)):
             owner = (
                 "" if isinstance(value, type(sys)) else (kinds.import_path(value) or ("", root))[1]
             )
@@ -102,7 +102,7 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return None
     root = namespace.get(_root(node.value.func))
-    if not _is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
+    if not is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
         return None
     if getattr(node.value.func, "attr", "") == "seed" or _package(root) == "matplotlib":
         return None
@@ -127,10 +127,12 @@ def library_calls(
             yield callee, package
 
 
-def package_called(callee: ast.expr, namespace: dict[str, Any]) -> str:
+def package_called(
+    callee: ast.expr, namespace: dict[str, Any], *, through_calls: bool = True
+) -> str:
     """The library that it starts from, if any. A module of the user's is none."""
-    root = namespace.get(_root(callee, through_calls=True))
-    package = _package(root) if _is_librarys(root) else ""
+    root = namespace.get(_root(callee, through_calls=through_calls))
+    package = _package(root) if is_librarys(root) else ""
     return "" if package in kinds.own_modules else package
 
 
@@ -181,7 +183,7 @@ def _body_of(function: Any) -> Iterator[ast.stmt]:
             )
 
 
-def _is_librarys(value: object) -> bool:
+def is_librarys(value: object) -> bool:
     if kinds.kind_of(value) in kinds.ATOMS or kinds.is_skill(value):
         return False
     return kinds.is_code(value) or bool(kinds.import_path(value))

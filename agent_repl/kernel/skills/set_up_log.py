@@ -60,6 +60,8 @@ class SetUpLog:
         """
         text = shortened(step.source, LONGEST)
         item: Item = {"text": text, "package": packages[0], "time": step.time}
+        if others := sorted({*packages} - {packages[0]}):
+            item["others"] = others
         if held:
             item["holds"] = [{"at": address} for address in held]
             self.note_handed(held)
@@ -131,9 +133,11 @@ class SetUpLog:
             packages = {it["package"] for it in changed if "at" not in it or "text" in it}
             packages |= {"decimal"} if process.DECIMAL in self._ledger.namespace("") else set()
             return item["package"] in packages - {""}
-        if "call" in item:
-            return any(it["call"] == item["call"] for it in self.quiet.items)
-        ours = {option for it in self.items for option in it.get("options", ())}
+        if any(it["call"] == item.get("call") for it in self.quiet.items):
+            return True
+        ours = {
+            option for it in (*self.items, *self.quiet.items) for option in it.get("options", ())
+        }
         return item not in self.items and not ours.isdisjoint(item.get("options", ()))
 
     def note_handed(self, addresses: Iterable[Address]) -> None:

@@ -9,6 +9,8 @@ from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.library_state import LibraryState
 from agent_repl.kernel.skills.origins import Origin, origin_of
 from agent_repl.kernel.skills.places import Made
+from agent_repl.kernel.skills.possible_set_up import orders_of, possible_set_up
+from agent_repl.kernel.skills.quiet_set_up import CONTEXT_CALLS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from agent_repl.kernel.skills.tracker import Tracker
 
 SLOWEST = 2.0  # seconds, for a statement that is replayed
+HELD = ("library", "container")  # the kinds of object that a library may hold on to
 
 
 class SetUpWatch:
@@ -36,20 +39,29 @@ class SetUpWatch:
         code = tracker.code if code_names.runs_calls(step.statement) else {}
         self._libraries = LibraryState(code, tracker.written)
         self._objects: dict[Address, dict[str, Any]] = {}
-        self._changed_settings = False
+        self._changed_settings = False  # other than the environment, which a replay puts back
 
     def note_registered(self, watch: Watch) -> None:
         """A copy of an object that a library has registered would be a stranger to it."""
         step = self._step
         if not (watch.effects or step.raised):
-            step.registered = self._libraries.newly_held() if step.statement.names.bound else {}
+            may_hold = step.statement.names.bound or self._tracker.links.gained
+            step.registered = self._libraries.newly_held() if may_hold else {}
             self._objects = self._record.log.quiet.find_objects(step, self._tracker.mentions)
 
     def note_settings(self, watch: Watch) -> None:
         ledger, step = self._ledger, self._step
         for address, values in self._settings.changes(ledger):
-            self._changed_settings = True
             variable = ledger.variable(address)
+            if address.name != process.ENVIRONMENT:
+                self._changed_settings = True
+            elif not watch.read and CONTEXT_CALLS & self._tracker.mentions:
+                # A patch notes the environment as it starts, and puts that back as it stops.
+                variable.namespace.setdefault(address.name, {})
+                Discovery(ledger).refresh(variable)
+                step.inputs[variable] = variable.snapshot
+            else:
+                self._changed_settings = True
             variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
             variable.origin = Origin(private="is a setting")
             Discovery(ledger).refresh(variable)
@@ -66,19 +78,24 @@ class SetUpWatch:
     def note_statement(self, watch: Watch, own_modules: list[str]) -> None:
         """If it is set-up. It is known to be so for these modules of the user's."""
         step, log = self._step, self._record.log
+        orders = orders_of(step, self._tracker)
         if not step.raised and (step.statement.names.now or own_modules):
-            self._note_set_up(watch, own_modules)
+            self._note_set_up(watch, own_modules, [it.package for it in orders])
         is_plain = not (watch.effects or step.raised or step.is_set_up or step.problem)
         # Settings are data. A replay would put an old value over the one that was stored.
-        may_repeat = is_plain and not (watch.read or self._changed_settings or log.was_last(step))
-        if log.quiet.note(step, self._tracker, self._objects, may_repeat=may_repeat):
+        may_repeat = is_plain and not (watch.read or self._changed_settings)
+        call, namespace = None, self._ledger.namespace(step.scope)
+        if not (log.was_last(step) or self._objects):
+            call = possible_set_up(step, self._tracker, namespace, orders, may_repeat=may_repeat)
+        log.quiet.note(step, self._tracker, self._objects, call)
+        if call and "at" in call:
             log.keep(step)
 
-    def _note_set_up(self, watch: Watch, own_modules: list[str]) -> None:
+    def _note_set_up(self, watch: Watch, own_modules: list[str], ordered: list[str]) -> None:
         step, statement = self._step, self._step.statement
         packages = self._by_form(watch) or [name.partition(".")[0] for name in own_modules]
         made = (it for it in map(self._ledger.places.get, step.makes) if isinstance(it, Made))
-        held = {it.address: id(it.value) for it in made if it.kind == "library"}
+        held = {it.address: id(it.value) for it in made if it.kind in HELD}
         held = {
             address: identity for address, identity in held.items() if identity in step.registered
         }
@@ -92,7 +109,9 @@ class SetUpWatch:
             can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
             can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             crosses = self._registers_code() and not step.origin.private
-            self._record.log.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
+            self._record.log.add(
+                step, packages + ordered, [*held], can_repeat=can_repeat, crosses=crosses
+            )
             step.registered = {}
 
     def _by_form(self, watch: Watch) -> list[str]:

@@ -77,16 +77,16 @@ def adopt_held(
             continue
         held = {identity for ids in inside.values() for identity in snapshot.mutable & ids}
         for part in _outermost(value, held) if held else ():
-            holders = [made for made, ids in inside.items() if id(part) in ids]
+            owners = [made for made, ids in inside.items() if id(part) in ids]
             is_handle = step.cpu_seconds < QUICK and not hasattr(type(part), "shape")
-            is_handle &= not any(made.skipped or made.problem for made in holders)
+            is_handle &= not any(made.skipped or made.problem for made in owners)
             if kinds.can_refill(part):
                 discovery.adopt([part], "container")
             elif not snapshot.large and (is_handle or variable not in results):
                 discovery.adopt([part], "library")
-            for holder in holders:
-                holder.holds |= {it: None for it in discovery.found[count:] if it.value is part}
-    return _holders(discovery, count, places)
+            for owner in owners:
+                owner.holds |= {it: None for it in discovery.found[count:] if it.value is part}
+    return holders(discovery, count, places)
 
 
 def adopt_owners(made: Made, discovery: Discovery, places: list[Place]) -> list[Place]:
@@ -101,7 +101,7 @@ def adopt_owners(made: Made, discovery: Discovery, places: list[Place]) -> list[
         if is_given and can_change and kinds.package_of(variable.value) == package:
             discovery.adopt([variable.value], "library")
     made.holds |= dict.fromkeys(discovery.found[count:])
-    return _holders(discovery, count, places)
+    return holders(discovery, count, places)
 
 
 def _outermost(value: object, ids: set[int]) -> list[object]:
@@ -178,7 +178,7 @@ def adopt_split(
                 discovery.adopt([document, part.value], "library")
             elif is_split:
                 part.snapshot = Snapshot(problem="is a part of a document that is stored as text")
-    return _holders(discovery, count, places)
+    return holders(discovery, count, places)
 
 
 def _take_as_input(whole: Place, step: Step, ledger: Ledger) -> bool:
@@ -242,6 +242,7 @@ def _may_hold(place: Place, ids: set[int]) -> bool:
     return is_one or not place.snapshot.mutable.isdisjoint(ids)
 
 
-def _holders(discovery: Discovery, count: int, places: list[Place]) -> list[Place]:
+def holders(discovery: Discovery, count: int, places: list[Place]) -> list[Place]:
+    """The places that now refer to an object that was found after the first `count`."""
     adopted = {id(it.value) for it in discovery.found[count:]}
     return [it for it in places if _may_hold(it, adopted) and discovery.refresh(it)]

@@ -222,7 +222,8 @@ def _arguments(key: Any, typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def _method(method: MethodType) -> Reduced:
     function, owner = method.__func__, method.__self__
-    if kinds.is_users_function(function):
+    # The owner may have been given another method of that name, such as one that wraps this.
+    if kinds.is_users_function(function) or kinds.import_path(function):
         return MethodType, (function, owner)
     return getattr, (owner, function.__name__)
 

@@ -7,6 +7,7 @@ import ast
 from agent_repl.kernel.skills import chance, code_names, describe, imports, kinds, sharing
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.discovery import Discovery, is_declaration
+from agent_repl.kernel.skills.hidden_links import HiddenLinks
 from agent_repl.kernel.skills.histories import Histories
 from agent_repl.kernel.skills.places import ABSENT, Made, Place, Variable, link_sharers
 from agent_repl.kernel.skills.provenance import Provenance
@@ -50,6 +51,7 @@ class Tracker:
             self._take_input(place)
         if step.statement.may_act:
             sharing.join_inputs(step, ledger)
+        self.links = HiddenLinks(ledger, step, reached)
 
     def finish(self, watch: Watch) -> None:
         """Call it once the statement has run."""
@@ -63,6 +65,7 @@ class Tracker:
         libraries = [made for made in places if isinstance(made, Made) and made.kind == "library"]
         data = [place for place in places if place not in libraries]
         self.changed = [place for place in data if self._refresh(place, discovery)]
+        self.links.tell_of_broken(self.changed)
 
         provenance = Provenance(ledger, step, self._reached, self.code)
         is_kept = bool(self.changed or libraries or step.address in ledger.steps)
@@ -128,6 +131,9 @@ class Tracker:
             self.changed += sharing.adopt_split(
                 step, ledger, discovery, self.bound, places, self.changed
             )
+        self.changed += self.links.follow(
+            discovery, self.bound, self.changed, places, can_replay=can_replay
+        )
         results = self.bound if step.statement.makes_calls else []
         done = 0
         while insides or done < len(discovery.found):  # each look inside may find more objects
@@ -219,6 +225,8 @@ class Tracker:
         step, statement = self._step, self._step.statement
         variable.link, variable.fixed_form, variable.reread = None, None, None
         variable.held_by = []
+        self._ledger.dirty |= dict.fromkeys(variable.linked)
+        variable.unlink()
         is_named = variable.address.scope == step.scope and variable.name in statement.names.bound
         earlier = [variable.source] * (variable.name in statement.names.now)
         source = "; ".join([*earlier, statement.text])
