@@ -28,6 +28,15 @@ class Native(__import__("itertools").cycle):
     def __new__(cls, it): return super().__new__(cls, ())
     def __init__(self, it): self.get = Handle(it).get
     def __reduce__(self): raise TypeError
+class Units:
+    def __init__(self): self.Amount = type("Amount", (Amount,), {})
+class Amount:
+    def __reduce__(self): return Amount, ()
+def add_sink(sink): _hidden()["sink"] = sink; return 1
+def emit(line): _hidden()["sink"](line)
+class Grid:
+    def __init__(self, cells): self.cells, self.asked = cells[:], 0
+    def total(self): self.asked += 1; return int(self.cells.sum())
 """
 WORK = "open('log', 'a').write('x')"
 ORDERS = {
@@ -185,8 +194,8 @@ def test_a_patch_puts_the_environment_back(same_after_restarts, opening, leaving
 
 def test_a_patch_takes_no_environment_to_another_project(start, tmp_path):
     start()(
-        "import os\nfrom unittest import mock\nos.environ['CLIENT'] = 'Acme'",
-        "patch = mock.patch.dict(os.environ, STAGE='test')\npatch.start()",
+        "import os\nfrom unittest import mock\npatch = mock.patch.dict(os.environ, STAGE='test')",
+        "os.environ['CLIENT'] = 'Acme'\npatch.start()",
         "def before(): return patch._original.get('CLIENT'), os.environ.get('CLIENT')",
     )
     (other := tmp_path / "other").mkdir()
@@ -227,6 +236,55 @@ def test_a_link_ends_with_its_variable(start):
     chat("import numpy as np, pandas as pd\nraw = np.zeros(2)")
     chat("view = pd.Series(raw[:], copy=False)", "del view")
     assert chat.restart().notes("raw[1] = 2") == ""
+
+
+def test_reading_one_side_of_a_link_gets_no_note(start, package):
+    chat = start()
+    chat(package, "import numpy as np\ncells = np.zeros(2)", "grid = shelf.Grid(cells)")
+    assert chat.restart().notes("grid.total()") == ""
+    assert "grid shared data with cells" in chat.notes("grid.cells[0] = 1")
+
+
+def test_what_a_setter_is_given_stays_the_variables_own(start, package):
+    chat = start()
+    chat(package, "lines = []", "shelf.add_sink(lines.append)", "shelf.emit('a')")
+    chat.restart()("shelf.emit('b')")
+    assert chat.restart()("lines") == "['a', 'b']"
+
+
+def test_a_pickle_that_gives_another_class_is_told_of(start, package):
+    chat = start()
+    chat(package, "units = shelf.Units()\namount = units.Amount()")
+    assert "does not store Amount.__class__" in chat.restart().notes("amount")
+
+
+def test_an_order_that_was_given_again_is_no_longer_told_of(start):
+    chat = start()
+    order = "np.set_printoptions(precision=2)"
+    chat("import numpy as np", f"def prepare():\n    {order}\n    return {WORK}", "n = prepare()")
+    assert order in chat.restart().notes("np.eye(1)")
+    chat(order)
+    result = chat.restart().run("str(np.array([1 / 3]))")
+    assert (result.value, result.notes) == ("'[0.33]'", [])
+
+
+def test_a_log_goes_on_into_its_buffer(same_after_restarts):
+    same_after_restarts("""
+        import io, logging
+        buffer = io.StringIO()
+        logging.basicConfig(stream=buffer, format="%(message)s")
+        ---
+        logging.warning("a"); open("log", "a").write("x")
+        ---
+        logging.warning("b"); print(buffer.getvalue())""")
+
+
+def test_what_a_library_makes_on_first_use_is_no_set_up(start):
+    chat = start()
+    chat(
+        "import rich", f"def show():\n    rich.print([1])\n    return {WORK} == True", "n = show()"
+    )
+    assert chat.restart().notes("rich.print([2])") == ""
 
 
 def test_garbage_is_no_link(start):

@@ -14,13 +14,14 @@ from agent_repl.kernel.skills.places import Made, Place, Variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable
 
     from agent_repl.kernel.skills.discovery import Discovery
     from agent_repl.kernel.skills.ledger import Ledger
     from agent_repl.kernel.skills.places import Kind, Step
 
 MOST_LOOKED_AT = 3000  # objects, in search of a reference
+BLOCKS_A_SECOND = 3_000_000  # of the heap: a collection gets through about five times as many
 
 
 class HiddenLinks:
@@ -65,7 +66,9 @@ class HiddenLinks:
         can_replay &= step.cpu_seconds < sharing.QUICK
         results = [it for it in bound if self.gained and _may_hold(it)]
         natives = [made for it in results for made in it.snapshot.made if made.maker is step]
-        for variable in (it for it in self.gained if it not in changed):
+        for variable in self.gained:
+            if variable in changed and not self._is_hidden(variable, places):
+                continue  # it has only been given a part that refers back to it
             if sharing.is_table(variable):
                 is_shared = results and self._is_hidden(variable, places)
                 if is_shared and self._is_held_by_more_than_garbage(variable):
@@ -73,15 +76,19 @@ class HiddenLinks:
             elif can_replay and not variable.snapshot.large:
                 is_registered = id(variable.value) in step.registered
                 if is_registered or (natives and self._is_hidden(variable, places)):
-                    kind: Kind = "container" if kinds.can_refill(variable.value) else "library"
-                    discovery.adopt([variable.value], kind)
+                    discovery.adopt([variable.value], _kind_for(variable.value))
                     for made in natives:
                         made.holds |= dict.fromkeys(discovery.found[count:])
         return sharing.holders(discovery, count, places)
 
-    def tell_of_broken(self, changed: Iterable[Place]) -> None:
-        """A link that a restart has broken makes no difference until one side is changed."""
+    def tell_of_broken(self, changed: list[Place], is_written: Callable[[Place], bool]) -> None:
+        """A link that a restart has broken makes no difference until one side is changed.
+
+        An object that wraps an array can also change as it is read, by caching what it works out.
+        """
         for variable in (it for it in changed if isinstance(it, Variable) and it.was_linked_to):
+            if not (sharing.is_table(variable) or is_written(variable)):
+                continue
             others, variable.was_linked_to = ", ".join(variable.was_linked_to), []
             self._ledger.notes[f"{variable.address} linked"] = (
                 f"Before the restart, {variable.name} shared data with {others}. "
@@ -94,13 +101,14 @@ class HiddenLinks:
     def _is_held_by_more_than_garbage(self, variable: Variable) -> bool:
         """Garbage may refer to it, such as the frames of an error that a library caught.
 
-        A full collection takes as long as the heap is large. The young objects are enough, unless
-        some that the statement made have been moved out of them.
+        The young objects are enough, unless some that the statement made have been moved out of
+        them. A full collection takes as long as the heap is large, so only slow statements get one.
         """
-        if _older_collections() != self._collections:
+        is_young = _older_collections() == self._collections
+        if not is_young and sys.getallocatedblocks() > self._step.cpu_seconds * BLOCKS_A_SECOND:
             return False
-        gc.collect(1)
-        self._collections += 1
+        gc.collect(1 if is_young else 2)
+        self._collections = _older_collections()
         return self._has_gained(variable)
 
     def _is_hidden(self, variable: Variable, places: list[Place]) -> bool:
@@ -120,6 +128,11 @@ class HiddenLinks:
 
 def _count(variable: Variable) -> int:
     return sys.getrefcount(variable.value)
+
+
+def _kind_for(value: object) -> Kind:
+    """What a container holds is stored. What was done to any other object is replayed."""
+    return "container" if kinds.can_refill(value) or type(value) in kinds.BUFFERS else "library"
 
 
 def _older_collections() -> int:

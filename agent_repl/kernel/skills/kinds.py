@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes])
 COLLECTIONS = frozenset([list, tuple, set, frozenset])
+BUFFERS = (io.StringIO, io.BytesIO)
 CODE = (FunctionType, BuiltinFunctionType, type, ModuleType)
 RESERVED = PYTHONS_NAMES | HIDDEN_NAMES
 SMALL = 2_000  # characters

@@ -63,7 +63,10 @@ class LibraryState:
         for package, members, name, before in self._before:
             after = _leaves(members.get(name))
             counted = {(int, it[1] + 1) for it in before if type(it) is tuple and it[0] is int}
-            if after != before and (is_order or self._given() & (after - before - counted)):
+            new = after - before - counted
+            if before == {_leaf(None)}:  # made on first use, with defaults that may match by chance
+                new -= {it for it in new if type(it) is tuple and it[0] in (int, bool)}
+            if after != before and (is_order or self._given() & new):
                 packages[package] = None
         return list(packages)
 

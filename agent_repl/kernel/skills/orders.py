@@ -32,20 +32,21 @@ if TYPE_CHECKING:
 
 MOST_FUNCTIONS = 40  # that are followed from one statement
 LONGEST = 100
-# These set a library up even where their result is used.
-SWITCHES = r"set(up|_\w+|[A-Z]\w*)|(register|enable|install)\w*|activate|login|init|configure"
 GETTERS = r"(get|current|default)_?(?!context)\w+|get_context|instance"
 IGNORED = (PASSED_OVER - {*set_up.DRAWERS}) | {"_duckdb", "posix", "builtins", "signal", "heapq"}
 FOR_A_WHILE = r"sys\.(std|argv|modules).*"  # code puts these back as soon as it is done
 
 
 class Order:
-    """`is_fixed` if it uses no variable, so that giving it a second time sets nothing else."""
+    """One call or assignment. Its `options` name what it sets, or else are its text.
+
+    It `is_fixed` if it uses no variable, so that giving it a second time sets nothing else.
+    """
 
     def __init__(self, package: str, node: ast.AST, namespace: Any) -> None:
         self.package = package
         self.text = shortened(ast.unparse(node), LONGEST)
-        self.options = list(set_up.options_set(node, namespace, set_up.DEEPEST))
+        self.options = list(set_up.options_set(node, namespace, set_up.DEEPEST)) or [self.text]
         self.is_fixed = sum(isinstance(it, ast.Name) for it in ast.walk(node)) == 1
 
 
@@ -82,7 +83,9 @@ class Body:
         entered = {it.context_expr for it in nodes if isinstance(it, ast.withitem)}
         self._calls = [it for it in nodes if isinstance(it, ast.Call)]
         self._switches = [
-            it for it in self._calls if re.fullmatch(SWITCHES, _name(it.func)) and it not in entered
+            it
+            for it in self._calls
+            if re.fullmatch(set_up.SWITCHES, _name(it.func)) and it not in entered
         ]
         given = (it for call in self._calls for it in (call.func, *call.args))
         self._called = {*map(_name, given)}

@@ -22,6 +22,8 @@ OWN_MAKING = frozenset(["__reduce__", "__reduce_ex__"])
 # Words in the name of an attribute whose value holds for one process only.
 OF_ONE_PROCESS = frozenset(["cache", "cached", "fd", "fileno", "handle", "hash", "pid", "ptr"])
 
+replaced_classes: set[type] = set()  # their objects come out of a pickle with a namesake
+
 
 class Unstored:
     """Stands for an attribute that is not plain data, and so is left to the library."""

@@ -139,6 +139,8 @@ class Pickler(pickle.Pickler):
             return lambda _function: NotImplemented
         for base in kind.__mro__ if not kinds.is_users_class(kind) else ():
             self._never_shared.update(id(it) for it in vars(base).values() if type(it) in SIZED)
+        if kind in pickle_repair.replaced_classes:
+            self._postponed.append((None, f"{kind.__name__}.__class__"))
         self._side_tables |= dict.fromkeys(pickle_repair.side_tables(kind))
         return partial(self._take_apart, _Traits(kind))
 
@@ -279,8 +281,11 @@ def take_readable(value: object, ledger: Ledger, limit: int) -> tuple[Snapshot, 
         from agent_repl.kernel.skills.trials import why_unreadable
         from agent_repl.kernel.skills.unpickling import read_back
 
-        if problem := why_unreadable(snapshot, read_back):
+        known = len(pickle_repair.replaced_classes)
+        if problem := why_unreadable(snapshot, lambda: take(read_back(snapshot), ledger, limit)[0]):
             return Snapshot(problem=problem), []
+        if len(pickle_repair.replaced_classes) > known:  # the pickle must say so
+            return take(value, ledger, limit)
     return snapshot, unknown
 
 

@@ -29,8 +29,10 @@ MOST_SHOWN = 3  # orders of one statement
 
 
 def orders_of(step: Step, tracker: Tracker) -> list[Order]:
-    """A statement that can reach no library is spared the search for them."""
+    """A statement is spared the search if it can reach no library, or nothing like an order."""
     if not step.statement.makes_calls or is_declaration(step.statement.node):
+        return []
+    if not (kinds.own_modules or any(map(set_up.may_set, tracker.code))):
         return []
     values = (it.value for it in tracker.written if isinstance(it, Variable))
     if tracker.mentions.isdisjoint(sys.modules) and not any(map(set_up.is_librarys, values)):

@@ -104,6 +104,13 @@ class QuietSetUp:
             self.items = _within_budget([{"time": step.time} | it for it in items])
             self.has_news = True
 
+    def note_set_again(self, options: set[str]) -> None:
+        """The model need not be told of orders that later set-up has given again or replaced."""
+        for item in [it for it in self.items if "at" not in it and "options" in it]:
+            if not options.isdisjoint(item["options"]):
+                item["options"], self.has_news = sorted({*item["options"]} - options), True
+        self.items = [it for it in self.items if it.get("options") != []]
+
     def with_callbacks(self, items: list[Item]) -> Iterator[Address]:
         """The variables among these through which a library can run the user's code."""
         for item in items:

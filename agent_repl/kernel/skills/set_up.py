@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import ast
 import sys
+from functools import lru_cache
+from opcode import opmap
 
 from agent_repl.kernel.cells import statement_of
-from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills import code_names, kinds
 from agent_repl.kernel.skills.writes import MUTATORS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from types import CodeType
     from typing import Any
 
     from agent_repl.kernel.cells import Statement
@@ -28,6 +31,9 @@ SETTERS = (
 )
 # A call whose result is kept is seldom set-up, but these return the old value.
 SWAPPERS = r"set_\w+|set(err\w*|locale|bufsize|default\w+)|field_size_limit|umask"
+# In a package, these set it up even where their result is used.
+SWITCHES = r"set(up|_\w+|[A-Z]\w*)|(register|enable|install)\w*|activate|login|init|configure"
+STORES = frozenset(opmap[f"{a}_{b}"] for a in ("STORE", "DELETE") for b in ("ATTR", "SUBSCR"))
 DRAWERS = ("matplotlib", "seaborn")
 DRAWING = r"plt|pyplot|sns|seaborn|\w*plot\w*|hist|draw\w*|ax(es)?|fig(ure)?"
 REPLACERS = r"set\w*|\w*[cC]onfig(ure)?|use|rc|update|field_size_limit"  # the last call counts
@@ -154,6 +160,14 @@ def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) 
             if body and all(looks_like_set_up(it, function.__globals__, depth + 1) for it in body):
                 return True
     return False
+
+
+@lru_cache(1000)
+def may_set(code: CodeType) -> bool:
+    """Whether it names a setter or assigns to a part of something, which is quick to tell."""
+    names = code_names.names_in(code).mentioned
+    has_setter = any(_matches(f"{SETTERS}|{SWITCHES}", it) for it in names)
+    return has_setter or not (MUTATORS.isdisjoint(names) and STORES.isdisjoint(code.co_code[::2]))
 
 
 def has_temporary_table(source: str) -> bool:

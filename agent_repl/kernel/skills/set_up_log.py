@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from agent_repl.kernel.skills import kinds, process
 from agent_repl.kernel.skills.address import Address
 from agent_repl.kernel.skills.places import shortened
@@ -77,6 +79,8 @@ class SetUpLog:
         parts = step.statement.parts()
         if options := sorted({it for part in parts for it in options_set(part, namespace)}):
             item["options"] = options
+        if can_repeat:
+            self.quiet.note_set_again({*options, ast.unparse(step.statement.node)})
         # With other data, the same text may set something else.
         if all(kinds.is_code(namespace.get(it, len)) for it in step.statement.names.now):
             self.items = [it for it in self.items if it["text"] != text]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from agent_repl.kernel.skills import code_names, kinds, process, set_up, state
+from agent_repl.kernel.skills import code_names, kinds, process, set_up, sharing, state
 from agent_repl.kernel.skills.discovery import Discovery
 from agent_repl.kernel.skills.library_state import LibraryState
 from agent_repl.kernel.skills.origins import Origin, origin_of
@@ -45,8 +45,11 @@ class SetUpWatch:
         """A copy of an object that a library has registered would be a stranger to it."""
         step = self._step
         if not (watch.effects or step.raised):
-            may_hold = step.statement.names.bound or self._tracker.links.gained
+            gained = [it for it in self._tracker.links.gained if not sharing.is_table(it)]
+            may_hold = step.statement.names.bound or gained
             step.registered = self._libraries.newly_held() if may_hold else {}
+            if gained and (packages := self._named_by_form()):  # it may lie too deep to be seen
+                step.registered |= {id(it.value): packages[0] for it in gained}
             self._objects = self._record.log.quiet.find_objects(step, self._tracker.mentions)
 
     def note_settings(self, watch: Watch) -> None:
@@ -60,6 +63,7 @@ class SetUpWatch:
                 variable.namespace.setdefault(address.name, {})
                 Discovery(ledger).refresh(variable)
                 step.inputs[variable] = variable.snapshot
+                step.origin |= Origin(private="was read from the environment")
             else:
                 self._changed_settings = True
             variable.namespace[address.name] = variable.namespace.get(address.name, {}) | values
@@ -114,12 +118,13 @@ class SetUpWatch:
             )
             step.registered = {}
 
+    def _named_by_form(self) -> list[str]:
+        namespace, parts = self._ledger.namespace(self._step.scope), self._step.statement.parts()
+        return [it for part in parts for it in set_up.library_set_up(part, namespace)]
+
     def _by_form(self, watch: Watch) -> list[str]:
         step, statement = self._step, self._step.statement
-        namespace = self._ledger.namespace(step.scope)
-        packages = [
-            it for part in statement.parts() for it in set_up.library_set_up(part, namespace)
-        ]
+        namespace, packages = self._ledger.namespace(step.scope), self._named_by_form()
         # With a figure open, any call that returns nothing may have drawn.
         did_more = (
             watch.effects or self._tracker.changed or step.large_inputs or set_up.has_figures()

@@ -35,6 +35,8 @@ def whole_state(made: Made) -> dict[str, Any]:
         return {} if _is_empty(value) else {"contents": value.cell_contents}
     if made.kind == "class":
         return _class_attributes(value)
+    if made.kind == "container" and type(value) in kinds.BUFFERS:
+        return {"buffer": None if value.closed else value.__getstate__()}
     if made.kind == "container":
         return {"contents": taking_apart.instance_state(value)}
     return {}
@@ -109,6 +111,11 @@ def set_state(made: Made, state: dict[str, Any], *, whole: bool = False) -> str:
             setattr(value, f"__{name}__", item)
     elif made.kind == "cell" and state:
         value.cell_contents = state["contents"]
+    elif made.kind == "container" and "buffer" in state:
+        if state["buffer"] is None:
+            value.close()
+        elif not value.closed:
+            value.__setstate__(state["buffer"])
     elif made.kind == "container":
         kinds.attributes(value).clear()
         reducers.set_instance(value, state["contents"])

@@ -65,7 +65,7 @@ class Tracker:
         libraries = [made for made in places if isinstance(made, Made) and made.kind == "library"]
         data = [place for place in places if place not in libraries]
         self.changed = [place for place in data if self._refresh(place, discovery)]
-        self.links.tell_of_broken(self.changed)
+        self.links.tell_of_broken(self.changed, self._changes)
 
         provenance = Provenance(ledger, step, self._reached, self.code)
         is_kept = bool(self.changed or libraries or step.address in ledger.steps)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from json import dumps, loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel.effects import Blocked, flush_output, unguarded
-from agent_repl.kernel.skills import clock, kinds
+from agent_repl.kernel.skills import clock, kinds, pickle_repair
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,20 +61,29 @@ def in_a_copy(work: Callable[[], Iterable[Any]], seconds: float) -> list[Any]:
     return [loads(line) for line in received.split(b"\n")[:-1]]
 
 
-def why_unreadable(snapshot: Snapshot, read: Callable[[Snapshot], object]) -> str:
-    """Some libraries cannot read their own pickles. Each of their classes is tried once."""
+def why_unreadable(snapshot: Snapshot, copy: Callable[[], Snapshot]) -> str:
+    """Some libraries cannot read their own pickles. Each of their classes is tried once.
 
-    def attempt() -> Iterator[str]:
+    `copy` reads the value back and pickles the result. A library that makes classes as it runs, as
+    pint does for each registry, may give an object another class: see `replaced_classes`.
+    """
+
+    def attempt() -> Iterator[str | int]:
         try:
-            read(snapshot)
+            classes = copy().classes
         except (Exception, Blocked) as error:
             yield f"cannot be read back once stored ({type(error).__name__}: {str(error)[:200]})"
+            return
+        namesakes = {it.__name__ for it in classes - snapshot.classes}
+        yield from (id(it) for it in snapshot.classes - classes if it.__name__ in namesakes)
 
     untried = set(filter(_is_in_doubt, snapshot.classes - _readable))
     if not untried or not CANNOT_FORK.isdisjoint(map(kinds.package_of, snapshot.classes)):
         return ""
     if snapshot.digest not in _unreadable:
-        if not (problems := in_a_copy(attempt, SECONDS_TO_READ)):
+        found = in_a_copy(attempt, SECONDS_TO_READ)
+        if not (problems := [it for it in found if type(it) is str]):
+            pickle_repair.replaced_classes.update(it for it in untried if id(it) in found)
             _readable.update(untried)
             return ""
         _unreadable[snapshot.digest] = problems[0]

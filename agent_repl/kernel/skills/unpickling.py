@@ -36,6 +36,8 @@ class Unpickler(pickle.Unpickler):
                 for instance, state in batch:
                     if type(state) is dict:
                         self.dropped |= dict.fromkeys(pickle_repair.repair(instance, state))
+                    elif type(state) is str:  # what else its library is known to drop
+                        self.dropped[state] = None
                     elif type(state) is list:  # rows of a class's table
                         for name, key, item in state:
                             vars(instance)[name][key] = item
