@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from agent_repl.kernel.skills.address import SET_UP
 from agent_repl.memory.skill_records import Entry
 from agent_repl.sandbox.kernel import Reply
 from agent_repl.skills.forms import read_form
@@ -63,10 +64,14 @@ def read_report(reply: Reply) -> Report:
 
 
 def checked(reported: ReportedEntry, base: str | None) -> Entry:
-    """Code or a constant that masking has altered must not come back as if it were the same."""
+    """Code or a constant that masking has altered must not come back as if it were the same.
+
+    The texts in the list of set-up are only shown: each step that is replayed has its own entry.
+    """
     entry = Entry(*msgspec.structs.astuple(reported)[:-1])
     entry.base = entry.base or base
-    if zlib.crc32(json.dumps(entry.form or None).encode()) != reported.checksum:
+    is_altered = zlib.crc32(json.dumps(entry.form or None).encode()) != reported.checksum
+    if is_altered and entry.place.name != SET_UP:
         return Entry(entry.address, problem=HELD_A_KEY, skill=entry.skill, base=entry.base)
     return entry
 

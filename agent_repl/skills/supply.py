@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_repl.kernel.names import YIELDING_HELPERS
-from agent_repl.kernel.skills.address import ALL_NAMES, Address
+from agent_repl.kernel.skills.address import ALL_NAMES, SET_UP, Address
 from agent_repl.keys import Keys
 from agent_repl.memory.skill_records import Entry
 from agent_repl.skills.forms import read_form, rescoped
@@ -94,7 +94,10 @@ class Supply:
 
     def _as_given(self, version: Version) -> Given:
         entry, index = version.entry, self._resolver.index
-        if not self._keys.is_still_public([entry.form, entry.value]):
+        has_key = not self._keys.is_still_public([entry.form, entry.value])
+        if has_key and entry.place.name == SET_UP:  # one statement must not cost all the others
+            entry, has_key = replace(entry, form=self._keys.mask_data(entry.form)), False
+        if has_key:
             entry = Entry(entry.address, problem=HELD_A_KEY, skill=entry.skill)
         elif version.project != index.project:
             entry = _for_another_project(entry)

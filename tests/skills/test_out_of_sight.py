@@ -108,6 +108,20 @@ def test_another_project_is_told_of_an_order_but_not_of_its_values(start, tmp_pa
     assert "hush" not in result.text()
 
 
+def test_a_key_in_an_order_costs_no_other_set_up(start, package, workspace, home):
+    key = "ghp_" + "aB3dE6gH9j" * 3 + "K2mN5p"
+    (workspace / "tools.py").write_text(
+        f"import shelf\ndef prepare():\n    shelf.set_level({key!r})\n    return {WORK}"
+    )
+    chat = start()
+    chat(package, "import numpy as np, tools\nnp.set_printoptions(2)", "done = tools.prepare()")
+    result = chat.restart().run("shelf.level() or str(np.array([1 / 3]))")
+    assert result.value == "'[0.33]'"
+    assert "relies on:\nshelf.set_level(" in result.text()
+    assert key not in result.text()
+    assert not any(key in it.read_text() for it in home.rglob("*.jsonl"))
+
+
 def test_an_order_yields_to_this_conversations_own(start):
     imports, third = "import numpy as np", "def third(): return str(np.array([1 / 3]))"
     start()(imports, third, "def prepare(): np.set_printoptions(precision=2)", "done = prepare()")

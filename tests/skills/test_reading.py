@@ -2,7 +2,8 @@
 
 import pytest
 
-from agent_repl.kernel.skills import kinds, process, set_up
+from agent_repl.kernel.skills import kinds, process
+from agent_repl.kernel.skills.address import SET_UP
 from agent_repl.kernel.skills.saving import MOST_SAVES
 
 SALES = "import duckdb, pandas as pd\nsales = pd.DataFrame({'a': [1, 2]})\nlim = 1"
@@ -54,7 +55,7 @@ def test_names_that_start_with_two_underscores_are_variables(start):
 
 
 def test_the_kernels_own_globals_are_not_variables():
-    assert not any(map(kinds.is_variable, [*process.SETTINGS, set_up.SET_UP]))
+    assert not any(map(kinds.is_variable, [*process.SETTINGS, SET_UP]))
 
 
 def recorded(chat):

@@ -6,6 +6,7 @@ import os
 
 # As the name in an address: every global of the scope, and those that a text mentions.
 ALL_NAMES, NAMES_IN_TEXT = "*", "?"
+SET_UP = "__set_up__"  # the name under which the list of a scope's set-up is recorded
 # The globals under which the kernel records a scope's settings and set-up, in either format.
 _HIDDEN = """os_environ sys_path decimal_context random numpy_random folder set_up setup duckdb
     lacking modules"""

@@ -7,11 +7,10 @@ from contextlib import suppress
 
 from agent_repl.kernel.effects import Blocked, Guard
 from agent_repl.kernel.skills import code_names, imports, process
-from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.address import SET_UP, Address
 from agent_repl.kernel.skills.origins import Origin, Staleness
 from agent_repl.kernel.skills.places import Made
 from agent_repl.kernel.skills.quiet_set_up import for_another_conversation
-from agent_repl.kernel.skills.set_up import SET_UP
 from agent_repl.kernel.skills.set_up_log import MOST_LISTED, SetUpLog
 
 TYPE_CHECKING = False

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     from agent_repl.kernel.cells import Statement
 
-SET_UP = "__set_up__"  # the name under which a scope's list of them is recorded
 SETTERS = (
     r"(\w+_)?seed\w*|set(_\w+|[a-zA-Z]*)|tzset|\w*[cC]onfig(ure)?|(register|install|patch)\w*"
     r"|add((_|[A-Z])\w+)?|use|rc|(en|dis)able\w*|simplefilter|filterwarnings|field_size_limit|umask"

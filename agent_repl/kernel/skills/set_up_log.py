@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from agent_repl.kernel.skills import kinds, process
-from agent_repl.kernel.skills.address import Address
+from agent_repl.kernel.skills.address import SET_UP, Address
 from agent_repl.kernel.skills.places import shortened
 from agent_repl.kernel.skills.quiet_set_up import QuietSetUp
-from agent_repl.kernel.skills.set_up import SET_UP, options_set
+from agent_repl.kernel.skills.set_up import options_set
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.skills import kinds, process, set_up, state
-from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, Address
+from agent_repl.kernel.skills.address import ALL_NAMES, NAMES_IN_TEXT, SET_UP, Address
 from agent_repl.kernel.skills.discovery import is_declaration
 from agent_repl.kernel.skills.format1 import export as format1
 from agent_repl.kernel.skills.imports import imports_in
@@ -191,7 +191,7 @@ class Plan:
     def _add_set_up(self, scope: str) -> None:
         if "duckdb" in self.packages and self._loader.has(Address.of(scope, process.DUCKDB)):
             self.left_out["The tables of DuckDB's default connection"] = None
-        self._restoration.fetch([address := Address.of(scope, set_up.SET_UP)])
+        self._restoration.fetch([address := Address.of(scope, SET_UP)])
         for item in self._restoration.entries[address].get("form", {}).get("statements", ()):
             if item["package"] in self.packages:
                 try:
