@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import io
 import os
-import signal
+import select
 import socket
 import sys
-from contextlib import contextmanager
 from json import loads  # by name, as a cell may patch the module
 
 from agent_repl.kernel import channel, complaints, display, effects, own_home, tracebacks
@@ -15,11 +14,12 @@ from agent_repl.kernel.cells import compile_cell, run_statements
 from agent_repl.kernel.helpers import install_helpers
 from agent_repl.kernel.libraries import adapt_libraries
 from agent_repl.kernel.on_import import on_import
+from agent_repl.kernel.signals import Signals
 from agent_repl.kernel.skills.service import Service, prepare_while_idle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
     Reply = dict[str, Any]
@@ -28,14 +28,13 @@ if TYPE_CHECKING:
 class Kernel:
     """Each public method is a request that the host can make."""
 
-    def __init__(self) -> None:
-        self.skills_service = self._skills = Service(self._shielded)
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        self.skills_service = self._skills = Service(signals.shielded)
         # A real __main__, so that pickle, multiprocessing and dataclasses find what cells define.
         sys.modules["__main__"] = self._skills.main
         self._cells_run = 0
-        self._interruptible = self._was_interrupted = False
         self._pid = os.getpid()
-        signal.signal(signal.SIGINT, self._interrupt)
 
     def start(self, helpers: list[list[Any]], skills: dict[str, Any]) -> Reply:
         install_helpers(helpers)
@@ -56,7 +55,7 @@ class Kernel:
             reply.update(display.fitted("value", display.present(value)))
             display.show_open_figures()
 
-        error = self._attempt(cell)
+        error = self._signals.attempt(cell)
         if error and not (isinstance(error, SystemExit) and not error.code):
             reply.update(
                 display.fitted(
@@ -67,51 +66,16 @@ class Kernel:
         if os.getpid() != self._pid:  # a cell called fork(), and its child ran to the end
             effects.flush_output()
             os._exit(0)
-        signal.signal(signal.SIGINT, self._interrupt)  # the cell may have set its own handler
         reply |= complaints.take()
         report = self._skills.report()
-        if not isinstance(error, KeyboardInterrupt):
-            self._attempt(lambda: self._skills.check(report))
+        if self._skills.keeper.cell.redefined and not isinstance(error, KeyboardInterrupt):
+            self._signals.attempt(lambda: self._skills.check(report))
         return reply | {"skills": report} if report else reply
 
     def skills(self, action: str, **fields: Any) -> Reply:
         reply: Reply = {}
-        error = self._attempt(lambda: reply.update(getattr(self._skills, action)(**fields)))
+        error = self._signals.attempt(lambda: reply.update(getattr(self._skills, action)(**fields)))
         return {"error": str(error) or type(error).__name__} if error else {"skills": reply}
-
-    def _attempt(self, work: Callable[[], object]) -> BaseException | None:
-        """Only this work can be interrupted, so that recording it is never left half done."""
-        try:
-            try:
-                self._interruptible = True
-                work()
-            finally:
-                self._interruptible = False
-        except BaseException as error:
-            return error
-        finally:
-            effects.reset()
-        return None
-
-    @contextmanager
-    def _shielded(self) -> Iterator[None]:
-        """Holds Ctrl-C back in the middle of a cell."""
-        was_interruptible, self._interruptible, self._was_interrupted = (
-            self._interruptible,
-            False,
-            False,
-        )
-        try:
-            yield
-        finally:
-            self._interruptible = was_interruptible
-        if self._was_interrupted and was_interruptible:
-            raise KeyboardInterrupt
-
-    def _interrupt(self, _number: int, _frame: object) -> None:
-        self._was_interrupted = True
-        if self._interruptible:
-            raise KeyboardInterrupt
 
 
 def serve(control: socket.socket, switchboard: socket.socket) -> Service:
@@ -123,9 +87,9 @@ def serve(control: socket.socket, switchboard: socket.socket) -> Service:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    kernel = Kernel()
-    prepare_while_idle(control)
-    for line in control.makefile("rb"):
+    signals = Signals()
+    kernel = Kernel(signals)
+    for line in _requests(control, signals):
         request = loads(line)
         for news in request.pop("widened", []):
             own_home.take_in(**news)
@@ -134,5 +98,24 @@ def serve(control: socket.socket, switchboard: socket.socket) -> Service:
         effects.flush_output()
         control.sendall(channel.encode(reply))
         kernel.skills_service.keeper.saving.start_background()
-        prepare_while_idle(control)
     return kernel.skills_service
+
+
+def _requests(control: socket.socket, signals: Signals) -> Iterator[bytes]:
+    """Between two, the handlers that cells have set run as they do at Python's own prompt."""
+    lines, arrivals = control.makefile("rb"), select.poll()
+    arrivals.register(control, select.POLLIN)
+    signals.hold()
+    while True:
+        prepare_while_idle(lambda: bool(arrivals.poll(0)))
+        try:
+            signals.release()
+            arrivals.poll()
+            signals.hold()
+        except Exception as error:
+            signals.hold()
+            print(f"A signal handler raised:\n{tracebacks.describe(error)}", file=sys.stderr)
+            continue
+        if not (line := lines.readline()):
+            return
+        yield line

@@ -62,6 +62,9 @@ class ForkedKernel:
     def alive(self) -> bool:
         return True  # or else `control` is hung up on
 
+    def is_recording(self) -> bool:
+        return False
+
     def interrupt(self, _since: Moment) -> None:
         with suppress(OSError):
             self._caller.send(INTERRUPT)

@@ -8,6 +8,11 @@ import signal
 import sys
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+# What the kernel blocks while it does work of its own: Ctrl-C, and what timers and children send.
+HELD_SIGNALS = (
+    *(signal.SIGINT, signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGPROF, signal.SIGVTALRM),
+)
 
 
 class Member:
@@ -22,6 +27,10 @@ class Member:
         self.session = int(fields[3])
         self.began = int(fields[19])
         self.resident = int(fields[21]) * PAGE
+        self._blocked = int(fields[29])
+
+    def holds_signals(self) -> bool:
+        return all(self._blocked >> number - 1 & 1 for number in HELD_SIGNALS)
 
     def own_memory(self) -> int:
         """Counts a page that processes share only once among them, and no page of a file."""

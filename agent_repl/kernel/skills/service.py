@@ -8,7 +8,6 @@ import os
 import zlib
 from contextlib import suppress
 from json import dumps  # by name, as a cell may patch the module
-from select import select
 from types import ModuleType
 
 from agent_repl.kernel.channel import call_host
@@ -22,7 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from contextlib import AbstractContextManager
-    from socket import socket
     from typing import Any
 
     from agent_repl.kernel.cells import Statement
@@ -301,9 +299,9 @@ class Service:
             raise LookupError(self.keeper.loader.failed.get(address, "It is not recorded."))
 
 
-def prepare_while_idle(control: socket) -> None:
+def prepare_while_idle(has_request: Callable[[], bool]) -> None:
     """Import what the first save needs, a module at a time, until a request arrives."""
-    while _FOR_SAVING and not select([control], [], [], 0)[0]:
+    while _FOR_SAVING and not has_request():
         with suppress(Exception):  # the save will meet the same fault, and report it
             __import__(_FOR_SAVING.pop())
 

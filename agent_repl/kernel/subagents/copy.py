@@ -11,7 +11,7 @@ import select
 import signal
 import socket
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from json import loads
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -21,6 +21,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from agent_repl.kernel import cells, channel, display, effects, tracebacks
 from agent_repl.kernel.fork_safety import stop_sharing
 from agent_repl.kernel.jobs import Jobs
+from agent_repl.kernel.signals import Signals
 from agent_repl.kernel.subagents import skill_lookup
 from agent_repl.kernel.subagents.returns import Returns
 
@@ -48,7 +49,6 @@ class Copy:
         self._names |= returns.classes | values | {"done": self.done, "__builtins__": builtins}
         self._result: bytes | None = None
         self._excuse: str | None = None
-        self._is_interruptible = False
 
     def done(self, value: object = None) -> NoReturn:
         """Return this value to your caller, or give up with an exception. It ends your work."""
@@ -76,16 +76,18 @@ class Copy:
         """Call in the forked child. It runs cells until the host hangs up."""
         stop_sharing([control, line, output, results])
         self._inherited = self._settle_in(control, line, output)
-        own_id = os.getpid()
+        own_id, signals = os.getpid(), Signals()
         for number, request in enumerate(map(loads, control.makefile("rb")), 1):
             channel.update_environment(request["environment"])
-            reply = self._run(request["code"], f"<cell {own_id}.{number}>")
+            reply = self._run(request["code"], f"<cell {own_id}.{number}>", signals)
             effects.flush_output()
             if os.getpid() != own_id:  # a cell called fork(), and its child ran to the end
                 os._exit(0)
             if self._result:
                 results.sendall(self._result)
             reply |= {"done": bool(self._result), "gave_up": self._excuse}
+            with suppress(Exception):  # of a cell's handler
+                signals.release()  # or a late interrupt would stop the next cell
             control.sendall(channel.encode(reply))
         os.killpg(0, signal.SIGKILL)
 
@@ -114,21 +116,18 @@ class Copy:
         """For pickle, which looks for the class of a value that was passed in `__main__`."""
         return getattr(self._callers, name)
 
-    def _run(self, code: str, filename: str) -> dict[str, Any]:
+    def _run(self, code: str, filename: str, signals: Signals) -> dict[str, Any]:
         reply: dict[str, Any] = {}
-        signal.signal(signal.SIGINT, self._interrupt)
-        try:
-            try:
-                self._is_interruptible = True
-                value = cells.run_statements(cells.compile_cell(code, filename), self._around)
-                reply |= display.fitted("value", display.present(value))
-                display.show_open_figures()
-            finally:
-                self._is_interruptible = False
-        except BaseException as error:
-            if not (isinstance(error, Done) or (isinstance(error, SystemExit) and not error.code)):
-                reply |= display.fitted("error", tracebacks.describe(error))
-        effects.reset()
+
+        def cell() -> None:
+            value = cells.run_statements(cells.compile_cell(code, filename), self._around)
+            reply.update(display.fitted("value", display.present(value)))
+            display.show_open_figures()
+
+        error = signals.attempt(cell)
+        is_exit = isinstance(error, Done) or (isinstance(error, SystemExit) and not error.code)
+        if error and not is_exit:
+            reply |= display.fitted("error", tracebacks.describe(error))
         return reply | {"notes": skill_lookup.take_notes()}
 
     @contextmanager
@@ -137,10 +136,6 @@ class Copy:
         self._names |= skill_lookup.find([it for it in borrowed if it not in self._names])
         with effects.Watch():  # its end flushes the files that are left open
             yield cells.Run(self._names)
-
-    def _interrupt(self, _number: int, _frame: object) -> None:
-        if self._is_interruptible:
-            raise KeyboardInterrupt
 
 
 def serve_in_new_python(unpack: Unpack, *lines: socket.socket) -> None:
