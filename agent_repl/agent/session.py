@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from agent_repl.model.model import Model
     from agent_repl.skills.book import SkillBook
     from agent_repl.workspace.watcher import WorkspaceWatcher
+
+FOR_RESTORING = ("agent_repl.skills.questions", "agent_repl.memory.index")
 
 
 class Session(Services):
@@ -90,6 +93,10 @@ class Session(Services):
         kernel.variables = lambda: root_certificate.with_variable(
             self.keys.with_handed(self.variables.for_code()), self.keys, self.settings.home
         )
+        kernel.while_starting = [
+            lambda: self.helpers,
+            *(partial(import_module, name) for name in FOR_RESTORING),
+        ]
         kernel.before_stop = lambda: self.skills.await_saves() if self.has_built("values") else None
         self.on_close(kernel.stop)
         return kernel

@@ -27,8 +27,7 @@ from agent_repl.events import (
 )
 from agent_repl.memory.store import new_id
 from agent_repl.sandbox.installed import packages_note
-from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.workspace import libraries
+from agent_repl.sandbox.workspace import libraries, packages_folder
 
 if TYPE_CHECKING:
     from agent_repl.agent.subagents.subagent import Loop

@@ -1,7 +1,9 @@
 """The bubblewrap command line: new namespaces, in which only what was granted is mounted."""
 
 import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from glob import escape, glob
 
 from agent_repl.errors import Failure
@@ -13,6 +15,7 @@ from agent_repl.sandbox.grants import Grants
 PLACES = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap")
 # The warden is process 1, so code cannot kill it, and everything ends with it.
 ISOLATION = ("--unshare-all", "--as-pid-1", "--cap-drop", "ALL", "--chdir", "/")
+LARGEST_COPY = 2**18
 
 
 def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> list[str]:
@@ -34,7 +37,8 @@ def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> li
     for path in sorted(set(real.values()), key=len):
         if within(path, grants.home) or not within(path, *shown):
             shown.append(path)
-            mounts[path] = ("--ro-bind-fd", _pin(path, pinned))
+            copied = path in grants.system and within(path, "/etc") and _copy(path, pinned)
+            mounts[path] = copied or ("--ro-bind-fd", _pin(path, pinned))
     if within(grants.home, *shown):
         mounts[grants.home] = ("--tmpfs",)
         sealed.append(grants.home)
@@ -86,6 +90,19 @@ def _pin(path: str, pinned: list[int]) -> str:
     if os.readlink(f"/proc/self/fd/{descriptor}") != path:
         raise Failure(f"{path} was replaced while it started")
     return str(descriptor)
+
+
+def _copy(path: str, pinned: list[int]) -> tuple[str, ...]:
+    """A small file is copied in much sooner than it is mounted. Empty for anything else.
+
+    The copy is in the root folder, which is sealed.
+    """
+    with suppress(OSError):
+        mode, size = (status := os.lstat(path)).st_mode, status.st_size
+        if stat.S_ISREG(mode) and mode & stat.S_IROTH and size < LARGEST_COPY:
+            pinned.append(descriptor := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+            return "--perms", f"{stat.S_IMODE(mode):04o}", "--file", str(descriptor)
+    return ()
 
 
 def links_on_the_way(path: str) -> Iterator[tuple[str, str]]:

@@ -12,12 +12,11 @@ from agent_repl.errors import Failure, UsageError
 from agent_repl.kernel.confine import may_read, within
 from agent_repl.kernel.confine.protected import PROTECTED_FOLDERS, ProtectedNames
 from agent_repl.remembered import Remembered, attachments_folder, project_folder
-from agent_repl.sandbox.packages import packages_folder
 from agent_repl.sandbox.repository import find_repository, worktree_pointers
 from agent_repl.sandbox.skill_roots import readable_roots, skills_at
 from agent_repl.sandbox.system_paths import outermost, project_python, system_paths
 from agent_repl.sandbox.trust import trust_folder
-from agent_repl.sandbox.workspace import folder_identity, handed_over, in_image
+from agent_repl.sandbox.workspace import folder_identity, handed_over, in_image, packages_folder
 from agent_repl.settings import Settings
 
 Reach = Literal["repository", "workspace", "nothing"]  # what code can write, but for allowed paths

@@ -68,6 +68,7 @@ class Kernel:
         self.background = BackgroundOutput(keys)
         self.greeted = False
         self.variables: Callable[[], dict[str, str]] = dict
+        self.while_starting: list[Callable[[], object]] = []  # work that the first cell may need
         self.before_stop: Callable[[], object] = lambda: None
         self.calls_of_copies = threading.Lock()  # for helpers that are not made for threads
         self._request_over = threading.Event()
@@ -122,6 +123,8 @@ class Kernel:
 
         A timeout, or cancelling once it is sent, stops it and is reported in the reply.
         """
+        while self.while_starting and self.start().is_starting():
+            self.while_starting.pop(0)()
         process = self.ready()
         with self.background.reading if output else nullcontext():
             if not self.greeted:

@@ -114,6 +114,9 @@ class KernelProcess:
                 elif _readable(self.output, 0):  # such as Python's warnings about hidden folders
                     os.read(self.output, 2**16)
 
+    def is_starting(self) -> bool:
+        return not (self._ready or self._warden is None or _readable(self.control, 0))
+
     def alive(self) -> bool:
         """The warden reports on the lifeline when the kernel has ended, and may stay a while."""
         warden = self._warden
@@ -258,7 +261,6 @@ class KernelProcess:
         if self.kind == "bubblewrap":
             wrapper = bubblewrap.command(self.grants, pinned, read_only=read_only)
         variables = environment(self.settings, self.grants)
-        preparation.compile_kernel(variables)
         plan = preparation.plan(self.kind, self.settings, self.grants, read_only=read_only)
         plan["trial"] = self._trial
         pairs = {name: socket.socketpair() for name in ("control", "switchboard", "lifeline")}
@@ -293,6 +295,7 @@ class KernelProcess:
                 far.close()
         self.control, self.switchboard, self._lifeline = (near for near, _far in pairs.values())
         self._family = Family(0, self._warden.pid)
+        preparation.compile_kernel(variables)
 
 
 def _end(warden: subprocess.Popen[bytes], lifeline: socket.socket, patience: float) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from agent_repl.errors import Failure
 from agent_repl.events import Irreversible
 from agent_repl.mailbox import Mailbox, run_to_end
+from agent_repl.sandbox.workspace import packages_folder
 from agent_repl.settings import Settings
 from agent_repl.user import YES_OR_NO, Question, User
 
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
 
 
 MOST_AT_ONCE = 50
-
-
-def packages_folder(home: Path) -> Path:
-    """Where this Python's packages go. Wheels for one version do not work in another."""
-    return home / "packages" / f"{sys.implementation.cache_tag}{sys.abiflags}"
 
 
 def install_packages(

@@ -23,6 +23,11 @@ def in_image() -> bool:
     return bool(os.environ.get(IMAGE_VARIABLE))
 
 
+def packages_folder(home: Path) -> Path:
+    """Where this Python's packages go. Wheels for one version do not work in another."""
+    return home / "packages" / f"{sys.implementation.cache_tag}{sys.abiflags}"
+
+
 def libraries() -> list[str]:
     """Where the agent's own dependencies are installed."""
     return [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]

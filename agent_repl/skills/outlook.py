@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from agent_repl.kernel.skills.address import HIDDEN_NAMES, Address
 from agent_repl.memory.skill_records import Entry
-from agent_repl.sandbox.packages import packages_folder
-from agent_repl.sandbox.workspace import libraries
+from agent_repl.sandbox.workspace import libraries, packages_folder
 from agent_repl.skills.index import SkillIndex
 from agent_repl.skills.obstacles import Obstacle, Obstacles
 from agent_repl.skills.own_entries import OwnEntries

@@ -83,13 +83,13 @@ def _complain(text: str) -> None:
 
 
 def _run(argv: Sequence[str]) -> int:
-    parser = _parser()
+    parser, command = _parser()
     arguments = parser.parse_args(argv)
     name, *words = arguments.command or [None]
     has_action = words and (not words[0].startswith("--") or "--help" in words)
     is_server = name == "acp" or (name == "mcp" and not has_action)
     if name == "eval" or is_server:  # its options may follow it
-        parser = _parser(for_eval=True)
+        command.nargs = "*"
         arguments = parser.parse_intermixed_args(argv)
         words = arguments.command[1:]
     options: dict[str, Any] = {
@@ -148,7 +148,8 @@ def _serve(name: str, words: list[str], options: dict[str, Any], resume: str | b
     return 0
 
 
-def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
+def _parser() -> tuple[argparse.ArgumentParser, argparse.Action]:
+    """With its argument for a command and the words that follow that."""
     commands = (f"  {name:<15}{command.summary}" for name, command in SHELL_COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="agent-repl",
@@ -158,7 +159,7 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("command", nargs="*" if for_eval else "...", help=argparse.SUPPRESS)
+    words = parser.add_argument("command", nargs="...", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"agent-repl {__version__}")
     switch: dict[str, Any] = {"action": "store_true", "default": None}
 
@@ -217,4 +218,4 @@ def _parser(*, for_eval: bool = False) -> argparse.ArgumentParser:
     add("--max-steps", metavar="N", help="for a turn (default: 100)")
     add("--max-cost", metavar="USD", help="for a turn")
     add("--context-window", metavar="TOKENS", help="for a request (default: the model's)")
-    return parser
+    return parser, words

@@ -11,7 +11,7 @@ from support.package_index import Index
 from agent_repl import Agent
 from agent_repl.errors import Failure
 from agent_repl.events import CellResult, Irreversible, Progress
-from agent_repl.sandbox.packages import packages_folder
+from agent_repl.sandbox.workspace import packages_folder
 from agent_repl.wheels import install_wheels, parse_requirement, versions_in
 
 

@@ -8,7 +8,7 @@ from support.cells import run, value
 from support.folders import write
 
 from agent_repl.errors import UsageError
-from agent_repl.sandbox.packages import packages_folder
+from agent_repl.sandbox.workspace import packages_folder
 
 READING = """
     open(file).read()

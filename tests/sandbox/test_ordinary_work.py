@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from support.cells import run, value
 
-from agent_repl.sandbox.packages import packages_folder
+from agent_repl.sandbox.workspace import packages_folder
 
 
 def test_scientific_packages(start, workspace):
