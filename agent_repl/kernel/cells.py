@@ -190,7 +190,7 @@ def run_statements(
         return run.value
 
     if any(statement.awaits for statement in statements):
-        return _await(run_all())
+        return _await(run_all)
     run = Run({})
     for statement in statements:  # a coroutine would turn StopIteration into RuntimeError
         run.value = None
@@ -231,14 +231,14 @@ def _hook(name: str, place: ast.stmt | ast.expr, *arguments: int) -> ast.Call:
     return call
 
 
-def _await(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def _await(work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     # One loop for all cells, so that a client or task made in one still works in the next.
     import asyncio
 
     global _loop
     if _loop is None or _loop.is_closed():
         _loop = asyncio.new_event_loop()
-    task = _loop.create_task(coroutine)
+    task = _loop.create_task(work())
     try:
         return _loop.run_until_complete(task)
     finally:

@@ -8,14 +8,20 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from contextlib import contextmanager
 
 from agent_repl.kernel import effects
 from agent_repl.kernel.confine.family import HELD_SIGNALS
+from agent_repl.kernel.effects.watch import OWN_FILES as WATCHES_FILES
+from agent_repl.kernel.tracebacks import OWN_FILES as CELL_FILES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from types import FrameType
+
+FRAGILE_FILES = ("<frozen importlib", *WATCHES_FILES)
 
 
 class Signals:
@@ -71,7 +77,44 @@ class Signals:
         if self._was_interrupted and was_interruptible:  # another thread took the signal
             raise KeyboardInterrupt
 
-    def _interrupt(self, _number: int, _frame: object) -> None:
+    def _interrupt(self, _number: int, frame: FrameType | None) -> None:
         self._was_interrupted = True
-        if self._is_interruptible:
+        if not self._is_interruptible:
+            return
+        if not (fragile := _fragile_call(frame)):
             raise KeyboardInterrupt
+        self._interrupt_after(fragile)
+
+    def _interrupt_after(self, fragile: FrameType) -> None:
+        """Or sooner, if it turns out to be importing a module of the user's."""
+
+        def trace(frame: FrameType, event: str, _argument: object) -> None:
+            is_users = frame.f_code.co_name == "<module>" and _is_users(frame)
+            if is_users or (frame is fragile and event == "return"):
+                sys.settrace(None)
+                self._is_interruptible = True
+                self.release()
+                raise KeyboardInterrupt
+
+        self._is_interruptible = False
+        self.hold()  # by which the host sees that it is to wait
+        fragile.f_trace, fragile.f_trace_lines = trace, False
+        sys.settrace(trace)
+
+
+def _fragile_call(frame: FrameType | None) -> FrameType | None:
+    """The outermost call under way that must not be cut short, with no code of the user's in it.
+
+    A library such as pandas that is left half imported can never be imported again.
+    """
+    found = None
+    while frame and not _is_users(frame):
+        if frame.f_code.co_filename.startswith(FRAGILE_FILES):
+            found = frame
+        frame = frame.f_back
+    return found
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith(CELL_FILES) if file[:1] == "<" else not effects.is_installed(file)

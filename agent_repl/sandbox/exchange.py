@@ -19,7 +19,7 @@ from agent_repl.user import YES_OR_NO, Question
 
 INTERRUPTS_BEFORE_KILL = 2
 INTERRUPT_PATIENCE = 0.5
-TIME_TO_RECORD = 10.0  # for a kernel that has left the stopped cell, and saves what that made
+TIME_TO_FINISH = 10.0  # for a stopped cell's import to end, and its variables to be saved
 PIPE_CAPACITY = 2**20
 READS_WHILE_ASKING = 64  # each time that the question checks whether it is still open
 
@@ -31,7 +31,7 @@ class Peer(Protocol):
     output: int
 
     def alive(self) -> bool: ...
-    def is_recording(self) -> bool: ...
+    def is_finishing(self) -> bool: ...
     def interrupt(self, since: processes.Moment, /) -> None: ...
 
 
@@ -61,7 +61,7 @@ class Exchange:
         self._shows_events = output is not None
         self._deadline = mailbox.clock() + timeout
         self._interrupts = 0
-        self._records_until = 0.0
+        self._finishes_by = 0.0
         self._sent = 0
         self._events: list[Event] = []
         self._poller = select.poll()
@@ -178,8 +178,8 @@ class Exchange:
         now = self._mailbox.clock()
         self._deadline = now + INTERRUPT_PATIENCE
         if not self._interrupts:
-            self._records_until = now + TIME_TO_RECORD
-        elif now < self._records_until and self._process.is_recording():
+            self._finishes_by = now + TIME_TO_FINISH
+        elif now < self._finishes_by and self._process.is_finishing():
             return
         if self._interrupts == INTERRUPTS_BEFORE_KILL:
             self.problem = "it did not stop when interrupted"

@@ -122,8 +122,8 @@ class KernelProcess:
         warden = self._warden
         return warden is not None and warden.poll() is None and not _readable(self._lifeline, 0)
 
-    def is_recording(self) -> bool:
-        return self.processes.kernel_is_recording()
+    def is_finishing(self) -> bool:
+        return self.processes.kernel_is_finishing()
 
     def interrupt(self, since: Moment) -> None:
         """Send Ctrl-C to the kernel, and to what it has started since then."""

@@ -41,8 +41,8 @@ class Processes:
         for pid in filter(None, [self._kernel, *others]):
             _send(pid, signal.SIGINT)
 
-    def kernel_is_recording(self) -> bool:
-        """Whether it is at work of its own, such as saving what the cell made."""
+    def kernel_is_finishing(self) -> bool:
+        """Whether it is at work that must not be cut short, such as saving what the cell made."""
         kernel = self._family.member(self._kernel)
         return kernel is not None and kernel.holds_signals()
 

@@ -7,10 +7,13 @@ import threading
 
 import pytest
 from support.cells import run, value
+from support.folders import write
 
 from agent_repl.events import CellOutput
+from agent_repl.sandbox.workspace import packages_folder
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the host signals by process id")
+CTRL_C = "import signal; signal.raise_signal(signal.SIGINT)"
 SLOW_TO_SAVE = """import os, time
 class Value:
     def __getstate__(self):
@@ -93,3 +96,55 @@ def test_a_stopped_cell_keeps_a_value_that_is_slow_to_save(start, workspace):
             agent.cancel()
     assert event.outcome == "interrupted"
     assert value(agent, "len(kept)") == "1"
+
+
+@pytest.fixture
+def packages(home):
+    return packages_folder(home)
+
+
+def test_a_package_is_never_left_half_imported(start, packages):
+    """Its second import would not bind `first`, as that module is loaded already."""
+    code = f"from .first import *\n{CTRL_C}\nfrom .second import *\nparts = first, second"
+    write(packages, {"big/__init__.py": code, "big/first.py": "", "big/second.py": ""})
+    agent = start()
+    result = run(agent, "for _ in 'a':\n    import big\n    print('went on')")
+    assert (result.error.splitlines()[-1], result.output) == ("KeyboardInterrupt", "")
+    assert value(agent, "import big; len(big.parts)") == "2"
+    assert value(agent, "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [])") == "set()"
+
+
+@pytest.mark.parametrize("imported", ["script", "plugins"])
+def test_a_module_of_the_users_is_stopped_at_once(start, workspace, packages, imported):
+    write(packages, {"plugins.py": f"{CTRL_C}\nimport plugin"})
+    write(workspace, {"script.py": f"{CTRL_C}\nprint('went on')", "plugin.py": "print('went on')"})
+    result = run(start(), f"import {imported}")
+    assert (result.error.splitlines()[-1], result.output) == ("KeyboardInterrupt", "")
+
+
+@linux_only
+def test_the_host_waits_for_a_slow_import(start, packages):
+    write(packages, {"slow.py": "import time; print(flush=True); time.sleep(1.5); is_whole = True"})
+    agent = start()
+    for event in agent.eval("kept = 1; import slow"):
+        if isinstance(event, CellOutput):
+            agent.cancel()
+    assert value(agent, "import sys; kept, sys.modules['slow'].is_whole") == "(1, True)"
+
+
+def test_an_interrupt_just_as_a_restore_puts_up_its_guard(start, packages):
+    strikes = """import signal, sys
+def at_next_guard():
+    def hook(frame, event, _):
+        if event == 'return' and frame.f_back.f_code.co_qualname == 'Guard.__enter__':
+            if frame.f_code.co_name == 'enter':
+                sys.setprofile(None)
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame.f_back)
+    sys.setprofile(hook)"""
+    write(packages, {"strikes.py": strikes})
+    agent = start()
+    run(agent, "def double(n): return 2 * n")
+    run(agent, "import os; os._exit(1)")
+    result = run(agent, "import strikes; strikes.at_next_guard(), open('a', 'w'); double(1)")
+    assert result.error.endswith("KeyboardInterrupt")
+    assert run(agent, "print(double(open('a', 'w').write('four')))").output == "8\n"

@@ -62,7 +62,7 @@ class ForkedKernel:
     def alive(self) -> bool:
         return True  # or else `control` is hung up on
 
-    def is_recording(self) -> bool:
+    def is_finishing(self) -> bool:
         return False
 
     def interrupt(self, _since: Moment) -> None:
