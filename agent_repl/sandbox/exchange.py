@@ -52,6 +52,7 @@ class Exchange:
         may_overrun: bool,
     ) -> None:
         self.began = processes.now()
+        self.interrupted_at: processes.Moment | None = None
         self._timeout = timeout
         self._may_overrun = may_overrun
         self._process = process
@@ -185,6 +186,7 @@ class Exchange:
             self.problem = "it did not stop when interrupted"
         else:
             self._interrupts += 1
+            self.interrupted_at = processes.now()
             self._process.interrupt(self.began)
 
     def _read_output(self, size: int) -> None:

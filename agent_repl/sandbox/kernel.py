@@ -272,6 +272,8 @@ class Kernel:
         try:
             with self._cancellation.on_cancel(self._mailbox.ring):
                 yield from exchange.run(msgspec.json.encode(message) + b"\n")
+            if exchange.interrupted_at:  # one that was just being started has missed the signal
+                process.processes.interrupt_programs(exchange.interrupted_at)
             return self._conclude(exchange)
         except BaseException:
             self.replace(exchange.began)  # its next reply would answer the wrong request

@@ -41,6 +41,10 @@ class Processes:
         for pid in filter(None, [self._kernel, *others]):
             _send(pid, signal.SIGINT)
 
+    def interrupt_programs(self, since: Moment) -> None:
+        for member in self._started(since):
+            _send(member.pid, signal.SIGINT)
+
     def kernel_is_finishing(self) -> bool:
         """Whether it is at work that must not be cut short, such as saving what the cell made."""
         kernel = self._family.member(self._kernel)

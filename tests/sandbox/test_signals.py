@@ -148,3 +148,17 @@ def at_next_guard():
     result = run(agent, "import strikes; strikes.at_next_guard(), open('a', 'w'); double(1)")
     assert result.error.endswith("KeyboardInterrupt")
     assert run(agent, "print(double(open('a', 'w').write('four')))").output == "8\n"
+
+
+@linux_only
+def test_a_program_that_starts_just_after_the_interrupt_is_stopped_too(start):
+    agent = start()
+    code = """import subprocess, time
+try:
+    print(flush=True), time.sleep(60)
+finally:
+    late = subprocess.Popen(['sleep', '60'])"""
+    for event in agent.eval(code):
+        if isinstance(event, CellOutput):
+            agent.cancel()
+    assert value(agent, "late.wait()") == str(-signal.SIGINT)
