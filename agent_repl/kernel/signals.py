@@ -11,7 +11,7 @@ import signal
 import sys
 from contextlib import contextmanager
 
-from agent_repl.kernel import effects
+from agent_repl.kernel import cells, effects
 from agent_repl.kernel.confine.family import HELD_SIGNALS
 from agent_repl.kernel.effects.watch import OWN_FILES as WATCHES_FILES
 from agent_repl.kernel.tracebacks import OWN_FILES as CELL_FILES
@@ -109,10 +109,16 @@ def _fragile_call(frame: FrameType | None) -> FrameType | None:
     """
     found = None
     while frame and not _is_users(frame):
-        if frame.f_code.co_filename.startswith(FRAGILE_FILES):
+        if frame.f_code.co_filename.startswith(FRAGILE_FILES) or _ends_statement(frame):
             found = frame
         frame = frame.f_back
     return found
+
+
+def _ends_statement(frame: FrameType) -> bool:
+    """Whether it is the call that notes what a statement has changed."""
+    caller = frame.f_code.co_name == "__exit__" and frame.f_back
+    return bool(caller and caller.f_code.co_filename == cells.__file__)
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -14,6 +14,14 @@ from agent_repl.sandbox.workspace import packages_folder
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the host signals by process id")
 CTRL_C = "import signal; signal.raise_signal(signal.SIGINT)"
+# A package that has the kernel take Ctrl-C as one function is called by another, or returns to it.
+STRIKES = """import signal, sys
+def at(*moment):
+    def hook(frame, event, _):
+        if moment == (event, frame.f_code.co_qualname, frame.f_back.f_code.co_qualname):
+            sys.setprofile(None)
+            signal.getsignal(2)(2, frame if event == 'call' else frame.f_back)
+    sys.setprofile(hook)"""
 SLOW_TO_SAVE = """import os, time
 class Value:
     def __getstate__(self):
@@ -133,19 +141,12 @@ def test_the_host_waits_for_a_slow_import(start, packages):
 
 
 def test_an_interrupt_just_as_a_restore_puts_up_its_guard(start, packages):
-    strikes = """import signal, sys
-def at_next_guard():
-    def hook(frame, event, _):
-        if event == 'return' and frame.f_back.f_code.co_qualname == 'Guard.__enter__':
-            if frame.f_code.co_name == 'enter':
-                sys.setprofile(None)
-                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame.f_back)
-    sys.setprofile(hook)"""
-    write(packages, {"strikes.py": strikes})
+    write(packages, {"strikes.py": STRIKES})
     agent = start()
     run(agent, "def double(n): return 2 * n")
     run(agent, "import os; os._exit(1)")
-    result = run(agent, "import strikes; strikes.at_next_guard(), open('a', 'w'); double(1)")
+    strike = "strikes.at('return', 'Tracker.enter', 'Guard.__enter__')"
+    result = run(agent, f"import strikes; {strike}, open('a', 'w'); double(1)")
     assert result.error.endswith("KeyboardInterrupt")
     assert run(agent, "print(double(open('a', 'w').write('four')))").output == "8\n"
 
@@ -162,3 +163,14 @@ finally:
         if isinstance(event, CellOutput):
             agent.cancel()
     assert value(agent, "late.wait()") == str(-signal.SIGINT)
+
+
+def test_an_interrupt_just_as_a_statement_ends_loses_no_change_to_a_large_value(start, packages):
+    write(packages, {"strikes.py": STRIKES})
+    agent = start()
+    run(agent, "import strikes; large = bytearray(13_000_000)")
+    strike = "strikes.at('call', '_GeneratorContextManager.__exit__', 'run_statements')"
+    assert run(agent, f"large[0] = {strike} or 7").error.endswith("KeyboardInterrupt")
+    list(agent.finish_saving())
+    run(agent, "import os; os._exit(1)")
+    assert value(agent, "large[0]") == "7"
