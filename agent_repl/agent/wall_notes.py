@@ -35,6 +35,8 @@ FOR_GOOD = {
     "tracing": "The sandbox allows no tracing of processes and no new namespaces.",
     "leak check": "The sandbox allows no tracing of processes, which a sanitizer's leak check "
     "needs. With ASAN_OPTIONS=detect_leaks=0 its other checks work.",
+    "watching": "Programs cannot watch files for changes in this sandbox. Have them poll, as with "
+    "CHOKIDAR_USEPOLLING=1 or WATCHFILES_FORCE_POLLING=1, or restart them after a change.",
     "other user": "{} is another user's, and in the sandbox root has no special powers. The user "
     "can change its owner.",
     "other project": "{} is in another project's home folder, which code here cannot reach.",

@@ -54,7 +54,7 @@ class Wall(NamedTuple):
 
     kind: (
         Literal["read", "write", "run", "no program", "socket", "tracing", "leak check"]
-        | Literal["other project", "other user"]
+        | Literal["other project", "other user", "watching"]
     )
     what: str
     paths: tuple[Path, ...] = ()
@@ -100,6 +100,8 @@ class Clues:
     def _judge(self, kind: str, text: str) -> Iterable[Wall | None]:
         if kind in ("tracing", "leak check"):
             return [Wall("tracing" if kind == "tracing" else "leak check", "")]
+        if kind == "watching":
+            return [Wall("watching", "")]
         if kind == "argument":
             names = [text, *re.findall(QUOTED, text), *re.findall(BARE_PATH, text)]
             return [self._reading(name, is_probe=True) for name in names[:MOST_LINES]]

@@ -160,6 +160,13 @@ _ = subprocess.run([sys.executable, "-c", get.format(url)])"""
     assert done.stdout.splitlines().count("200") == 2, done.stderr
 
 
+def test_a_host_on_which_files_cannot_be_watched_says_so():
+    code = "import ctypes; c = ctypes.CDLL(None); c.inotify_add_watch(c.inotify_init(), b'.', 2)"
+    rule = 'rule("pidfd_getfd", FAIL_WITH + 1)'  # as in Docker
+    done = on_a_host_with([rule], "--sandbox", require("landlock"), "eval", code)
+    assert "cannot watch files" in done.stdout + done.stderr
+
+
 def test_a_kernel_outlives_the_thread_that_started_it(agent):
     thread = threading.Thread(target=agent.session.kernel.ready)
     thread.start()

@@ -40,6 +40,7 @@ MOST_GENERAL: dict[str, tuple[str, *tuple[int, ...]]] = {
     "fchownat": ("chown", A, B, C, D, E),
     "utimensat": ("touch", A, B, C, D),
     "truncate": ("truncate", HERE, A, B),
+    "inotify_add_watch": ("watch", A, B, C),
 }
 
 

@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 
-from agent_repl.kernel.confine import Plan, within
+from agent_repl.kernel.confine import Plan, may_read, within
 from agent_repl.kernel.confine.calls import Call, OutOfReach, as_int, failure
 from agent_repl.kernel.confine.file_calls import (
     AT_EMPTY_PATH,
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 RENAME_EXCHANGE = 2
+IN_ACCESS, IN_CLOSE_NOWRITE, IN_OPEN, IN_DONT_FOLLOW = 0x1, 0x10, 0x20, 0x2000000
 # Mounts or Landlock confine these, so where there are such the caller may make them itself.
 CONFINED = ("open", "mkdir", "mknod", "unlink", "link", "symlink", "rename")
 
@@ -182,6 +183,17 @@ class Files:
     def truncate(self, folder: int, address: int, length: int) -> None:
         target = self._paths.target(folder, address, 0)
         self._change("open", [target], os.truncate, target, length)
+
+    def watch(self, inotify: int, address: int, events: int) -> int:
+        """Landlock has no rule for this, and a watch tells the names of the files in a folder."""
+        path = self._paths.read(AT_FDCWD, address)
+        target = self._paths.pin(path, follow=not events & IN_DONT_FOLLOW)
+        if not self._paths.may_change(real := self._real[target]):
+            if not may_read(real, self._plan.readable, self._plan.home):
+                raise failure(errno.EACCES)
+            events &= ~(IN_ACCESS | IN_CLOSE_NOWRITE | IN_OPEN)  # these show what the user runs
+        ours = self._call.hold(self._call.copy(as_int(inotify)))
+        return syscall("inotify_add_watch", ours, target, as_int(events & ~IN_DONT_FOLLOW))
 
     def _change(
         self, kind: str, targets: list[str], make: Callable[..., object], *arguments: object

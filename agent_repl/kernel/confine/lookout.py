@@ -22,7 +22,8 @@ LONGEST_SIGHTING = 2000
 class Lookout:
     """The writing end of a pipe of sightings. Each is a kind, a space, a text and a zero byte.
 
-    The kinds are "read", "run", "argument", "socket", and the names of calls that change files.
+    The kinds are "read", "run", "argument", "socket", "watching", and the names of calls that
+    change files.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -49,6 +50,9 @@ class Lookout:
                 self._see_reading(call)
             elif call.name == "execve":
                 self._see_program(call, by_kernel=by_kernel)
+            elif call.name == "inotify_add_watch":
+                if error in (errno.EPERM, errno.ENOSYS):  # the warden could not add it
+                    self._send("watching", "")
             elif error in REFUSALS:
                 self._see_refusal(call, error)
         except (OSError, ValueError):
