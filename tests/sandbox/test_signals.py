@@ -93,3 +93,22 @@ def test_a_stopped_cell_keeps_a_value_that_is_slow_to_save(start, workspace):
             agent.cancel()
     assert event.outcome == "interrupted"
     assert value(agent, "len(kept)") == "1"
+
+
+def test_a_background_job_that_ends_fails_none_of_the_shells_calls(agent):
+    script = """for i in $(seq 300); do
+        sleep 0 &
+        echo > file; set -- fil*; test "$1" = file || echo no match; kill -0 $$
+    done; wait"""
+    assert value(agent, f"import subprocess; subprocess.getoutput({script!r})") == "''"
+
+
+def test_another_programs_handler_keeps_its_flags(agent):
+    program = """import ctypes, signal
+signal.signal(signal.SIGCHLD, print)
+signal.siginterrupt(signal.SIGCHLD, True)  # with the same call as dash
+ctypes.CDLL(None).sigaction(signal.SIGCHLD, None, action := (ctypes.c_int * 38)())
+FLAGS, SA_RESTART = 34, 0x10000000
+print(action[FLAGS] != 0, action[FLAGS] & SA_RESTART)"""
+    code = f"import subprocess, sys; subprocess.check_output([sys.executable, '-c', {program!r}])"
+    assert value(agent, code) == r"b'True 0\n'"

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 SET_FLAGS, WAKE_ON_SAME_CPU = 0x40082104, 1
+SA_FLAGS_AT, SA_RESTART = 8, 0x10000000
+SHELLS = ("/dash", "/busybox")
 ONLY_OBSERVED = frozenset(OBSERVED.split())
 PID_ARGUMENT = dict.fromkeys(AIMED_AT_A_PROCESS.split(), 0) | {"setpriority": 1}
 
@@ -98,6 +100,9 @@ class Broker:
             return memory_cap.change(call, self._plan, self._family)
         if call.name in ONLY_OBSERVED:
             return observed.see(call, self._witness)
+        if call.name == "rt_sigaction":
+            self._have_shell_restart_calls(call)
+            return None
         if call.name in ("setsid", "setpgid"):
             return None  # asked only so that none leaves its group while the warden kills them
         if call.name in PID_ARGUMENT:
@@ -108,6 +113,21 @@ class Broker:
                 self._witness.effect("process")
             return None
         return Files(self._plan, call, self._witness, self._hold).serve()
+
+    def _have_shell_restart_calls(self, call: Call) -> None:
+        """Add SA_RESTART to a shell's handler for SIGCHLD, as bash does for itself.
+
+        Without it, a background job that ends fails the call that waits for the warden: a glob
+        then matches nothing, or `kill` sends nothing. Other programs may count on that EINTR.
+        """
+        address = call.arguments[1] + SA_FLAGS_AT
+        try:
+            if os.readlink(call.proc + "/exe").endswith(SHELLS):
+                flags = int.from_bytes(call.read(address, 8), "little") | SA_RESTART
+                by_file = self._plan.kind == "container"
+                call.write(address, flags.to_bytes(8, "little"), by_file=by_file)
+        except OSError:
+            pass  # the call goes on as it is
 
     def _may_outlive_kernel(self, call: Call) -> bool:
         """A spared child may read, to import what it needs, and send on the lines that it has."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import resource
+import signal
 import socket
 
 from agent_repl.kernel.confine import QUIET_OPEN
@@ -213,6 +214,11 @@ def reservations() -> list[Rule]:
         rule("mmap", ALLOW, is_below(1, VAST)),
         rule("mmap", ASK_WARDEN, has(2, PROT_WRITE), has(3, MAP_NORESERVE)),
     ]
+
+
+def shell_handlers() -> list[Rule]:
+    """A handler for SIGCHLD that is set as dash sets it: with no question about the old one."""
+    return [rule("rt_sigaction", ASK_WARDEN, equals(0, signal.SIGCHLD), equals(2, 0))]
 
 
 def _opening(action: int, flags: int, mask: int = 0) -> list[Rule]:

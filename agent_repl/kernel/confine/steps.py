@@ -67,7 +67,7 @@ def _filter_calls(plan: Plan, libc: range) -> int | None:
     if kind == "container":
         chosen += rules.without_landlock()
     chosen += rules.looked_at(kind, all_folders=bool(plan.above_home))
-    chosen += rules.changes() + rules.effects() + rules.reservations()
+    chosen += rules.changes() + rules.effects() + rules.reservations() + rules.shell_handlers()
     try:
         return seccomp.install(chosen, libc)
     except OSError as error:
