@@ -24,6 +24,7 @@ _home = ""
 def move_in(plan: Plan) -> None:
     global _home
     _home = os.environ["HOME"] = plan.own_home or plan.temporary
+    os.environ["AGENT_REPL_BYTECODE"] = f"{_home}/.cache/python-bytecode"  # see child_python
     _try_linking(plan.users_home, plan.home_links)
 
 

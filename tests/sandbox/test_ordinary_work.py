@@ -1,7 +1,9 @@
 import gzip
 import os
+import py_compile
 import stat
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -147,6 +149,25 @@ venv.create(folder := os.environ["TMPDIR"] + "/other", symlinks=True)
 programs = [sys.executable, folder + "/bin/python"]
 [subprocess.run([program, "-c", "import installed"]).returncode for program in programs]"""
     assert value(agent, code) == "[0, 1]"
+
+
+def test_a_protected_environment_is_compiled_once_and_stays_as_it_was(agent, workspace):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    (site,) = workspace.glob(".venv/lib/*/site-packages")
+    for name in ("compiled", "plain"):
+        (site / f"{name}.py").write_text("VERSION = 1")
+    os.utime(site / "plain.py", ns=(10**18, 10**18))
+    py_compile.compile(site / "compiled.py")
+    files = sorted(site.rglob("*"))
+    program = """import sys
+sys.addaudithook(lambda name, it: name == "compile" and print(it[1].rpartition("/")[2]))
+import compiled, plain; print(plain.VERSION)"""
+    code = f"import subprocess; _ = subprocess.run(['.venv/bin/python', '-c', {program!r}])"
+    assert [run(agent, code).text().split() for _ in range(2)] == [["plain.py", "1"], ["1"]]
+    (site / "plain.py").write_text("VERSION = 2")
+    os.utime(site / "plain.py", ns=(10**18, 10**18 + 10**6))  # an upgrade, in the same second
+    assert run(agent, code).output.split() == ["plain.py", "2"]
+    assert sorted(site.rglob("*")) == files
 
 
 @pytest.mark.parametrize("is_python", [True, False])

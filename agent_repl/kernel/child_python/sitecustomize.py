@@ -28,6 +28,39 @@ class _CertifiTrustsTheGate:
         return spec
 
 
+def _cache_refused_bytecode(folder):  # type: ignore[no-untyped-def]
+    """Bytecode that cannot be saved beside its source, as in `.venv`, goes to this folder.
+
+    `sys.pycache_prefix` would also have Python ignore the bytecode that is there already.
+    """
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    read, write = loader.get_data, loader.set_data
+    stat, access = os.stat, os.access  # a project's tests may replace these
+
+    def in_cache(self, path):  # type: ignore[no-untyped-def]
+        # An upgrade does not clear this folder, and Python checks only size and whole seconds.
+        return folder + path + "." + str(stat(self.path).st_mtime_ns)
+
+    def is_missing(self, path):  # type: ignore[no-untyped-def]
+        is_bytecode = isinstance(path, str) and path.startswith("/") and path.endswith(".pyc")
+        return is_bytecode and not access(path, os.F_OK) and access(self.path, os.F_OK)
+
+    def get_data(self, path):  # type: ignore[no-untyped-def]
+        try:
+            return read(self, path)
+        except FileNotFoundError:
+            if not is_missing(self, path):
+                raise
+        return read(self, in_cache(self, path))
+
+    def set_data(self, path, data, **options):  # type: ignore[no-untyped-def]
+        write(self, path, data, **options)  # it fails in silence
+        if is_missing(self, path):
+            write(self, in_cache(self, path), data, **options)
+
+    loader.get_data, loader.set_data = get_data, set_data
+
+
 sys.meta_path.insert(0, _CertifiTrustsTheGate())
 
 if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
@@ -42,3 +75,5 @@ if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
         os.listdir(clone)
     except PermissionError:
         sys.path[:] = [folder for folder in sys.path if folder != clone]
+elif "AGENT_REPL_BYTECODE" in os.environ and "_frozen_importlib_external" in sys.modules:
+    _cache_refused_bytecode(os.environ["AGENT_REPL_BYTECODE"])  # type: ignore[no-untyped-call]
