@@ -18,7 +18,14 @@ from agent_repl.kernel.confine import DEVICES, within
 from agent_repl.remembered import PROJECTS
 from agent_repl.sandbox.bubblewrap import links_on_the_way, mounted_in_tmp
 from agent_repl.sandbox.system_paths import MOST_LINKS
-from agent_repl.sandbox.walls import MAKING, ROUTINE_SOCKETS, SOUGHT_IN_CODE, Clues, Wall
+from agent_repl.sandbox.walls import (
+    FIXED_WALLS,
+    MAKING,
+    ROUTINE_SOCKETS,
+    SOUGHT_IN_CODE,
+    Clues,
+    Wall,
+)
 
 T = TypeVar("T")
 # Text that starts with a slash may be a pattern or part of a URL. Below these it is a path, but
@@ -32,7 +39,7 @@ class Guesses(Clues):
     """Takes each outside path that code seems to have meant as one that exists."""
 
     def _judge(self, kind: str, text: str) -> Iterable[Wall | None]:
-        if kind in ("tracing", "leak check", "argument"):
+        if kind in (*FIXED_WALLS, "argument"):
             return super()._judge(kind, text)
         if kind == "run" and "/" not in text:
             return [self._missing_program(text)]

@@ -22,10 +22,11 @@ from agent_repl.sandbox.grants import Grants
 from agent_repl.sandbox.toolchains import folders_for
 
 NO_LEAK_CHECK = "leaksanitizer does not work under ptrace"
+NO_INTERFACES = ("uv_interface_addresses", "netlinkrib", "cannot open netlink")  # Node, Go, ip
 COMPLAINTS = (
     *("no such file", "permission denied", "read-only file system", "not found", "not exist"),
     *("enoent", "eacces", "erofs", "cannot open", "can't open", "unable to ", "cannot find"),
-    *("could not open", "can't cd", "not permitted", NO_LEAK_CHECK),
+    *("could not open", "can't cd", "not permitted", NO_LEAK_CHECK, *NO_INTERFACES),
 )
 QUOTED = r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{1,1000})['"’”`]"""
 BARE_PATH = r"""(?<![\w.~/$*}])(?:-[IL])?((?:~|\.\.|\$HOME)?/[^\s'"`’”:;,|&<>()\[\]]+)"""
@@ -42,7 +43,9 @@ ROUTINE = (
     r"^/(?:etc|run|usr|var/(?:cache|lib|run|spool))/|^(?:/var)?/[^/]*$|/\.|/node_modules(?:/|$)"
     r"|/hsperfdata_|/(?:snap|flatpak)/|\.(?:cnf|conf|crt|pem|so[.\d]*)$"
 )
-ROUTINE_SOCKETS = r"nscd|dbus|/bus$|systemd|^/dev/log$|X11|wayland|avahi|cups|pulse|pipewire|/sss/"
+ROUTINE_SOCKETS = (
+    r"nscd|dbus|/bus$|systemd|^/dev/log$|X11|wayland|avahi|cups|pulse|pipewire|/sss/|/uuidd/"
+)
 MAKING = ("open", "creat", "mkdir", "mknod", "symlink", "link", "rename")
 MOST_LINES = 40
 MOST_CLUES = 500
@@ -54,10 +57,15 @@ class Wall(NamedTuple):
 
     kind: (
         Literal["read", "write", "run", "no program", "socket", "tracing", "leak check"]
-        | Literal["other project", "other user", "watching"]
+        | Literal["other project", "other user", "watching", "interfaces"]
     )
     what: str
     paths: tuple[Path, ...] = ()
+
+
+FIXED_WALLS: dict[str, Wall] = {
+    kind: Wall(kind, "") for kind in ("tracing", "leak check", "watching", "interfaces")
+}
 
 
 class Clues:
@@ -84,6 +92,8 @@ class Clues:
                 yield "tracing", ""
             if NO_LEAK_CHECK in line.lower():
                 yield "leak check", ""
+            if any(map(line.lower().__contains__, NO_INTERFACES)):
+                yield "interfaces", ""
             for pattern in (QUOTED, BARE_PATH, BETWEEN_COLONS):
                 for name in re.findall(pattern, line):
                     yield "complaint", name
@@ -98,10 +108,8 @@ class Clues:
             yield from (("run", name) for name in re.findall(SOUGHT_IN_CODE, self._code))
 
     def _judge(self, kind: str, text: str) -> Iterable[Wall | None]:
-        if kind in ("tracing", "leak check"):
-            return [Wall("tracing" if kind == "tracing" else "leak check", "")]
-        if kind == "watching":
-            return [Wall("watching", "")]
+        if kind in FIXED_WALLS:
+            return [FIXED_WALLS[kind]]
         if kind == "argument":
             names = [text, *re.findall(QUOTED, text), *re.findall(BARE_PATH, text)]
             return [self._reading(name, is_probe=True) for name in names[:MOST_LINES]]

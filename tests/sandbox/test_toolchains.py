@@ -86,6 +86,20 @@ def test_npm_installs_a_packed_library(agent, workspace, tmp_path):
 
 
 @pytest.mark.programs
+def test_node_is_told_how_to_do_without_network_interfaces(agent, workspace):
+    """Dev servers list them to print their addresses, and end if that throws."""
+    if not shutil.which("node"):
+        pytest.skip("node is not installed")
+    (note,) = run(agent, shell("node -p 'os.networkInterfaces()'")).notes
+    (workspace / "stub.js").write_text(note.split("`")[1])
+    assert output(agent, shell("node -r ./stub.js -p 'os.networkInterfaces()'")) == "{}\n"
+
+
+def test_a_library_that_tries_the_uuid_daemon_causes_no_note(agent):
+    assert output(agent, shell("python -c 'import uuid; print(uuid.uuid1().version)'")) == "1\n"
+
+
+@pytest.mark.programs
 def test_the_model_builds_tests_fixes_and_commits_a_c_project(start, server, workspace, tmp_path):
     (tmp_path / "user/.gitconfig").write_text("[user]\nname = Dev\nemail = dev@example.com")
     (workspace / "add.c").write_text("int add(int a, int b) { return a - b; }\n")
