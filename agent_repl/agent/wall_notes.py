@@ -37,8 +37,8 @@ FOR_GOOD = {
     "needs. With ASAN_OPTIONS=detect_leaks=0 its other checks work.",
     "watching": "Programs cannot watch files for changes in this sandbox. Have them poll, as with "
     "CHOKIDAR_USEPOLLING=1 or WATCHFILES_FORCE_POLLING=1, or restart them after a change.",
-    "interfaces": "Code cannot list network interfaces. Give a server the host 127.0.0.1. If a Node "
-    "program still lists them, preload `require('os').networkInterfaces = () => ({{}})`.",
+    "interfaces": "Code cannot list network interfaces. Give a server the host 127.0.0.1. If a "
+    "Node program still lists them, preload `require('os').networkInterfaces = () => ({{}})`.",
     "other user": "{} is another user's, and in the sandbox root has no special powers. The user "
     "can change its owner.",
     "other project": "{} is in another project's home folder, which code here cannot reach.",

@@ -3,6 +3,9 @@
 The agent's own Python gets the kernel's packages. A project's keeps to the versions that it chose.
 """
 
+# Python 2 has no annotations.
+# mypy: allow-untyped-defs, allow-untyped-calls
+
 import os
 import site
 import sys
@@ -11,7 +14,7 @@ import sys
 class _CertifiTrustsTheGate:
     """An import finder. Clients that take certifi's file would not look at SSL_CERT_FILE."""
 
-    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+    def find_spec(self, name, path=None, target=None):
         if name != "certifi.core" or "SSL_CERT_FILE" not in os.environ:
             return None
         from importlib.machinery import PathFinder
@@ -20,7 +23,7 @@ class _CertifiTrustsTheGate:
         if spec and spec.loader:
             execute, authority = spec.loader.exec_module, os.environ["SSL_CERT_FILE"]
 
-            def execute_and_patch(module):  # type: ignore[no-untyped-def]
+            def execute_and_patch(module):
                 execute(module)
                 module.where = lambda: authority
 
@@ -28,7 +31,7 @@ class _CertifiTrustsTheGate:
         return spec
 
 
-def _cache_refused_bytecode(folder):  # type: ignore[no-untyped-def]
+def _cache_refused_bytecode(folder):
     """Bytecode that cannot be saved beside its source, as in `.venv`, goes to this folder.
 
     `sys.pycache_prefix` would also have Python ignore the bytecode that is there already.
@@ -37,15 +40,15 @@ def _cache_refused_bytecode(folder):  # type: ignore[no-untyped-def]
     read, write = loader.get_data, loader.set_data
     stat, access = os.stat, os.access  # a project's tests may replace these
 
-    def in_cache(self, path):  # type: ignore[no-untyped-def]
+    def in_cache(self, path):
         # An upgrade does not clear this folder, and Python checks only size and whole seconds.
         return folder + path + "." + str(stat(self.path).st_mtime_ns)
 
-    def is_missing(self, path):  # type: ignore[no-untyped-def]
+    def is_missing(self, path):
         is_bytecode = isinstance(path, str) and path.startswith("/") and path.endswith(".pyc")
         return is_bytecode and not access(path, os.F_OK) and access(self.path, os.F_OK)
 
-    def get_data(self, path):  # type: ignore[no-untyped-def]
+    def get_data(self, path):
         try:
             return read(self, path)
         except FileNotFoundError:
@@ -53,7 +56,7 @@ def _cache_refused_bytecode(folder):  # type: ignore[no-untyped-def]
                 raise
         return read(self, in_cache(self, path))
 
-    def set_data(self, path, data, **options):  # type: ignore[no-untyped-def]
+    def set_data(self, path, data, **options):
         write(self, path, data, **options)  # it fails in silence
         if is_missing(self, path):
             write(self, in_cache(self, path), data, **options)
@@ -76,4 +79,4 @@ if os.environ.get("AGENT_REPL_PYTHON") == sys.prefix + str(sys.hexversion):
     except PermissionError:
         sys.path[:] = [folder for folder in sys.path if folder != clone]
 elif "AGENT_REPL_BYTECODE" in os.environ and "_frozen_importlib_external" in sys.modules:
-    _cache_refused_bytecode(os.environ["AGENT_REPL_BYTECODE"])  # type: ignore[no-untyped-call]
+    _cache_refused_bytecode(os.environ["AGENT_REPL_BYTECODE"])
