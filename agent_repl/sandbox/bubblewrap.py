@@ -8,6 +8,7 @@ from glob import escape, glob
 
 from agent_repl.errors import Failure
 from agent_repl.kernel.confine import within
+from agent_repl.kernel.confine.memory_files import ACCOUNTS, open_accounts
 from agent_repl.remembered import PROJECTS
 from agent_repl.sandbox.grants import Grants
 
@@ -37,7 +38,7 @@ def command(grants: Grants, pinned: list[int], *, read_only: bool = False) -> li
     for path in sorted(set(real.values()), key=len):
         if within(path, grants.home) or not within(path, *shown):
             shown.append(path)
-            copied = path in grants.system and within(path, "/etc") and _copy(path, pinned)
+            copied = path in grants.system and within(path, "/etc") and _copy(path, grants, pinned)
             mounts[path] = copied or ("--ro-bind-fd", _pin(path, pinned))
     if within(grants.home, *shown):
         mounts[grants.home] = ("--tmpfs",)
@@ -92,7 +93,7 @@ def _pin(path: str, pinned: list[int]) -> str:
     return str(descriptor)
 
 
-def _copy(path: str, pinned: list[int]) -> tuple[str, ...]:
+def _copy(path: str, grants: Grants, pinned: list[int]) -> tuple[str, ...]:
     """A small file is copied in much sooner than it is mounted. Empty for anything else.
 
     The copy is in the root folder, which is sealed.
@@ -100,8 +101,11 @@ def _copy(path: str, pinned: list[int]) -> tuple[str, ...]:
     with suppress(OSError):
         mode, size = (status := os.lstat(path)).st_mode, status.st_size
         if stat.S_ISREG(mode) and mode & stat.S_IROTH and size < LARGEST_COPY:
-            pinned.append(descriptor := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
-            return "--perms", f"{stat.S_IMODE(mode):04o}", "--file", str(descriptor)
+            if path == ACCOUNTS and grants.own_home:
+                pinned.append(open_accounts(grants.own_home))
+            else:
+                pinned.append(os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+            return "--perms", f"{stat.S_IMODE(mode):04o}", "--file", str(pinned[-1])
     return ()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from agent_repl.kernel.confine.memory_files import file_in_memory
 from agent_repl.kernel.confine.record import COUNT_SIZE, RING_SIZE
 
 LONGEST_ENTRY = 2**14
@@ -34,21 +34,11 @@ class Write(msgspec.Struct, frozen=True):
     inode: int = 0
 
 
-def _file_in_memory() -> int:
-    if sys.platform != "linux":
-        return os.open(os.devnull, os.O_RDONLY)
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("writes")
-    from agent_repl.kernel.confine.linux import call  # conda's Python is built without it
-
-    return call("memfd_create", b"writes", 1)  # MFD_CLOEXEC
-
-
 class WriteRecord:
     """The reading end of one warden's record. It stays readable after the warden has ended."""
 
     def __init__(self) -> None:
-        self.file = _file_in_memory()
+        self.file = file_in_memory("writes")
         self._lock = threading.Lock()
         self._position = 0
         self._closed = False

@@ -21,6 +21,12 @@ def other(tmp_path):
     return tmp_path / "other"
 
 
+def test_a_program_that_asks_the_system_for_its_home_gets_codes(agent):
+    """Java does, and Maven keeps its repository there."""
+    asking = "import os, pwd; print(pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])"
+    assert value(agent, shell(f'python -c "{asking}"; cp /etc/passwd .')) == "'True'"
+
+
 def test_the_home_lasts_and_each_project_has_its_own(start, user, other, succeeding):
     first = start()
     path = eval(value(first, shell("mkdir ~/.tool; echo kept > ~/.tool/state; echo ~/.tool/state")))

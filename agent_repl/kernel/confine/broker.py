@@ -12,6 +12,7 @@ from agent_repl.kernel.confine.calls import ADDRESS, LATER, Call, as_int, failur
 from agent_repl.kernel.confine.family import Family
 from agent_repl.kernel.confine.files import Files
 from agent_repl.kernel.confine.lookout import Lookout
+from agent_repl.kernel.confine.memory_files import ACCOUNTS
 from agent_repl.kernel.confine.own_files import OwnFiles
 from agent_repl.kernel.confine.protected import Hold
 from agent_repl.kernel.confine.rules import AIMED_AT_A_PROCESS, OBSERVED, VAST, WRITING
@@ -49,7 +50,7 @@ class Broker:
         self._own_files = OwnFiles(plan, family)
         self._lookout = Lookout(plan)
         is_plain = plan.kind == "landlock" and not plan.above_home
-        starts = [*self._lookout.readable, *(path + "\0" for path in plan.readable)]
+        starts = [*self._lookout.readable, *(it + "\0" for it in plan.readable if it != ACCOUNTS)]
         self._plainly_readable = tuple(map(os.fsencode, starts)) if is_plain else ()
         try:  # noqa: SIM105  (contextlib is slow to import)
             fcntl.ioctl(listener, SET_FLAGS, WAKE_ON_SAME_CPU)

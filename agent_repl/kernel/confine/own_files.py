@@ -16,6 +16,7 @@ import struct
 from agent_repl.kernel.confine import Plan, may_read, within
 from agent_repl.kernel.confine.calls import Call, failure
 from agent_repl.kernel.confine.family import Family
+from agent_repl.kernel.confine.memory_files import ACCOUNTS, open_accounts
 from agent_repl.kernel.confine.rules import AT_FDCWD
 
 TIOCGPTN = 0x80045430
@@ -45,6 +46,9 @@ class OwnFiles:
         if within(path, "/proc"):
             is_served = call.is_reading and not self._has_namespaces
             return self._open_in_proc(call, path, flags) if is_served else None
+        is_look_up = path == ACCOUNTS and flags == os.O_CLOEXEC  # as the C library opens it
+        if is_look_up and self._plan.own_home and not self._has_namespaces:
+            return call.return_descriptor(call.hold(open_accounts(self._plan.own_home)), flags)
         lent = self._plan.lent if by_kernel else []
         may_lack_rule = call.is_reading and (lent or (self._above_home and flags & os.O_DIRECTORY))
         if may_lack_rule and (opened := self._open_without_rule(call, path, lent)) is not None:
