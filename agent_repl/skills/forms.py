@@ -20,6 +20,7 @@ class Reference(Struct):
     joint: str = ""
     text: str = ""
     package: str = ""
+    others: list[str] = []
     crosses: bool = False
 
 

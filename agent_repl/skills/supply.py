@@ -132,11 +132,13 @@ def _for_another_project(entry: Entry) -> Entry:
         form.pop("with", None)
     form.pop("linked", None)
     if quiet := read_form(entry).quiet:  # the text of one may have a part of that project's work
-        packages = sorted({it.package for it in quiet if it.text and it.package})
+        told = (it for it in quiet if it.text and it.package)
+        packages = sorted({name for it in told for name in (it.package, *it.others)})
         form["quiet"] = [{"text": f"# a setting of {it}", "package": it} for it in packages]
     if statements := read_form(entry).statements:
         form["statements"] = [
-            {"text": it.text, "package": it.package} | ({"at": it.at} if it.crosses else {})
+            {"text": it.text, "package": it.package, "others": it.others}
+            | ({"at": it.at} if it.crosses else {})
             for it in statements
         ]
     return replace(entry, form=form)

@@ -37,7 +37,8 @@ def as_view(array: Any, variables: Callable[[], list[Any]]) -> Reduced | None:
     if not (is_shared and base.flags.c_contiguous):
         return None
     offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-    return type(array), (array.shape, array.dtype, base, offset, array.strides)
+    view = type(array), (array.shape, array.dtype, base, offset, array.strides)
+    return view if array.flags.writeable else (*view, False, None, None, type(array).setflags)
 
 
 def mapped_array(array: Any) -> Reduced:

@@ -65,14 +65,16 @@ class HiddenLinks:
         step, count = self._step, len(discovery.found)
         can_replay &= step.cpu_seconds < sharing.QUICK
         results = [it for it in bound if self.gained and _may_hold(it)]
+        filled = [it for it in changed if isinstance(it, Variable) and it not in self.gained]
         natives = [made for it in results for made in it.snapshot.made if made.maker is step]
         for variable in self.gained:
             if variable in changed and not self._is_hidden(variable, places):
                 continue  # it has only been given a part that refers back to it
             if sharing.is_table(variable):
-                is_shared = results and self._is_hidden(variable, places)
+                holders = results or [*filter(_may_hold, filled)]
+                is_shared = holders and self._is_hidden(variable, places)
                 if is_shared and self._is_held_by_more_than_garbage(variable):
-                    self._link(variable, results)
+                    self._link(variable, holders)
             elif can_replay and not variable.snapshot.large:
                 is_registered = id(variable.value) in step.registered
                 if is_registered or (natives and self._is_hidden(variable, places)):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import sys
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from itertools import islice
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.names import PYTHONS_NAMES
@@ -22,6 +23,7 @@ BUFFERS = (io.StringIO, io.BytesIO)
 CODE = (FunctionType, BuiltinFunctionType, type, ModuleType)
 RESERVED = PYTHONS_NAMES | HIDDEN_NAMES
 SMALL = 2_000  # characters
+MOST_CONTENTS = 1_000  # of one value, and a tenth of that from any one collection
 
 _names: dict[str, tuple[int, dict[int, str]]] = {}
 _imported: dict[int, tuple[object, tuple[str, str]]] = {}
@@ -76,6 +78,20 @@ def is_code(value: object) -> bool:
 def is_light(value: object) -> bool:
     """Whether holding on to it, or showing it, costs next to nothing."""
     return is_code(value) or is_small_and_plain(value)
+
+
+def contents(value: object) -> list[Any]:
+    """It, and what lies in its collections, partials and the user's objects, up to a limit."""
+    found: list[Any] = [value]
+    for item in found:
+        kind, room = kind_of(item), max(MOST_CONTENTS - len(found), 0)
+        if kind is dict or kind in COLLECTIONS:
+            found += islice(item.values() if kind is dict else item, min(room, MOST_CONTENTS // 10))
+        elif kind is partial and room:
+            found += [item.func, *item.args]
+        elif kind is SimpleNamespace or is_users_class(kind):
+            found += islice(attributes(item).values(), room)
+    return found
 
 
 def is_users_class(value: Any) -> bool:

@@ -7,6 +7,7 @@ import gc
 import sys
 from functools import lru_cache
 from itertools import islice
+from opcode import opmap
 from types import FunctionType, MethodType, ModuleType
 
 from agent_repl.kernel.skills import code_names, kinds
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from agent_repl.kernel.cells import Statement
     from agent_repl.kernel.skills.places import Place
 
+IMPORT_NAME = opmap["IMPORT_NAME"]
 MOST_FUNCTIONS = 30  # that are followed from one call
 MOST_PARTS = 300  # of one global
 LATEST = 40  # items of a collection
@@ -98,25 +100,13 @@ def _calls(statement: Statement) -> set[tuple[str, ...]]:
 
 def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
     """Each as its package, and a name among some members. It runs none of the library's code."""
-    owner = None
-    for name in path:
-        if not (kinds.is_code(value) or kinds.import_path(value)):
-            # A variable's own object is followed as such, but its class may hold the data.
-            yield from _class_tables(kinds.kind_of(value))
-            return
-        bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
-        holders = (kinds.attributes(value), *map(vars, bases))
-        owner, value = value, next((it[name] for it in holders if name in it), None)
+    owner, function, value = _function_at(value, path)
+    if not (kinds.is_code(value) or kinds.import_path(value)):
+        # A variable's own object is followed as such, but its class may hold the data.
+        yield from _class_tables(kinds.kind_of(value)) if path else ()
     for base in value.__mro__ if issubclass(type(value), type) else ():
         yield from _state_behind(vars(base).get("__init__"), [])  # it may register the instance
-    if type(value) is MethodType:
-        owner = value.__self__
-    function = (
-        value.__func__ if kinds.kind_of(value) in {MethodType, classmethod, staticmethod} else value
-    )
-    if type(function) is not FunctionType or function.__module__ in kinds.own_modules:
-        return
-    if (package := kinds.package_of(function)) not in PASSED_OVER:
+    if function and (package := kinds.package_of(function)) not in PASSED_OVER:
         yield from ((package, *place) for place in _globals_of(function))
         if isinstance(owner, type) and kinds.import_path(owner):
             yield from ((package, vars(owner), it) for it in _data_among(vars(owner), vars(owner)))
@@ -124,6 +114,55 @@ def _state_behind(value: Any, path: list[str]) -> Iterator[tuple[str, Mapping[st
             is_object = not (kinds.is_code(shared) or kinds.is_immutable(shared))
             if is_object and kinds.import_path(shared):
                 yield package, {"object": shared}, "object"
+
+
+def _function_at(value: Any, path: list[str]) -> tuple[Any, FunctionType | None, Any]:
+    """Its owner, the library's function that a dotted name means, and the last value on the way."""
+    owner = None
+    for name in path:
+        if not (kinds.is_code(value) or kinds.import_path(value)):
+            return owner, None, value
+        bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
+        holders = (kinds.attributes(value), *map(vars, bases))
+        owner, value = value, next((it[name] for it in holders if name in it), None)
+    if type(value) is MethodType:
+        owner = value.__self__
+    if kinds.kind_of(value) in {MethodType, classmethod, staticmethod}:
+        value = value.__func__
+    is_librarys = type(value) is FunctionType and value.__module__ not in kinds.own_modules
+    return owner, value if is_librarys else None, value
+
+
+def reaches_state(function: object) -> bool:
+    """Whether a library's function names a collection that its package keeps."""
+    places = _state_behind(function, [])
+    return any(isinstance(members.get(name), dict | list | set) for _it, members, name in places)
+
+
+def packages_changed_by(
+    code: Mapping[CodeType, Statement | None], reached: list[Place]
+) -> set[str]:
+    """The other packages that set-up may change, as seaborn's does matplotlib.
+
+    Those are the ones that the functions which it calls name. One from Python's library counts
+    only if it now holds their code.
+    """
+    values = {it.name: it.value for it in reached if isinstance(it, Variable)}
+    found: set[str] = set()
+    for root, *path in {it for one in set(code.values()) if one for it in _calls(one)}:
+        start = _function_at(values.get(root, sys.modules.get(root)), path)[1]
+        if not start or (package := kinds.package_of(start)) in sys.stdlib_module_names:
+            continue
+        for function, names, namespaces in _functions_from(start):
+            named = [it.get(name) for it in namespaces for name in names]
+            is_import = IMPORT_NAME in function.__code__.co_code[::2]
+            named += map(sys.modules.get, names) if is_import else ()
+            for value in filter(kinds.is_code, named):
+                members = filter(kinds.is_code, kinds.attributes(value).values())
+                is_standard = (other := kinds.package_of(value)) in sys.stdlib_module_names
+                if not is_standard or package in map(kinds.package_of, members):
+                    found.add(other)
+    return (found & sys.modules.keys()) - {"numpy", "__main__", *kinds.own_modules}
 
 
 @lru_cache(1000)
@@ -142,8 +181,18 @@ def _class_tables(kind: Any) -> list[tuple[str, Mapping[str, Any], str]]:
 @lru_cache(1000)
 def _globals_of(start: FunctionType) -> list[tuple[Mapping[str, Any], str]]:
     """The data that it names, and that the functions of its package which it names do."""
-    package, functions = kinds.package_of(start), [start]
     found: dict[tuple[int, str], tuple[Mapping[str, Any], str]] = {}
+    for _function, names, namespaces in _functions_from(start):
+        for members in namespaces:
+            found |= {(id(members), it): (members, it) for it in _data_among(members, names)}
+    return list(found.values())
+
+
+def _functions_from(
+    start: FunctionType,
+) -> Iterator[tuple[FunctionType, set[str], list[dict[str, Any]]]]:
+    """It and those of its package that it leads to, each with its names and where they may be."""
+    package, functions = kinds.package_of(start), [start]
     for function in islice(functions, MOST_FUNCTIONS):
         names = code_names.names_in(function.__code__).mentioned
         namespaces = [function.__globals__]
@@ -155,9 +204,7 @@ def _globals_of(start: FunctionType) -> list[tuple[Mapping[str, Any], str]]:
                     inner += map(vars(value).get, sorted(names))
                 elif type(value) is FunctionType and value not in functions:
                     functions.append(value)
-        for members in namespaces:
-            found |= {(id(members), it): (members, it) for it in _data_among(members, names)}
-    return list(found.values())
+        yield function, names, namespaces
 
 
 def _data_among(members: Mapping[str, Any], names: Collection[str]) -> list[str]:

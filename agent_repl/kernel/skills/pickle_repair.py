@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 
 from agent_repl.kernel.skills import kinds
+from agent_repl.kernel.skills.reducers import refill
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def attributes_of(value: object) -> dict[str, object]:
     for name, item in kinds.attributes(value).items():
         if type(name) is not str or not OF_ONE_PROCESS.isdisjoint(name.split("_")):
             continue
-        if kinds.is_small_and_plain(item) or (name[:1] != "_" and _is_named(item)):
+        is_data = kinds.is_small_and_plain(item) or _holds_arrays(item)
+        if is_data or (name[:1] != "_" and _is_named(item)):
             found[name] = item
         elif not (callable(item) or hasattr(type(item), "close") or _is_empty(item)):
             found[name] = Unstored
@@ -57,12 +59,16 @@ def attributes_of(value: object) -> dict[str, object]:
 def repair(value: object, attributes: dict[str, object]) -> list[str]:
     """Return the public attributes that are lost, as `CLASS.NAME`."""
     present = kinds.attributes(value)
-    others = (name for name, it in attributes.items() if it is Unstored)
+    others = (name for name, it in attributes.items() if it is Unstored or _holds_arrays(it))
     lost = [name for name in others if _is_empty(present.get(name.removeprefix("_ ")))]
     reset: list[str] = []
     for name, item in attributes.items():
         now = present.get(name, Unstored)
         if item is Unstored or now is item:
+            continue
+        if _holds_arrays(item):
+            if type(now) is type(item) and now and _types_in(now) != _types_in(item):
+                refill(now, item)  # in place, as the object's other parts may hold it too
             continue
         is_plain = kinds.is_small_and_plain(now)
         if is_plain and repr(now) == repr(item):
@@ -91,6 +97,18 @@ def side_tables(kind: type) -> list[tuple[type, str]]:
 def rows_for(owner: type, name: str, ids: Container[int]) -> list[tuple[str, object, object]]:
     """Those for these objects, whose copies the table would not know."""
     return [(name, key, it) for key, it in list(vars(owner)[name].items()) if id(key) in ids]
+
+
+def _types_in(item: object) -> list[type]:
+    return [*map(kinds.kind_of, kinds.contents(item))]
+
+
+def _holds_arrays(item: object) -> bool:
+    """Whether it is plain data with arrays in it, which a library may turn into lists or text."""
+    if type(item) not in (list, dict) or "numpy" not in sys.modules:
+        return False
+    array = getattr(sys.modules["numpy"], "ndarray", None)
+    return {*_types_in(item)} - kinds.ATOMS - kinds.COLLECTIONS - {dict} == {array}
 
 
 def _is_named(item: object) -> bool:

@@ -8,6 +8,8 @@ A statement that gives a library an order is replayed on the same terms, or else
 from __future__ import annotations
 
 import sys
+from functools import partial
+from types import MethodType
 
 from agent_repl.kernel.skills import kinds, set_up
 from agent_repl.kernel.skills.discovery import is_declaration
@@ -26,20 +28,32 @@ if TYPE_CHECKING:
 
 SLOWEST = 0.25  # seconds of CPU time
 MOST_SHOWN = 3  # orders of one statement
+TABLES = (dict, list, tuple, partial)  # of functions, which are constants too
 
 
 def orders_of(step: Step, tracker: Tracker) -> list[Order]:
     """A statement is spared the search if it can reach no library, or nothing like an order."""
     if not step.statement.makes_calls or is_declaration(step.statement.node):
         return []
-    if not (kinds.own_modules or any(map(set_up.may_set, tracker.code))):
-        return []
-    values = (it.value for it in tracker.written if isinstance(it, Variable))
-    if tracker.mentions.isdisjoint(sys.modules) and not any(map(set_up.is_librarys, values)):
-        return []
+    reached = (it for it in tracker.written if it not in step.bystanders)
+    variables = [it for it in reached if isinstance(it, Variable)]
+    parts = (it for variable in variables for it in _libraries_parts_in(variable))
+    loose = [it for it in parts if type(it) is type(sys) or set_up.setter_name(it)]
+    values = [it.value for it in variables]
+    if not (loose or any(map(set_up.setter_name, values))):
+        if not (kinds.own_modules or any(map(set_up.may_set, tracker.code))):
+            return []
+        if tracker.mentions.isdisjoint(sys.modules) and not any(map(set_up.is_librarys, values)):
+            return []
     from agent_repl.kernel.skills.orders import given_by
 
-    return given_by(step, tracker)
+    return given_by(step, tracker, loose)
+
+
+def _libraries_parts_in(variable: Variable) -> list[Any]:
+    """Its pickle has shown whether it holds any function or module, so most need no search."""
+    may_hold = not variable.snapshot.classes.isdisjoint([*kinds.CODE[:2], MethodType, type(sys)])
+    return kinds.contents(variable.value)[1:] if may_hold else []
 
 
 def possible_set_up(
@@ -63,7 +77,12 @@ def possible_set_up(
     replay = {"at": step.address, "seconds": round(step.seconds, 3)} if may_repeat else {}
     call = _call(step, tracker, namespace) if may_repeat else None
     if orders and (not call or call["package"]):
-        return (call or {}) | _for_orders(orders, step) | replay
+        item = (call or {}) | _for_orders(orders, step) | replay
+        if replay and not all(
+            kinds.is_code(it.value) for it in step.inputs if type(it) is Variable
+        ):
+            item.pop("fixed", None)  # with other data, it may take another branch
+        return item
     return call and call | replay
 
 
@@ -107,4 +126,9 @@ def _is_constant(place: Place) -> bool:
     if not isinstance(place, Variable):
         return True  # the user's code
     value = place.value
-    return kinds.is_light(value) or kinds.import_path(value) is not None
+    if kinds.is_light(value) or kinds.import_path(value):
+        return True
+    is_table = kinds.kind_of(value) in TABLES and 0 < len(place.snapshot.data or ()) < kinds.SMALL
+    return is_table and all(
+        type(it) in TABLES or kinds.is_light(it) for it in kinds.contents(value)
+    )

@@ -52,6 +52,7 @@ class QuietSetUp:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.items: list[Item] = []
+        self.imported: set[str] = set()  # the modules that have been looked at as plug-ins
         self.has_news = False
 
     def find_objects(self, step: Step, mentions: set[str]) -> dict[Address, Item]:
@@ -90,8 +91,9 @@ class QuietSetUp:
         for address, item in objects.items():
             items.append(item | {"variable": {"at": address}, "call": address.name})
         if call:
-            items = [it for it in items if not ("fixed" in call and it["call"] == call["call"])]
-            items.append(call)
+            items = [*(it for it in items if not _is_replaced(it, call)), call]
+        items = [it for it in items if it.get("unused") not in step.statement.names.read]
+        items += (it for it in self._plug_ins(step) if all(it["call"] != a["call"] for a in items))
         if LEAVES & tracker.mentions:
             is_switch = bool(call and not call["package"])
             items = [
@@ -117,6 +119,18 @@ class QuietSetUp:
             if any(it.code or it.holds or it.may_use for it in self._objects(item)):
                 yield Address(item["variable"]["at"])
 
+    def _plug_ins(self, step: Step) -> Iterator[Item]:
+        """Until code uses its name, `import janitor` is taken to add to the packages it uses."""
+        node = step.statement.node
+        for alias in node.names if isinstance(node, ast.Import) and not step.raised else ():
+            name = alias.name.partition(".")[0]
+            is_installed = name not in sys.stdlib_module_names and name not in kinds.own_modules
+            if is_installed and not alias.asname and alias.name not in self.imported:
+                self.imported.add(alias.name)
+                if hosts := _packages_used_by(name):
+                    item = {"package": hosts[0], "others": hosts[1:], "imports": [alias.name]}
+                    yield item | {"call": f"import {alias.name}", "unused": name}
+
     def _objects(self, item: Item) -> list[Made]:
         variable = self._ledger.places.get(Address(_variable(item)))
         return list(variable.snapshot.made) if variable else []
@@ -136,6 +150,22 @@ def for_package(package: str, result: object) -> Item:
     if package == "threadpoolctl" and _is_context(result):
         return {"package": package, "imports": [it for it in WITH_POOLS if it in sys.modules]}
     return {"package": package}
+
+
+def _packages_used_by(package: str) -> list[str]:
+    """Nearly all use NumPy, and none adds to it."""
+    modules = (it for name, it in list(sys.modules.items()) if name.partition(".")[0] == package)
+    values = (it for module in modules for it in list(kinds.attributes(module).values()))
+    used = {kinds.package_of(it) for it in values if issubclass(type(it), type | type(sys))}
+    return sorted(
+        (used & sys.modules.keys()) - {package, "numpy", "__main__", *sys.stdlib_module_names}
+    )
+
+
+def _is_replaced(old: Item, new: Item) -> bool:
+    """Two statements that can give the same orders may each have given other ones among them."""
+    is_same = old.get("text") == new.get("text") or not ("at" in old or "at" in new)
+    return "fixed" in new and old["call"] == new["call"] and is_same
 
 
 def _variable(item: Item) -> str:

@@ -94,6 +94,20 @@ def made_by_base(kind: Any, arguments: tuple[Any, ...]) -> Any:
     return value
 
 
+def geometries(wkb: Any, grid_sizes: Any) -> Any:
+    """One of Shapely's or an array of them, with the precision that its own pickle leaves out."""
+    shapely = __import__("shapely")
+    plain = shapely.from_wkb(wkb)
+    snapped = shapely.set_precision(plain, grid_sizes, mode="pointwise")
+    if not (shapely.get_coordinates(plain) == shapely.get_coordinates(snapped)).all():
+        raise ValueError("a geometry has points that are off the grid of its precision")
+    return shapely.set_srid(snapped, shapely.get_srid(plain))
+
+
+def geometry_array(kind: Any, wkb: Any, grid_sizes: Any, crs: object) -> Any:
+    return kind(geometries(wkb, grid_sizes), crs=crs)
+
+
 def closed_file(name: object) -> io.StringIO:
     with io.StringIO() as file:
         file.name = name

@@ -89,6 +89,7 @@ class ScopeSetUp:
         own = [*self.log.items, *self.log.quiet.items]
         self._waiting = [it for it in self._waiting if it not in own]
         self.log.items, self.log.quiet.items, self._started = [], [], set()
+        self.log.quiet.imported.clear()
         self._with_modules += self._modules.take_back()
         if (holder := self._database.take_back()) and not holder.is_own:
             self._waiting.append({"setting": holder, "package": "duckdb"})
@@ -101,6 +102,8 @@ class ScopeSetUp:
         restoration.fetch(Address(it["at"]) for it in items if "at" in it)
         for item in sorted(items, key=lambda it: it.get("time", 0)):
             _import(item.get("imports", ()))
+            if "unused" in item:
+                continue
             if self.log.is_overruled(item):
                 lent = {"text": f"# what was set on {item['call']}"} if "variable" in item else {}
                 overruled.append(lent | item)
@@ -114,7 +117,7 @@ class ScopeSetUp:
                 left_out.append({"text": f"{item.get('call')}(...)"} | item)
         theirs = [it for it in repeated if not Address(it.get("variable", it)["at"]).is_own]
         self._tell("Its conversation's set-up was run again:", theirs)
-        self._tell(RESEEDED, [it for it in repeated if "seed(" in it.get("text", "")])
+        self._tell(RESEEDED, [it for it in repeated if "seed(" in it.get("text", "").lower()])
         self._tell(NOT_REPEATED, [it for it in left_out if "thread" not in it])
         self._tell(ENDED, [it for it in left_out if "thread" in it])
         self._tell(OVERRULED, overruled)

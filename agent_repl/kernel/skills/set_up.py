@@ -10,6 +10,7 @@ import ast
 import sys
 from functools import lru_cache
 from opcode import opmap
+from types import BuiltinFunctionType, FunctionType, MethodType
 
 from agent_repl.kernel.cells import statement_of
 from agent_repl.kernel.skills import code_names, kinds
@@ -52,7 +53,7 @@ DEEPEST = 3
 
 def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
     """The package of each library that it sets up, following calls into the user's functions."""
-    for target, method in _targets(node) + _swaps(node):
+    for target, method in _targets(node, namespace) + _swaps(node, namespace):
         value = namespace.get(_root(target, through_calls=not method))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
@@ -68,14 +69,14 @@ def library_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> 
             )
             alters = method in QUERIES and _matches(ALTERS, ast.unparse(node))
             if (not method or mutates or alters or _is_setter(method)) and not is_seed:
-                yield _package(value)
+                yield package_for(value)
 
 
 def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Iterator[str]:
     """A name for each option of a library that it gives a value, whatever the library is called."""
     import re
 
-    for target, method in _targets(node) + _swaps(node):
+    for target, method in _targets(node, namespace) + _swaps(node, namespace):
         value = namespace.get(root := _root(target, through_calls=not method))
         function = kinds.users_function(value) if isinstance(target, ast.Name) else None
         if function and method and depth < DEEPEST:
@@ -87,7 +88,7 @@ def options_set(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> Ite
             )
             path = owner + ast.unparse(target).removeprefix(root)
             for option in _options_given(node) if method else [""]:
-                words = re.findall(r"\w+", f"{_package(value)} {path} {option}")
+                words = re.findall(r"\w+", f"{package_for(value)} {path} {option}")
                 yield ".".join(it for it in words if it not in ("options", "set_option", "update"))
 
 
@@ -107,14 +108,14 @@ def library_order(node: ast.stmt, namespace: dict[str, Any], value: object) -> s
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return None
     root = namespace.get(_root(node.value.func))
-    if not is_librarys(root) or _package(root) in {*sys.stdlib_module_names, "agent_repl"}:
+    if not is_librarys(root) or package_for(root) in {*sys.stdlib_module_names, "agent_repl"}:
         return None
-    if getattr(node.value.func, "attr", "") == "seed" or _package(root) == "matplotlib":
+    if getattr(node.value.func, "attr", "") == "seed" or package_for(root) == "matplotlib":
         return None
-    if _package(root).lstrip("_") == "duckdb":  # its orders change tables
+    if package_for(root).lstrip("_") == "duckdb":  # its orders change tables
         return None
     given = (namespace.get(getattr(it, "id", "")) for it in node.value.args)
-    return _package(root) if value is None or any(map(kinds.is_skill, given)) else None
+    return package_for(root) if value is None or any(map(kinds.is_skill, given)) else None
 
 
 def library_calls(
@@ -125,7 +126,7 @@ def library_calls(
         function = kinds.users_function(namespace.get(getattr(callee, "id", "")))
         if function and depth < DEEPEST:
             for order in (it for it in _body_of(function) if isinstance(it, ast.Expr)):
-                for inner, _name in _targets(order):
+                for inner, _name in _targets(order, {}):
                     alone = ast.Call(inner, [], [])
                     yield from library_calls(alone, function.__globals__, depth + 1)
         elif package := package_called(callee, namespace):
@@ -137,7 +138,7 @@ def package_called(
 ) -> str:
     """The library that it starts from, if any. A module of the user's is none."""
     root = namespace.get(_root(callee, through_calls=through_calls))
-    package = _package(root) if is_librarys(root) else ""
+    package = package_for(root) if is_librarys(root) else ""
     return "" if package in kinds.own_modules else package
 
 
@@ -150,7 +151,7 @@ def resolved(node: ast.expr, namespace: dict[str, Any]) -> object:
 
 def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) -> bool:
     """Whether it sets an attribute or calls a setter, on whatever object."""
-    for target, method in _targets(node):
+    for target, method in _targets(node, {}):
         if _is_setter(method) or (not method and isinstance(target, ast.Attribute)):
             return True
         function = kinds.users_function(namespace.get(getattr(target, "id", "")))
@@ -165,7 +166,7 @@ def looks_like_set_up(node: ast.AST, namespace: dict[str, Any], depth: int = 0) 
 def may_set(code: CodeType) -> bool:
     """Whether it names a setter or assigns to a part of something, which is quick to tell."""
     names = code_names.names_in(code).mentioned
-    has_setter = any(_matches(f"{SETTERS}|{SWITCHES}", it) for it in names)
+    has_setter = any(_matches(f"{SETTERS}|{SWITCHES}|getattr", it) for it in names)
     return has_setter or not (MUTATORS.isdisjoint(names) and STORES.isdisjoint(code.co_code[::2]))
 
 
@@ -191,27 +192,53 @@ def _body_of(function: Any) -> Iterator[ast.stmt]:
     for definition in statement.definitions() if statement else ():
         if definition.name == code.co_name:
             parts = (it for line in definition.body for it in ast.walk(line))
-            yield from (
-                it for it in parts if isinstance(it, ast.stmt) and _targets(it) + _swaps(it)
-            )
+            lines = (it for it in parts if isinstance(it, ast.stmt))
+            names = function.__globals__
+            yield from (it for it in lines if _targets(it, names) + _swaps(it, names))
 
 
 def is_librarys(value: object) -> bool:
     if kinds.kind_of(value) in kinds.ATOMS or kinds.is_skill(value):
         return False
+    if type(value) is MethodType:
+        return is_librarys(value.__self__)
     return kinds.is_code(value) or bool(kinds.import_path(value))
 
 
-def _package(value: object) -> str:
+def name_called(callee: ast.expr, namespace: dict[str, Any]) -> str:
+    """A library's setter goes by its own name, whatever variable holds it."""
+    name: str = getattr(callee, "attr", None) or getattr(callee, "id", "")
+    return (isinstance(callee, ast.Name) and setter_name(namespace.get(name))) or name
+
+
+def setter_name(value: Any) -> str:
+    """Its name, if it is a library's function or method that is named like a setter."""
+    function = value.__func__ if type(value) is MethodType else value
+    if type(function) not in (FunctionType, BuiltinFunctionType) or kinds.is_skill(function):
+        return ""
+    owner = getattr(value, "__self__", None)
+    is_setter = _matches(f"{SETTERS}|{SWITCHES}", function.__name__)
+    return function.__name__ if is_setter and (owner is None or is_librarys(owner)) else ""
+
+
+def package_for(value: Any) -> str:
+    """A native function may not know its module, and is then looked for."""
+    if type(value) is BuiltinFunctionType and not (value.__module__ or kinds.noted_path(value)):
+        modules = list(sys.modules.items())
+        owners = (it for it in modules if kinds.attributes(it[1]).get(value.__name__) is value)
+        return next((name for name, _it in owners if name != "__main__"), "").partition(".")[0]
+    value = value.__func__ if type(value) is MethodType else value
     path = None if isinstance(value, type(sys)) else kinds.import_path(value)
     return path[0].partition(".")[0] if path else kinds.package_of(value)
 
 
-def _targets(node: ast.AST) -> list[tuple[ast.expr, str]]:
+def _targets(node: ast.AST, namespace: dict[str, Any]) -> list[tuple[ast.expr, str]]:
     """What a statement assigns to or deletes from, or what it calls with the name of that."""
     targets: list[ast.expr] = []
     calls: list[ast.expr] = []
     match node:
+        case ast.Expr(ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_])):
+            targets = [ast.Attribute(owner, str(getattr(name, "value", "_")))]
         case ast.Expr(ast.Call(called)):
             calls = [called]
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
@@ -220,16 +247,16 @@ def _targets(node: ast.AST) -> list[tuple[ast.expr, str]]:
             targets = node.targets
         case ast.AugAssign():
             targets = [node.target]
-    named = [(it, getattr(it, "attr", None) or getattr(it, "id", "(")) for it in calls]
+    named = [(it, name_called(it, namespace) or "(") for it in calls]
     return named + [(it, "") for it in targets if isinstance(it, ast.Attribute | ast.Subscript)]
 
 
-def _swaps(node: ast.AST) -> list[tuple[ast.expr, str]]:
+def _swaps(node: ast.AST, namespace: dict[str, Any]) -> list[tuple[ast.expr, str]]:
     """The setter in `old = np.seterr(all="raise")`, with its name."""
     call = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else None
     if not (isinstance(call, ast.Call) and (call.args or call.keywords)):
         return []
-    return [it for it in _targets(ast.Expr(call)) if _matches(SWAPPERS, it[1])]
+    return [it for it in _targets(ast.Expr(call), namespace) if _matches(SWAPPERS, it[1])]
 
 
 def _root(node: ast.expr, *, through_calls: bool = False) -> str:

@@ -133,7 +133,8 @@ class SetUpLog:
         if "call" in item and item in self.quiet.items:
             return False
         if "variable" in item:
-            changed = (it for it in (*self.items, *self.quiet.items) if "unchanged" not in it)
+            own = (*self.items, *self.quiet.items)
+            changed = (it for it in own if it.keys().isdisjoint(["unchanged", "unused"]))
             packages = {it["package"] for it in changed if "at" not in it or "text" in it}
             packages |= {"decimal"} if process.DECIMAL in self._ledger.namespace("") else set()
             return item["package"] in packages - {""}

@@ -6,7 +6,7 @@ import ast
 
 from agent_repl.kernel.skills import code_names, kinds, process, set_up, sharing, state
 from agent_repl.kernel.skills.discovery import Discovery
-from agent_repl.kernel.skills.library_state import LibraryState
+from agent_repl.kernel.skills.library_state import LibraryState, packages_changed_by
 from agent_repl.kernel.skills.origins import Origin, origin_of
 from agent_repl.kernel.skills.places import Made
 from agent_repl.kernel.skills.possible_set_up import orders_of, possible_set_up
@@ -91,6 +91,10 @@ class SetUpWatch:
         call, namespace = None, self._ledger.namespace(step.scope)
         if not (log.was_last(step) or self._objects):
             call = possible_set_up(step, self._tracker, namespace, orders, may_repeat=may_repeat)
+        if call and "text" in call:
+            others = packages_changed_by(self._tracker.code, self._tracker.written)
+            if others := others - {call["package"]}:
+                call["others"] = sorted({*others, *call.get("others", ())})
         log.quiet.note(step, self._tracker, self._objects, call)
         if call and "at" in call:
             log.keep(step)
@@ -113,9 +117,8 @@ class SetUpWatch:
             can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
             can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             crosses = self._registers_code() and not step.origin.private
-            self._record.log.add(
-                step, packages + ordered, [*held], can_repeat=can_repeat, crosses=crosses
-            )
+            packages += [*ordered, *packages_changed_by(self._tracker.code, self._tracker.written)]
+            self._record.log.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
             step.registered = {}
 
     def _named_by_form(self) -> list[str]:

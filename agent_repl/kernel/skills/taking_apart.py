@@ -6,6 +6,7 @@ import _thread
 import copyreg
 import gc
 import io
+import sys
 import weakref
 from ast import literal_eval
 from collections import defaultdict
@@ -17,6 +18,8 @@ from agent_repl.kernel.skills.reducers import (
     closed_file,
     context_variable,
     database_row,
+    geometries,
+    geometry_array,
     made_by_base,
     named_row,
     set_each,
@@ -58,6 +61,8 @@ def reducer_for(kind: type) -> Callable[[Any], Reduced] | None:
 def _usual_reducer(kind: type) -> Callable[[Any], Reduced] | None:
     if reducer := REDUCERS.get(f"{kind.__module__}.{kind.__qualname__}"):
         return reducer
+    if issubclass(kind, getattr(sys.modules.get("shapely"), "Geometry", ())):
+        return _geometry
     if _inherits_defaultdicts_way(kind):
         return _default_dict
     if any(base.__name__ in SPOILED and not kinds.is_users_class(base) for base in kind.__mro__):
@@ -154,6 +159,23 @@ def _model_data(data: Any) -> Reduced:
     if set(names) - {*map(str, columns), *FORMULA_WORDS}:
         raise Unstorable("holds a model whose formula uses a cell's names")
     return tuple(data.__reduce_ex__(5))
+
+
+def _geometry(geometry: Any) -> Reduced:
+    shapely = sys.modules["shapely"]
+    if not (grid_size := float(shapely.get_precision(geometry))) > 0:
+        return tuple(geometry.__reduce_ex__(5))
+    return geometries, (shapely.to_wkb(geometry, include_srid=True), grid_size)
+
+
+def _geometry_array(array: Any) -> Reduced:
+    """GeoPandas stores all of a column at once, and leaves out each geometry's SRID too."""
+    shapely, data = sys.modules["shapely"], array._data
+    grid_sizes = sys.modules["numpy"].nan_to_num(shapely.get_precision(data))
+    if not (grid_sizes.any() or (shapely.get_srid(data) > 0).any()):
+        return tuple(array.__reduce_ex__(5))
+    wkb = shapely.to_wkb(data, include_srid=True)
+    return geometry_array, (type(array), wkb, grid_sizes, array.crs)
 
 
 def _response(response: Any) -> Reduced:
@@ -294,5 +316,6 @@ REDUCERS: dict[str, Callable[[Any], Reduced]] = {
     "statsmodels.base.data.PandasData": _model_data,
     "statsmodels.base.data.PatsyData": _model_data,
     "requests.models.Response": _response,
+    "geopandas.array.GeometryArray": _geometry_array,
     "numpy.memmap": arrays.mapped_array,
 }
