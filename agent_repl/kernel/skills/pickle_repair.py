@@ -105,7 +105,7 @@ def _types_in(item: object) -> list[type]:
 
 def _holds_arrays(item: object) -> bool:
     """Whether it is plain data with arrays in it, which a library may turn into lists or text."""
-    if type(item) not in (list, dict) or "numpy" not in sys.modules:
+    if kinds.kind_of(item) not in (list, dict) or "numpy" not in sys.modules:
         return False
     array = getattr(sys.modules["numpy"], "ndarray", None)
     return {*_types_in(item)} - kinds.ATOMS - kinds.COLLECTIONS - {dict} == {array}

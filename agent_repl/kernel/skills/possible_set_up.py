@@ -130,5 +130,5 @@ def _is_constant(place: Place) -> bool:
         return True
     is_table = kinds.kind_of(value) in TABLES and 0 < len(place.snapshot.data or ()) < kinds.SMALL
     return is_table and all(
-        type(it) in TABLES or kinds.is_light(it) for it in kinds.contents(value)
+        kinds.kind_of(it) in TABLES or kinds.is_light(it) for it in kinds.contents(value)
     )

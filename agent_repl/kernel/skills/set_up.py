@@ -214,7 +214,9 @@ def name_called(callee: ast.expr, namespace: dict[str, Any]) -> str:
 def setter_name(value: Any) -> str:
     """Its name, if it is a library's function or method that is named like a setter."""
     function = value.__func__ if type(value) is MethodType else value
-    if type(function) not in (FunctionType, BuiltinFunctionType) or kinds.is_skill(function):
+    if kinds.kind_of(function) not in (FunctionType, BuiltinFunctionType) or kinds.is_skill(
+        function
+    ):
         return ""
     owner = getattr(value, "__self__", None)
     is_setter = _matches(f"{SETTERS}|{SWITCHES}", function.__name__)

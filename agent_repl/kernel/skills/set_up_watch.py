@@ -10,7 +10,7 @@ from agent_repl.kernel.skills.library_state import LibraryState, packages_change
 from agent_repl.kernel.skills.origins import Origin, origin_of
 from agent_repl.kernel.skills.places import Made
 from agent_repl.kernel.skills.possible_set_up import orders_of, possible_set_up
-from agent_repl.kernel.skills.quiet_set_up import CONTEXT_CALLS
+from agent_repl.kernel.skills.quiet_set_up import CONTEXT_CALLS, SWITCHES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,10 +91,8 @@ class SetUpWatch:
         call, namespace = None, self._ledger.namespace(step.scope)
         if not (log.was_last(step) or self._objects):
             call = possible_set_up(step, self._tracker, namespace, orders, may_repeat=may_repeat)
-        if call and "text" in call:
-            others = packages_changed_by(self._tracker.code, self._tracker.written)
-            if others := others - {call["package"]}:
-                call["others"] = sorted({*others, *call.get("others", ())})
+        if call and "text" in call and (others := self._also_changed() - {call["package"]}):
+            call["others"] = sorted({*others, *call.get("others", ())})
         log.quiet.note(step, self._tracker, self._objects, call)
         if call and "at" in call:
             log.keep(step)
@@ -117,9 +115,15 @@ class SetUpWatch:
             can_repeat &= not any(name in set_up.NEVER_REPEATED for name in packages)
             can_repeat &= not ("duckdb" in packages and set_up.has_temporary_table(step.source))
             crosses = self._registers_code() and not step.origin.private
-            packages += [*ordered, *packages_changed_by(self._tracker.code, self._tracker.written)]
+            packages += [*ordered, *self._also_changed()]
             self._record.log.add(step, packages, [*held], can_repeat=can_repeat, crosses=crosses)
             step.registered = {}
+
+    def _also_changed(self) -> set[str]:
+        """What a started mock has patched must not bring it into another conversation."""
+        if SWITCHES & self._step.statement.names.mentioned:
+            return set()
+        return packages_changed_by(self._tracker.code, self._tracker.written)
 
     def _named_by_form(self) -> list[str]:
         namespace, parts = self._ledger.namespace(self._step.scope), self._step.statement.parts()
