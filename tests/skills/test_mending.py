@@ -102,3 +102,12 @@ def test_the_model_is_told_that_a_mended_skill_has_its_own_globals(start):
     later("LIMIT = 7\ndef limit(): return LIMIT")
     assert "keeps its own" not in later.notes("LIMIT = 8\ndef limit(): return LIMIT")
     assert later("limit()") == "8"
+
+
+def test_examples_run_in_a_kernel_with_over_a_thousand_open_files(start):
+    agent = start()
+    agent(
+        "import resource as r\nr.setrlimit(r.RLIMIT_NOFILE, r.getrlimit(r.RLIMIT_NOFILE)[1:] * 2)"
+    )
+    agent("def rate(n): return n", "rate(5)", "import os\n_held = [os.dup(0) for _ in range(1100)]")
+    assert "rate(5): was 5, now 10" in agent.notes("def rate(n): return 2 * n")

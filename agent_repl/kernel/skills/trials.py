@@ -46,9 +46,10 @@ def in_a_copy(work: Callable[[], Iterable[Any]], seconds: float) -> list[Any]:
             os._exit(0)
     os.close(writing)
     received = b""
-    deadline = clock.seconds() + seconds
+    deadline, arrivals = clock.seconds() + seconds, select.poll()
+    arrivals.register(reading, select.POLLIN)
     try:
-        while select.select([reading], [], [], max(deadline - clock.seconds(), 0))[0]:
+        while arrivals.poll(max(deadline - clock.seconds(), 0) * 1000):
             if not (data := os.read(reading, 2**16)):
                 break
             received += data
