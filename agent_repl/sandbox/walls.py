@@ -41,7 +41,7 @@ NO_SUCH_PROGRAM = (
 # Programs try these as a matter of course, and do without them.
 ROUTINE = (
     r"^/(?:etc|run|usr|var/(?:cache|lib|run|spool))/|^(?:/var)?/[^/]*$|/\.|/node_modules(?:/|$)"
-    r"|/hsperfdata_|/(?:snap|flatpak)/|\.(?:cnf|conf|crt|pem|so[.\d]*)$"
+    r"|/hsperfdata_|/(?:snap|flatpak|libuuid)/|\.(?:cnf|conf|crt|pem|so[.\d]*)$"
 )
 ROUTINE_SOCKETS = (
     r"nscd|dbus|/bus$|systemd|^/dev/log$|X11|wayland|avahi|cups|pulse|pipewire|/sss/|/uuidd/"
